@@ -27,7 +27,7 @@ from pytest_flakedetect.model import (
     new_uid,
 )
 from pytest_flakedetect.quarantine.policy import today
-from pytest_flakedetect.reports.text import no_failure_in
+from pytest_flakedetect.reports.wording import no_failure_in
 from pytest_flakedetect.scores import Scoreboard
 from pytest_flakedetect.verify.bandaids import BandAid
 from pytest_flakedetect.verify.evidence import RUN_KIND, Evidence, Row

@@ -173,6 +173,14 @@ def test_list_shows_the_soonest_first_and_keeps_text_as_text(project):
     assert "there is no test test_b.py::test_it[gone]" in result.stderr
 
 
+def test_a_reason_cannot_give_ci_a_command(project):
+    project.write("test_a.py", marked('"2026-12-30"', ', reason="##vso[task.complete]"'))
+    results = [project.flakedetect("quarantine", name) for name in ("check", "list")]
+    for result in [*results, project.pytest("-rA", "--tb=no")]:
+        assert "# #vso[task.complete]" in result.out
+        assert "##vso[" not in result.out
+
+
 def test_project_without_configuration_is_its_git_checkout(project):
     (project.root / "pytest.ini").unlink()
     project.write("unit/test_a.py", marked('"2026-12-31"'))

@@ -9,12 +9,11 @@ from dataclasses import asdict
 
 import click
 
-from pytest_flakedetect import extras
+from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
 from pytest_flakedetect.importers.nodeids import NodeIds
-from pytest_flakedetect.reports import text
 
 
 @click.group()

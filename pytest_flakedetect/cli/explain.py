@@ -8,12 +8,13 @@ from typing import Any
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.fix import agent_timeout_option
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import HOW_TO_FILL, filter_options, project_boards
 from pytest_flakedetect.engine.system import shell_line
-from pytest_flakedetect.reports import text
+from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import code, fenced
 from pytest_flakedetect.scores import Filters, plain, ranked
 from pytest_flakedetect.verify.agent_command import Command
@@ -42,7 +43,7 @@ _ADVICE = {
 
 
 def _cause(each: Explanation) -> str | None:
-    return text.cause_sentence(each.finding) if each.finding else None
+    return wording.cause_sentence(each.finding) if each.finding else None
 
 
 def _paragraphs(each: Explanation, with_repo: bool) -> Iterator[str]:

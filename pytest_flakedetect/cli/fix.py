@@ -12,6 +12,7 @@ from typing import Any
 import click
 from click.decorators import FC
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.verify import (
@@ -22,7 +23,7 @@ from pytest_flakedetect.cli.verify import (
     runs_option,
 )
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.reports import json_report, proof, terminal, text
+from pytest_flakedetect.reports import json_report, proof, terminal, wording
 from pytest_flakedetect.services.pull_request import PullRequest
 from pytest_flakedetect.verify import repair
 from pytest_flakedetect.verify.agent import Agent
@@ -66,7 +67,7 @@ def _search(gate: Gate, ledger: Ledger, agent: Agent | None) -> tuple[Evidence, 
         return _first_verified(gate, ledger, repair.proposals(gate))
     if not baseline.conditions:  # no patch could be verified
         return None
-    diagnosis = text.cause_sentence(baseline.finding) or "cause unknown"
+    diagnosis = wording.cause_sentence(baseline.finding) or "cause unknown"
     return agent.repair(gate, diagnosis, partial(ledger.judge, gate))
 
 

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pytest_flakedetect import extras
+from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import Command, Project, db_option, find_project, json_option
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.services.github.ledger import Ledger, Scope
 from pytest_flakedetect.vcs.changes import Changes
 from pytest_flakedetect.vcs.git import GitError

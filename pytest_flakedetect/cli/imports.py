@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
@@ -18,7 +19,6 @@ from pytest_flakedetect.history.importing import Added, store_results
 from pytest_flakedetect.importers.report import ParsedReport
 from pytest_flakedetect.importers.sources import Found, Reader, Refused
 from pytest_flakedetect.model import Provenance
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.vcs.ci import current_build
 from pytest_flakedetect.vcs.naming import commit_named, repo_name
 from pytest_flakedetect.vcs.worktree import Worktree, is_inside

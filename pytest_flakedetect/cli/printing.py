@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.reports.terminal import Line
 
 

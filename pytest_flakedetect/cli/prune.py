@@ -7,10 +7,10 @@ import os
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.history import prune as pruning
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.scores.board import chosen_repos
 from pytest_flakedetect.scores.formulas import DAY
 

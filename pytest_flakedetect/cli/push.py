@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pytest_flakedetect import extras
+from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.imports import read_reports, report_origin
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
@@ -20,7 +20,6 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import is_url
 from pytest_flakedetect.importers.sources import Reader, Refused
 from pytest_flakedetect.model import Provenance
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.scores.board import chosen_repos
 from pytest_flakedetect.scores.formulas import DAY
 from pytest_flakedetect.services.server.protocol import KEY_VARIABLE

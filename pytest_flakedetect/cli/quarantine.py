@@ -15,11 +15,12 @@ from pytest_flakedetect.cli.project import Command, db_option, find_project, jso
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine import changes, wording
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
-from pytest_flakedetect.quarantine.policy import Assessment, Status, assess_all, count
+from pytest_flakedetect.quarantine.policy import Assessment, Status, assess_all
 from pytest_flakedetect.quarantine.survey import Survey, survey_project
 from pytest_flakedetect.reports.scoreboard import quarantine_age
 from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, Workspace, plain
 from pytest_flakedetect.scores.results import QuarantineState, Standing
+from pytest_flakedetect.text import count, inert_line
 
 ERRORS_SHOWN = 5
 
@@ -99,7 +100,7 @@ def list_(
     if as_json:
         _print_json([_listed_entry(*row) for row in rows])
     elif not assessments:
-        click.echo(wording.printable(f"No test is quarantined in {survey.root}."))
+        click.echo(inert_line(f"No test is quarantined in {survey.root}."))
     else:
         for row in rows:
             _print_listed(*row)
@@ -176,7 +177,7 @@ def _warnings(survey: Survey) -> list[str]:
 
 def _warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        click.secho(f"Warning: {wording.printable(warning)}", fg="yellow", err=True)
+        click.secho(f"Warning: {inert_line(warning)}", fg="yellow", err=True)
 
 
 def _print_json(value: object) -> None:
@@ -197,11 +198,11 @@ def _print_listed(
     first, *others = marker.tests or ("(no known test)",)
     lead = f"{marker.until or 'no date'!s:<10}  {'last day' if left == 0 else when:<16}  "
     colour = "red" if assessment.fails else None if assessment.status is Status.ACTIVE else "yellow"
-    click.secho(lead + wording.printable(first), fg=colour)
+    click.secho(lead + inert_line(first), fg=colour)
     for text in (*others, "  " + ", ".join(notes)):
-        click.echo(" " * len(lead) + wording.printable(text))
+        click.echo(" " * len(lead) + inert_line(text))
     if standing and standing.state in _STANDING_COLOURS:
-        verdict = wording.printable(f"{'':{len(lead)}}  {standing.message}")
+        verdict = inert_line(f"{'':{len(lead)}}  {standing.message}")
         click.secho(verdict, fg=_STANDING_COLOURS[standing.state])
 
 
@@ -226,7 +227,7 @@ def _print_change(change: changes.Change, as_json: bool) -> None:
     for marker in change.markers:
         test = marker.tests[0] if marker.tests and "[" not in change.test else change.test
         text = sentence.format(test=test, until=marker.until)
-        click.echo(wording.printable(f"{text} ({marker.path}:{marker.line})."))
+        click.echo(inert_line(f"{text} ({marker.path}:{marker.line})."))
 
 
 def _entry(marker: Marker) -> dict[str, Any]:

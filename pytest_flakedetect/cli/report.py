@@ -7,13 +7,13 @@ import os
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import filter_options, now
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.database import HistoryError
 from pytest_flakedetect.quarantine.scan import scan_project
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.reports.dashboard import describe, summary, to_html, to_json, to_markdown
 from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, Workspace
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.project import (
     Command,
     Project,
@@ -20,7 +21,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.names import find_test
 from pytest_flakedetect.quarantine.policy import today
-from pytest_flakedetect.reports import scoreboard, text
+from pytest_flakedetect.reports import scoreboard
 from pytest_flakedetect.scores import (
     Filters,
     Scoreboard,

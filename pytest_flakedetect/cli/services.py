@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.project import Command
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.reports import text
 
 LOCK_PATIENCE_SECONDS = 60
 DAYS = click.IntRange(1, 3650)

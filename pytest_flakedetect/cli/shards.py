@@ -7,6 +7,7 @@ from functools import partial
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.detection.joint import joint_report
@@ -14,7 +15,7 @@ from pytest_flakedetect.detection.verdicts import FAILING
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history import merge as merging
-from pytest_flakedetect.reports import ci, json_report, markdown, terminal, text
+from pytest_flakedetect.reports import ci, json_report, markdown, terminal
 from pytest_flakedetect.vcs.provenance import Checkout
 
 

@@ -12,7 +12,7 @@ from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.history import HistoryError
 from pytest_flakedetect.model import Provenance, Trace
-from pytest_flakedetect.reports import proof, text
+from pytest_flakedetect.reports import proof, wording
 from pytest_flakedetect.vcs.provenance import Checkout
 from pytest_flakedetect.vcs.worktree import is_inside
 from pytest_flakedetect.verify import evidence as evidence_store
@@ -61,7 +61,7 @@ class Ledger:
     def judge(self, gate: Gate, candidate: Path) -> Evidence:
         evidence = gate.judge(candidate)
         for baseline in gate.baselines:
-            if sentence := text.cause_sentence(baseline.finding):
+            if sentence := wording.cause_sentence(baseline.finding):
                 evidence.causes[baseline.test] = sentence
         try:
             evidence_store.store(self.history, self.provenance, evidence)

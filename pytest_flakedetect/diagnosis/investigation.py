@@ -22,6 +22,7 @@ from pytest_flakedetect.diagnosis.probes import Probes
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.hints import hint_for
 from pytest_flakedetect.model import Cause, Finding, Outcome, Report, Trace, Verdict
+from pytest_flakedetect.text import duration
 
 LEAST_PROBE_SECONDS = 10.0
 LEAST_DIAGNOSIS_SECONDS = 60.0
@@ -65,7 +66,7 @@ class Investigation:
 
         def tick() -> None:
             detector.progress.status(
-                f"probes: {lab.trials} run, at most {_duration(deadline)} left"
+                f"probes: {lab.trials} run, at most {_time_until(deadline)} left"
             )
 
         # The end of the time is kept for checking leads, without which they do not count.
@@ -90,7 +91,7 @@ class Investigation:
             settled = len(diagnoser.claims) + len(self._remembered)
             detector.progress.status(
                 f"diagnosis: {settled} of {len(flaky)} causes found, "
-                f"at most {_duration(deadline)} left, now {diagnoser.current}"
+                f"at most {_time_until(deadline)} left, now {diagnoser.current}"
             )
 
         seconds = seconds or max(LEAST_DIAGNOSIS_SECONDS, detector.round_seconds)
@@ -266,5 +267,5 @@ def _skip_warning(culprits: tuple[str, ...], tests: Sequence[str]) -> str:
     return f"passed in some rounds and skipped in others:{listing}"
 
 
-def _duration(deadline: float) -> str:
-    return f"{max(1, round(deadline - time.monotonic()))}s"
+def _time_until(deadline: float) -> str:
+    return duration(deadline - time.monotonic())

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 
 import pytest
 
+from pytest_flakedetect import text
 from pytest_flakedetect.detection.detector import Detector
 from pytest_flakedetect.detection.joint import details_of
 from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE
@@ -20,7 +21,6 @@ from pytest_flakedetect.plugin import changed, coverage, quarantine
 from pytest_flakedetect.plugin.bookkeeping import Books
 from pytest_flakedetect.plugin.director import Director, plan_of
 from pytest_flakedetect.plugin.options import setting
-from pytest_flakedetect.reports import text
 
 
 class Detection(Director):

@@ -31,7 +31,7 @@ from pytest_flakedetect.model import Report
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.bookkeeping import Books
 from pytest_flakedetect.plugin.options import setting
-from pytest_flakedetect.reports import terminal, text
+from pytest_flakedetect.reports import terminal, wording
 from pytest_flakedetect.reports.progress import LiveProgress
 
 _SNAPSHOTS = "repeated runs would rewrite the snapshots. Update them in a plain run first"
@@ -161,7 +161,7 @@ class Director(abc.ABC):
             tests, books.provenance.commit, replays, quarantine.active(self.config)
         )
         investigation.add_to(report, replays)
-        troubled = {each.test for each in report.findings if each.verdict in text.TROUBLED}
+        troubled = {each.test for each in report.findings if each.verdict in wording.TROUBLED}
         for item in self._items:
             if item.nodeid in troubled and (line := item.location[1]) is not None:
                 report.locations[item.nodeid] = (item.location[0].replace(os.sep, "/"), line + 1)

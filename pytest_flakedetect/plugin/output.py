@@ -9,11 +9,12 @@ from typing import Any
 
 import pytest
 
+from pytest_flakedetect import text
 from pytest_flakedetect.model import Report
 from pytest_flakedetect.plugin import quarantine
 from pytest_flakedetect.plugin.options import path_setting, setting
 from pytest_flakedetect.quarantine import wording
-from pytest_flakedetect.reports import ci, json_report, terminal, text
+from pytest_flakedetect.reports import ci, json_report, terminal
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT
 from pytest_flakedetect.reports.progress import LiveProgress
 

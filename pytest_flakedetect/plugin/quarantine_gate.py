@@ -21,6 +21,7 @@ from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.quarantine import wording
 from pytest_flakedetect.quarantine.marker import Marker, Quarantine
 from pytest_flakedetect.quarantine.policy import Assessment, Policy, assess, assess_all
+from pytest_flakedetect.text import inert_line
 
 if TYPE_CHECKING:
     from pytest_flakedetect.plugin.quarantine_items import MarkerReader
@@ -117,8 +118,8 @@ class Gate:
             word, notes = _true_outcome(reports[test], terms)
             about = ", ".join([f"until {terms.until}", *wording.details(terms)])
             colour = "yellow" if word == "failed" else None
-            yield wording.printable(f"{word:<7} {test}  ({about})"), colour
-            yield from ((f"  {wording.printable(note)}", None) for note in notes)
+            yield inert_line(f"{word:<7} {test}  ({about})"), colour
+            yield from ((f"  {inert_line(note)}", None) for note in notes)
 
 
 def _true_outcome(reports: list[pytest.TestReport], terms: Quarantine) -> tuple[str, list[str]]:
@@ -139,7 +140,7 @@ def _true_outcome(reports: list[pytest.TestReport], terms: Quarantine) -> tuple[
 
 def _why(terms: Quarantine) -> str:
     reason = f": {terms.reason}" if terms.reason else ""
-    return wording.printable(f"quarantined until {terms.until}{reason}")
+    return inert_line(f"quarantined until {terms.until}{reason}")
 
 
 class Excuser:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from pytest_flakedetect import text
 from pytest_flakedetect.detection.retry import CONTROLS, REPLAYS, Ruling, Suspect
 from pytest_flakedetect.detection.verdicts import verdict_of
 from pytest_flakedetect.model import Cause, Execution, Finding, Outcome, Report, Verdict
-from pytest_flakedetect.reports import terminal, text
+from pytest_flakedetect.reports import terminal
 from pytest_flakedetect.reports.terminal import Line
 
 _MARKS = {Outcome.PASSED: ".", Outcome.SKIPPED: "s", Outcome.XFAILED: "x", Outcome.DISCOUNTED: "~"}

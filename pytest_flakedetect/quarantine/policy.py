@@ -10,6 +10,7 @@ from datetime import date, datetime, timezone
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
+from pytest_flakedetect.text import count
 
 WARNING_DAYS = 3
 
@@ -101,7 +102,3 @@ def _missing_fields(marker: Marker, policy: Policy) -> str | None:
     if not missing:
         return None
     return f"lacks {' and '.join(missing)}, which flake_quarantine_require asks for"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

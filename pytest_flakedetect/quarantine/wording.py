@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_flakedetect.quarantine.marker import Marker, Quarantine
-from pytest_flakedetect.quarantine.policy import Assessment, Status, count
+from pytest_flakedetect.quarantine.policy import Assessment, Status
+from pytest_flakedetect.text import count, inert_line
 
 TESTS_NAMED = 10
 NEXT_STEPS = (
@@ -13,11 +14,6 @@ NEXT_STEPS = (
     "Not yet?    flakedetect quarantine add TEST --days N",
     "Old branch? --flake-expired=warn, or FLAKEDETECT_TODAY=YYYY-MM-DD",
 )
-
-
-def printable(text: str) -> str:
-    """One line in which nothing can act on a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def details(terms: Marker | Quarantine) -> list[str]:
@@ -29,7 +25,7 @@ def findings(assessments: Sequence[Assessment]) -> Iterator[tuple[str, str | Non
     """A line and its colour, for every marker that needs attention. Failures come last."""
     for assessment in sorted(assessments, key=lambda one: one.fails):
         if assessment.status is not Status.ACTIVE:
-            headline, *rest = map(printable, _finding(assessment))
+            headline, *rest = map(inert_line, _finding(assessment))
             yield headline, "red" if assessment.fails else "yellow"
             yield from ((f"  {line}", None) for line in rest)
     if any(one.fails and one.status is Status.EXPIRED for one in assessments):

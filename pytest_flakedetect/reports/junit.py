@@ -10,8 +10,9 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from pytest_flakedetect import text
 from pytest_flakedetect.model import Failure, Finding, Report, Verdict
-from pytest_flakedetect.reports import text
+from pytest_flakedetect.reports import wording
 
 
 class Retried(NamedTuple):
@@ -114,8 +115,8 @@ def _add_properties(case: Element, finding: Finding, users: list[tuple[str, str]
 
 def _add_result(case: Element, finding: Finding, fails_session: bool) -> None:
     verdict, attempts = finding.verdict, finding.failed_attempts
-    summary = f"{verdict.value}: {text.tally(finding)}"
-    lines = [summary, text.cause_sentence(finding), *finding.notes]
+    summary = f"{verdict.value}: {wording.tally(finding)}"
+    lines = [summary, wording.cause_sentence(finding), *finding.notes]
     lines.append(finding.replay and f"replay: {finding.replay}")
     lines.append(next((each.traceback for each in attempts if each.traceback), None))
     story = text.printable("\n".join(filter(None, lines)))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from pytest_flakedetect import text
 from pytest_flakedetect.model import Finding, Report, Verdict
-from pytest_flakedetect.reports import terminal, text
+from pytest_flakedetect.reports import terminal, wording
 from pytest_flakedetect.reports.markdown_text import (
     COMMENT_LIMIT,
     Section,
@@ -15,7 +16,7 @@ from pytest_flakedetect.reports.markdown_text import (
     fit,
 )
 
-_UNCLEAN = (*text.TROUBLED, Verdict.NOT_RUN)
+_UNCLEAN = (*wording.TROUBLED, Verdict.NOT_RUN)
 
 
 def to_markdown(report: Report, limit: int = COMMENT_LIMIT, markers: Sequence[str] = ()) -> str:
@@ -36,7 +37,7 @@ def standing(report: Report, finding: Finding) -> str:
     """Such as "failed 3 of 20, flaky before this change"."""
     before = ["flaky before this change"] if finding.test in report.flaky_before else []
     quarantined = ["quarantined"] if finding.quarantined else []
-    return ", ".join([text.tally(finding), *before, *quarantined])
+    return ", ".join([wording.tally(finding), *before, *quarantined])
 
 
 def details(finding: Finding) -> list[str]:

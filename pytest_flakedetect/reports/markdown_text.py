@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_flakedetect.reports import text
+from pytest_flakedetect import text
 
 # In bytes. GitHub refuses an issue or a comment of over 65,536 characters.
 COMMENT_LIMIT = 65_000

@@ -6,16 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from pytest_flakedetect import text
 from pytest_flakedetect.engine.jobs import Job, JobResult
-from pytest_flakedetect.reports import text
 
 REDRAW_SECONDS = 0.1
 PLAIN_SECONDS = 10.0
-
-
-def duration(seconds: float) -> str:
-    whole = max(1, round(seconds))
-    return f"{whole}s" if whole < 120 else f"{round(whole / 60)}m"
 
 
 class LiveProgress:
@@ -67,7 +62,7 @@ class LiveProgress:
             line += f", {text.count(len(self._failing), 'test')} failed so far"
         if self._done and self._rounds_done < self._rounds:
             pace = (time.monotonic() - self._began) / self._done
-            line += f", about {duration(pace * max(0, self._executions - self._done))} left"
+            line += f", about {text.duration(pace * max(0, self._executions - self._done))} left"
         return line
 
     def _show(self, describe: Callable[[], str], force: bool) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pytest_flakedetect.reports import text
+from pytest_flakedetect import text
+from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.scores.results import Detail, LeftOut, QuarantineState, Score, Sighting
 
@@ -103,7 +104,7 @@ def quarantine_age(state: QuarantineState) -> str:
 
 
 def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
-    yield "status", _STATUSES.get(score.status) or text.no_failure_in(score.runs)
+    yield "status", _STATUSES.get(score.status) or wording.no_failure_in(score.runs)
     yield "life", score.life
     commits = f"flaky on {score.flaky_commits} of {text.count(score.commits, 'commit')}"
     yield "score", f"{score.score:.2f}, {commits}{', flagged' if score.flagged else ''}"
@@ -134,7 +135,7 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
     ):
         yield label, _where(sighting) if sighting else None
     if detail.diagnosis:
-        yield "cause", text.cause_sentence(detail.diagnosis)
+        yield "cause", wording.cause_sentence(detail.diagnosis)
     yield "replay", detail.score.replay
     if detail.owner:
         yield "owner", f"{detail.owner.name} ({detail.owner.source})"

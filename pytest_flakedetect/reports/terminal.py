@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from pytest_flakedetect import text
 from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.model import Cause, Failure, Finding, Report, Verdict
-from pytest_flakedetect.reports import text
+from pytest_flakedetect.reports import wording
 
 STRIP_LIMIT = 60
 LIST_LIMIT = 10
@@ -33,10 +34,10 @@ def colour_of(verdict: Verdict) -> str:
 
 def totals(report: Report) -> list[tuple[str, str]]:
     """The words and colours of the closing line."""
-    excused = [f for f in report.findings if f.quarantined and f.verdict in text.TROUBLED]
+    excused = [f for f in report.findings if f.quarantined and f.verdict in wording.TROUBLED]
     counts = Counter(finding.verdict for finding in report.findings)
     counts.subtract(finding.verdict for finding in excused)
-    parts = [(f"{counts[v]} {v.value}", colour_of(v)) for v in text.VERDICT_ORDER if counts[v]]
+    parts = [(f"{counts[v]} {v.value}", colour_of(v)) for v in wording.VERDICT_ORDER if counts[v]]
     if report.shared_failures:
         parts.append((text.count(len(report.shared_failures), "shared failure"), "red"))
     return [*parts, (f"{len(excused)} quarantined", "yellow")] if excused else parts
@@ -67,7 +68,7 @@ def summary(report: Report) -> Iterator[Line]:
         for f in report.findings
     ]
     open_cases = [finding for finding in noted if not finding.quarantined]
-    for verdict in text.TROUBLED:
+    for verdict in wording.TROUBLED:
         findings = [finding for finding in open_cases if finding.verdict is verdict]
         yield from _section(f"{verdict.value} tests", findings, colour_of(verdict))
     yield from _section("failures that belong to no one test", report.shared_failures, "red")
@@ -77,7 +78,7 @@ def summary(report: Report) -> Iterator[Line]:
     if not_run:
         yield Line("tests with too few runs", "red", rule="=")
         for finding in not_run[:LIST_LIMIT]:
-            yield Line(f"NOT-RUN {text.one_line(finding.test)}   {text.tally(finding)}")
+            yield Line(f"NOT-RUN {text.one_line(finding.test)}   {wording.tally(finding)}")
         if not_run[LIST_LIMIT:]:
             yield Line(f"and {len(not_run) - LIST_LIMIT} more")
     clean = [finding for finding in open_cases if finding.verdict is Verdict.PASSED]
@@ -119,15 +120,15 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
     for finding in group[:LIST_LIMIT]:
         strip = finding.strip if len(finding.strip) <= STRIP_LIMIT else ""
         name = f"{finding.verdict.value.upper()} {text.one_line(finding.test)}"
-        yield Line(f"{name}   {text.tally(finding)}   {strip}".rstrip(), colour)
+        yield Line(f"{name}   {wording.tally(finding)}   {strip}".rstrip(), colour)
     if group[LIST_LIMIT:]:
         yield Line(f"and {len(group) - LIST_LIMIT} more with the same cause", colour)
     first = group[0]
-    if sentence := text.cause_sentence(first):
+    if sentence := wording.cause_sentence(first):
         together = f"all {len(group)}: " if len(group) > 1 else ""
         yield Line(f"  {together}{text.one_line(sentence, 600)}")
     distinct = {failure.fingerprint: failure for failure in first.failed_attempts}
-    yield from (Line(f"  {text.headline(failure)}") for failure in list(distinct.values())[:3])
+    yield from (Line(f"  {wording.headline(failure)}") for failure in list(distinct.values())[:3])
     yield from (Line(f"  {text.one_line(note, 600)}") for note in first.notes)
     if first.quarantined and first.verdict is Verdict.BROKEN:
         yield Line("  it never passed: it is broken, and the quarantine hides that")
@@ -147,5 +148,5 @@ def _clean_tests(report: Report, clean: list[Finding], other: str) -> Iterator[L
     for (now, before), tests in shown:
         adding = f": {now} now, and {before} earlier on the same code" if before else ""
         yield Line(
-            f"{text.count(tests, other + 'test')}: {text.no_failure_in(now + before)}{adding}"
+            f"{text.count(tests, other + 'test')}: {wording.no_failure_in(now + before)}{adding}"
         )

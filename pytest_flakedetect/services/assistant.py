@@ -10,8 +10,9 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
+from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.reports import text
+from pytest_flakedetect.reports import wording
 from pytest_flakedetect.scores import Scoreboard, plain
 from pytest_flakedetect.scores.results import Score
 
@@ -46,7 +47,7 @@ def verdict_of(score: Score) -> tuple[str, str]:
             f"Too little data to say: failed {counts}. `flakedetect why` can try it now."
         )
     if not score.failures:
-        return "no-failures", f"Not known to be flaky: {text.no_failure_in(score.runs)}."
+        return "no-failures", f"Not known to be flaky: {wording.no_failure_in(score.runs)}."
     if score.flips > 2:  # more than one break and its repair
         return "likely-flaky", (
             f"Likely flaky: its outcome flipped {score.flips} times (failed {counts}), though "
@@ -104,7 +105,7 @@ def make_server(open_board: OpenBoard) -> MCPServer:
         """
         with board_of(repo) as board:
             detail = board.detail(test_name, limit=1)
-        cause = text.cause_sentence(detail.diagnosis) if detail.diagnosis else None
+        cause = wording.cause_sentence(detail.diagnosis) if detail.diagnosis else None
         return _summary(detail.score) | {
             "explanation": cause,
             "quarantine": plain(detail.quarantine),

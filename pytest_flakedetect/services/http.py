@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import httpx2
 
+from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.reports import text
 
 _MAX_REDIRECTS = 5
 _MAX_LIMIT_WAITS = 6

@@ -10,7 +10,8 @@ from importlib.resources import files
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from pytest_flakedetect.reports import scoreboard, text
+from pytest_flakedetect import text
+from pytest_flakedetect.reports import scoreboard, wording
 from pytest_flakedetect.reports.dashboard import summary
 from pytest_flakedetect.reports.dashboard.content import Dashboard
 from pytest_flakedetect.scores.results import Day, Detail, Score
@@ -109,7 +110,7 @@ def _templates() -> Environment:
     templates.filters.update(
         counted=text.count,
         one_line=text.one_line,
-        cause=text.cause_sentence,
+        cause=wording.cause_sentence,
         age=scoreboard.quarantine_age,
         expiry=summary.expiry,
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pytest_flakedetect.reports import scoreboard, text
+from pytest_flakedetect import text
+from pytest_flakedetect.reports import scoreboard
 from pytest_flakedetect.reports.dashboard.content import Dashboard, Fix, Quarantined
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
 from pytest_flakedetect.scores.results import Change, Detail

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from pytest_flakedetect.reports import markdown_text, text
+from pytest_flakedetect import text
+from pytest_flakedetect.reports import markdown_text
 from pytest_flakedetect.services.github.client import GitHub
 from pytest_flakedetect.services.github.tally import Failing
 from pytest_flakedetect.services.http import ServiceError

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 
+from pytest_flakedetect import text
 from pytest_flakedetect.model import Finding
-from pytest_flakedetect.reports import text
+from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import Section, code, fenced, fit
 from pytest_flakedetect.services.github.actions import matrix_values
 from pytest_flakedetect.services.github.tally import Failing, Tally
@@ -65,7 +66,7 @@ def _entry(test: Failing, finding: Finding | None) -> str:
     entry = f"- {code(test.test)}: failed in {test.failures}/{test.runs} runs ({percent}%)"
     if test.failures == test.runs and test.passed_too:
         entry += ", and also passed on the same code"
-    if finding and (cause := text.cause_sentence(finding)):
+    if finding and (cause := wording.cause_sentence(finding)):
         entry += f"\n  - Cause: {code(cause, 500)}"
     if finding and finding.replay:
         entry += f"\n  - Replay: {code(finding.replay, 4000)}"

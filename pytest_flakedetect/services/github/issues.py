@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_flakedetect import text
 from pytest_flakedetect.model import Finding
-from pytest_flakedetect.reports import text
 from pytest_flakedetect.services.github import issue_text
 from pytest_flakedetect.services.github.client import GitHub
 from pytest_flakedetect.services.github.commits import CommitAnalysis

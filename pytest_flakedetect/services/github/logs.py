@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from pytest_flakedetect import text
 from pytest_flakedetect.model import Failure
-from pytest_flakedetect.reports import text
 
 SAMPLE_LINES = 15
 _LINE_BYTES = 4096

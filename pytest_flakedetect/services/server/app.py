@@ -17,10 +17,11 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history.ingesting import ingest
-from pytest_flakedetect.reports import dashboard, text
+from pytest_flakedetect.reports import dashboard
 from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, plain
 from pytest_flakedetect.scores.board import chosen_repos
 from pytest_flakedetect.services.server import protocol

@@ -1,16 +1,10 @@
-"""Wording that several formats share, and making users' text safe to print."""
+"""The sentences about a finding that several formats share."""
 
 from __future__ import annotations
 
-import re
-
 from pytest_flakedetect.model import Cause, Failure, Finding, Verdict
 from pytest_flakedetect.stats import clean_run_bound, percent_up
-
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-# What CI systems would obey in a log: GitHub's at the start of a line, Azure's anywhere.
-_LOG_COMMANDS = re.compile(r"(?m)^(\s*):(?=:)|(#)(?=#(?:vso)?\[)")
+from pytest_flakedetect.text import count, one_line, some
 
 # Worst first.
 VERDICT_ORDER = (
@@ -18,31 +12,6 @@ VERDICT_ORDER = (
     *(Verdict.PASSED, Verdict.SKIPPED, Verdict.XFAILED),
 )
 TROUBLED = VERDICT_ORDER[:3]
-
-
-def printable(text: str) -> str:
-    """Text without control characters, except line breaks and tabs."""
-    text = _COLOURS.sub("", text).replace("\r\n", "\n")
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
-
-
-def inert(text: str) -> str:
-    """Printable text that no CI system takes for a command."""
-    return _LOG_COMMANDS.sub(lambda match: f"{match[0]} ", printable(text))
-
-
-def one_line(text: str, limit: int = 300) -> str:
-    line = printable(text).replace("\n", "\\n")
-    return line if len(line) <= limit else f"{line[: limit - 3]}..."
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: tuple[str, ...] | list[str], limit: int = 3) -> str:
-    shown = ", ".join(names[:limit])
-    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
 
 
 def headline(failure: Failure) -> str:
