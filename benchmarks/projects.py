@@ -40,6 +40,12 @@ PROJECTS = {
 }
 UNCLEAN = ("flaky", "fragile", "broken", "not-run")
 MOST_TRIALS = 40
+# pytest runs an id that is given twice only once.
+TWICE = """
+import sys, pytest
+codes = [pytest.main(["-p", "no:flakedetect", sys.argv[1]]) for _ in range(2)]
+sys.exit(codes != [0, 1])
+"""
 
 
 class Checkout:
@@ -65,7 +71,7 @@ class Checkout:
 
     def fails(self, *tests: str, hash_seed: str = "0") -> bool:
         """Whether the last of these tests fails, without the plugin."""
-        plain = ["pytest", "-p", "no:flakedetect", "--keep-duplicates", "-rfE", *tests]
+        plain = ["pytest", "-p", "no:flakedetect", "-rfE", *tests]
         output = self.run(*plain, PYTHONHASHSEED=hash_seed).stdout
         return any(f"\n{word} {tests[-1]}" in output for word in ("FAILED", "ERROR"))
 
@@ -75,7 +81,7 @@ class Checkout:
         if entry["verdict"] == "broken":
             return self.fails(test)
         if cause == "not-idempotent":
-            return not self.fails(test) and self.fails(test, test)
+            return self.run("python", "-c", TWICE, test).returncode == 0
         if cause == "polluted":
             return not self.fails(test) and self.fails(*culprits, test)
         if cause == "brittle":

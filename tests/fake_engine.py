@@ -21,15 +21,23 @@ class FakeEngine:
 
     def run(self, job, deadline=None):
         self.jobs.append(job)
-        process = SimpleNamespace(state=set(), seeds=job.seeds)
+        forked = self.forking and not job.fresh
+        process = SimpleNamespace(state=set(), seeds=job.seeds, forked=forked)
         executions = tuple(
             Execution(test, Outcome.PASSED, 0.0)
             if self.tests[test](process)
             else Execution(test, Outcome.FAILED, 0.0, Failure("call", "Error", test, "failed"))
             for test in job.tests
         )
-        trace = Trace(executions, job.purpose, *job.seeds, round=job.round)
+        trace = Trace(executions, job.purpose, *job.seeds, round=job.round, forked=forked)
         return JobResult(job, [trace], finished=True, changes=self.changes)
+
+    def run_all(self, jobs, on_result, on_progress, deadline=None):
+        for job in jobs:
+            on_result(self.run(job))
+
+    def stop_forking(self, reason):
+        self.forking = False
 
     def prepare(self, jobs):
         """Nothing needs warming."""

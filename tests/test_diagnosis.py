@@ -56,6 +56,30 @@ def test_probes_find_what_no_round_shows(project, isolation):
         assert "1 failed" in project.shell(result.entry(name)["replay"]).out
 
 
+def test_cases_of_one_function_that_fail_alike_are_described_once(project):
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        @pytest.mark.parametrize("stack", [[1], [2], [3]])
+        def test_uses_up(stack): assert stack.pop()
+        @pytest.mark.parametrize("number", range(12))
+        def test_broken(number): assert number < 0
+        """,
+    )
+    result = project.detect(2, "--flake-vary=order", "--tb=no", probes=True)
+    assert result.out.count("FRAGILE test_a.py::test_uses_up[") == 3
+    assert result.out.count("all 3: not-idempotent") == result.out.count("IndexError") == 1
+    assert "and 2 more with the same cause" in result.out
+
+
+def test_probes_say_what_their_budget_left_untried(project):
+    project.write("test_a.py", "def test_a(): pass")
+    result = project.detect(1, "--flake-probe-budget=0.000001", probes=True)
+    assert "raise --flake-probe-budget to try the rest" in result.out
+    assert "\n  tests watched for leaks: 0 of 1\n" in result.out
+
+
 def test_pollution_in_every_order_and_by_import_is_not_broken(project):
     project.write("app.py", APP)
     project.write(

@@ -55,13 +55,13 @@ class Controls:
             for subject in result.failures
             if only in (None, subject)
         }
+        conditions = ["forked"] * self._engine.forking + ["parallel"] * (self._engine.slots > 1)
         suspects -= self._check_the_disk(suspects)
         suspects -= self._recur(suspects, fresh=True)
         if self._engine.slots > 1:
             suspects -= self._check_parallelism(suspects)
         if self._engine.forking:
             suspects -= self._check_forking(suspects)
-        conditions = ["forked"] * self._engine.forking + ["parallel"] * (self._engine.slots > 1)
         ending = "a replay did not repeat it" if self._has_time else "no time was left to check"
         for subject in suspects:
             self.notes[subject] = f"failed in {' and '.join(conditions)} rounds; {ending}"
@@ -281,13 +281,19 @@ class Controls:
                 left -= real
         ours = {subject for subject in left if recurred[subject] >= 2}
         if ours:
-            self._redo_by_spawn(ours, every_time=max(recurred[subject] for subject in ours) == 6)
+            every_time = max(recurred[subject] for subject in ours) == 6
+            for result, again in self._redo_by_spawn(ours, every_time):
+                # Trials have not put these down to the fork, so they still count.
+                self._evidence.note(result, result.failures.keys() - again.failures.keys())
         return settled | ours
 
-    def _redo_by_spawn(self, subjects: set[str], every_time: bool) -> None:
+    def _redo_by_spawn(
+        self, subjects: set[str], every_time: bool
+    ) -> list[tuple[JobResult, JobResult]]:
+        """Returns each round that was dropped, with the one that took its place."""
         reason = f"{min(subjects)} fails in forks and not in fresh interpreters"
         affected = [result for result in self._evidence.rounds if result.failures.keys() & subjects]
-        redone = 0
+        redone = []
         if every_time:
             self._engine.stop_forking(reason)
         self._evidence.discount(lambda test, _: test in subjects)
@@ -299,6 +305,8 @@ class Controls:
                 self._evidence.note(result, again.failures.keys() - result.failures.keys())
                 self._evidence.remove(result)
                 self._evidence.add(again)
-                redone += 1
-        left = f"; no time for {len(affected) - redone} more" if redone < len(affected) else ""
-        self.warnings.append(f"{redone} rounds were redone by spawn, because {reason}{left}")
+                redone.append((result, again))
+        left = len(affected) - len(redone)
+        ending = f"; no time for {left} more" if left else ""
+        self.warnings.append(f"{len(redone)} rounds were redone by spawn, because {reason}{ending}")
+        return redone

@@ -182,8 +182,9 @@ class Investigation:
             report.hash_seeds = max(report.hash_seeds, len(self._probes.hash_seeds))
             short = [each for each in self._probes.reaches if each.done < each.planned]
             if short:
-                reached = "; ".join(f"{e.done} of {e.planned} {e.what}" for e in short)
-                report.notes.append(f"the probes' time reached {reached}")
+                reached = "".join(f"\n  {e.what}: {e.done} of {e.planned}" for e in short)
+                advice = "raise --flake-probe-budget to try the rest"
+                report.notes.append(f"the probes stopped at their time limit; {advice}{reached}")
             if unchecked := sorted(self._probes.leads.unchecked):
                 report.notes.append(
                     f"no time to check a probe's lead on {', '.join(unchecked[:5])}"

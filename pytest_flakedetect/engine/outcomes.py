@@ -28,12 +28,9 @@ class FailureOrigins:
         self._root = os.path.join(config.rootpath, "")
 
     @classmethod
-    def install(cls, config: pytest.Config) -> FailureOrigins:
-        plugin = config.pluginmanager.get_plugin(cls.NAME)
-        if not isinstance(plugin, cls):
-            plugin = cls(config)
-            config.pluginmanager.register(plugin, cls.NAME)
-        return plugin
+    def install(cls, config: pytest.Config) -> None:
+        if not config.pluginmanager.has_plugin(cls.NAME):
+            config.pluginmanager.register(cls(config), cls.NAME)
 
     # Innermost, so that other wrappers already see the note.
     @pytest.hookimpl(wrapper=True, trylast=True)

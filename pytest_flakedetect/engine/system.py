@@ -14,8 +14,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 
+def has_fork() -> bool:
+    return hasattr(os, "fork")
+
+
 def why_no_fork() -> str | None:
-    if not hasattr(os, "fork"):
+    if not has_fork():
         return "this platform has no fork"
     if sys.platform == "darwin":
         return "macOS system libraries do not survive a fork"

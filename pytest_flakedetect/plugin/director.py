@@ -222,7 +222,7 @@ class Director(abc.ABC):
 
 def _engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:
     isolation = setting(config, "flake_isolation")
-    if isolation == "fork" and not hasattr(os, "fork"):
+    if isolation == "fork" and not system.has_fork():
         raise pytest.UsageError("--flake-isolation=fork: this platform has no fork. Use auto.")
     base_temp = config.known_args_namespace.basetemp
     try:

@@ -31,7 +31,7 @@ def register(config: pytest.Config) -> None:
         return
     FailureOrigins.install(config)
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Recorder(Sequences.install(config)), "flakedetect-record")
+        config.pluginmanager.register(Recorder(config), "flakedetect-record")
 
 
 @dataclass
@@ -48,22 +48,13 @@ class Sequences:
     Under xdist it belongs in the controller, with `FailureOrigins` in the workers.
     """
 
-    NAME = "flakedetect-sequences"
-
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._grouping = config.getoption("dist", None) == "loadgroup"
         self._processes: dict[str, _Process] = defaultdict(_Process)
         hash_seed = os.environ.get("PYTHONHASHSEED", "")
         self._hash_seed = int(hash_seed) if hash_seed.isdecimal() else None
-
-    @classmethod
-    def install(cls, config: pytest.Config) -> Sequences:
-        plugin = config.pluginmanager.get_plugin(cls.NAME)
-        if not isinstance(plugin, cls):
-            plugin = cls(config)
-            config.pluginmanager.register(plugin, cls.NAME)
-        return plugin
+        config.pluginmanager.register(self, "flakedetect-sequences")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         node = getattr(report, "node", None)
@@ -131,8 +122,8 @@ def _true_execution(test: str, reports: list[pytest.TestReport]) -> Execution:
 
 
 class Recorder:
-    def __init__(self, sequences: Sequences) -> None:
-        self.sequences = sequences
+    def __init__(self, config: pytest.Config) -> None:
+        self.sequences = Sequences(config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:

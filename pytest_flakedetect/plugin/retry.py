@@ -12,7 +12,7 @@ import pytest
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.outcomes import FailureOrigins
 from pytest_flakedetect.plugin.options import setting
-from pytest_flakedetect.plugin.record import MODES_THAT_RUN_NO_TEST, Recorder, Sequences
+from pytest_flakedetect.plugin.record import MODES_THAT_RUN_NO_TEST, Recorder
 
 if TYPE_CHECKING:
     from pytest_flakedetect.detection.suite import Suite
@@ -69,7 +69,7 @@ class DeclaredOrder:
 
 class Watcher(Recorder):
     def __init__(self, config: pytest.Config) -> None:
-        super().__init__(Sequences.install(config))
+        super().__init__(config)
         self.config = config
         self.invocation = config.stash[_INVOCATION]
         self.failed: dict[str, list[pytest.TestReport]] = defaultdict(list)

@@ -107,12 +107,20 @@ def _section(title: str, findings: list[Finding], colour: str) -> Iterator[Line]
         yield Line(title, colour, rule="=")
     groups: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
-        shares_cause = finding.cause in (Cause.POLLUTED, Cause.BRITTLE)
-        groups[
-            (finding.cause, finding.culprits, finding.notes) if shares_cause else finding.test
-        ].append(finding)
+        groups[_story(finding)].append(finding)
     for group in groups.values():
         yield from describe(group, colour)
+
+
+def _story(finding: Finding) -> object:
+    """Equal for the findings that one description serves."""
+    if finding.cause in (Cause.POLLUTED, Cause.BRITTLE):
+        return finding.cause, finding.culprits, finding.notes
+    if finding.failed_attempts and finding.verdict is not Verdict.FLAKY:
+        function = finding.test.partition("[")[0]
+        places = frozenset(failure.fingerprint for failure in finding.failed_attempts)
+        return function, places, finding.verdict, finding.cause, finding.state, finding.notes
+    return finding.test
 
 
 def describe(group: list[Finding], colour: str) -> Iterator[Line]:

@@ -1,10 +1,14 @@
 """Abuse that takes too long for every commit. Whatever the timing, nothing may be lost."""
 
+import os
 import random
+import re
 import resource
+import signal
 import subprocess
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support import BIN, wait_until_gone
@@ -85,6 +89,71 @@ def test_a_full_disk_costs_no_verdict_and_no_earlier_run(project):
     assert (result.code, "3001 passed" in result.out) == (0, True), result.out
     assert "history.db" in result.out
     assert len(stored_rounds(project)) == 2
+
+
+@pytest.mark.parametrize(
+    "garbage", [b"garbage " * 500, b"SQLite format 3\0" + bytes(range(256)) * 40], ids=len
+)
+def test_a_history_of_garbage_is_left_as_it_is(project, garbage):
+    project.write("test_a.py", "def test_a(): pass")
+    history = project.write(".flakedetect/history.db", "")
+    history.write_bytes(garbage)
+    for flag in ("--flake-detect=2", "--flake-record", "--flake-retry=1"):
+        result = project.pytest(flag, *QUICK)
+        assert (result.code, "history.db" in result.out) == (0, True), result.out
+    for command in ("top", "verdicts", "prune --days=1"):
+        result = project.flakedetect(*command.split())
+        assert (result.code, "history.db" in result.stderr) == (2, True), result.out
+    assert history.read_bytes() == garbage
+
+
+AWKWARD_IDS = ["a b", 'it\'s "$HOME" `x` !*', "two\nlines", "試験", "a::b]", "-k", "x" * 10_000]
+
+
+@pytest.mark.parametrize("word", AWKWARD_IDS, ids=lambda word: ascii(word[:12]))
+def test_an_awkward_id_is_diagnosed_replayed_and_remembered(project, word):
+    unescaped = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support"
+    project.write("pytest.ini", f"[pytest]\n{unescaped} = true\n")
+    project.write(
+        "test_a.py",
+        f"""
+        import pytest
+        ran = []
+        pytestmark = pytest.mark.parametrize("word", [{word!r}])
+        def test_victim(word): assert not ran
+        def test_polluter(word): ran.append(1)
+        """,
+    )
+    junit = project.outside / "junit.xml"
+    result = project.detect(2, "--flake-vary=order", f"--junitxml={junit}", diagnose=True)
+    entry = result.entry(f"test_victim[{word}]")
+    assert entry["culprits"] == [f"test_a.py::test_polluter[{word}]"]
+    (printed,) = re.findall(r"replay: +(.*)", result.out)
+    assert printed == entry["replay"]
+    assert "1 failed, 1 passed" in project.shell(printed).out
+    assert len(list(ElementTree.parse(junit).iter("testcase"))) == 2
+    assert project.flakedetect("show", "test_victim", "--json").json()["id"] == entry["id"]
+
+
+def test_a_daemon_in_its_own_session_holds_up_nothing(project, isolation):
+    project.write(
+        "test_a.py",
+        """
+        import os, time
+        def test_leaves_a_daemon():
+            if not (child := os.fork()):
+                os.setsid()
+                os.fork() or time.sleep(600)
+                os._exit(0)
+            os.waitpid(child, 0)
+        """,
+    )
+    try:
+        result = project.detect(2, isolation, "--flake-vary=order")
+        assert (result.code, result.entry("daemon")["outcomes"]) == (0, "..")
+    finally:
+        for daemon in descendants(project):
+            os.kill(daemon, signal.SIGKILL)
 
 
 UNRULY = {
