@@ -226,6 +226,12 @@ def test_editing_a_red_test_until_it_is_green_never_makes_it_flaky(project, git)
     assert held_as_flaky(project) == set()
 
 
+def test_a_warning_cannot_give_ci_a_command(project):
+    project.write("test_a.py", "def test_a(): pass")
+    project.write("##[error].db", "garbage " * 200)
+    assert "# #[error].db" in project.pytest("--flake-record", "--flake-db=##[error].db").out
+
+
 def test_a_run_during_which_source_is_edited_is_no_evidence(project):
     project.write("shop.py", "RATE = 1")
     project.write(

@@ -14,6 +14,7 @@ import pytest
 from pytest_flakedetect.history import History, HistoryError, HistoryLocked, default_path, is_url
 from pytest_flakedetect.model import Finding, Provenance, Trace, new_uid
 from pytest_flakedetect.plugin.options import path_setting, setting
+from pytest_flakedetect.text import inert
 from pytest_flakedetect.vcs.outputs import Leftovers
 from pytest_flakedetect.vcs.provenance import Checkout
 from pytest_flakedetect.vcs.worktree import is_inside
@@ -179,7 +180,7 @@ def show_warnings(config: pytest.Config, warnings: Iterable[str]) -> None:
     for line in warnings:
         if terminal is not None and line not in shown:
             shown.add(line)
-            terminal.write_line(f"flakedetect: warning: {line}", yellow=True)
+            terminal.write_line(inert(f"flakedetect: warning: {line}"), yellow=True)
 
 
 def _outputs(config: pytest.Config) -> list[str]:
