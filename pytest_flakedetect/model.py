@@ -24,8 +24,19 @@ class Outcome(enum.IntEnum):
     def is_failure(self) -> bool:
         return self in FAILURES
 
+    @property
+    def letter(self) -> str:
+        """How it shows in a `Finding.strip`."""
+        return _LETTERS.get(self, "F")
+
 
 FAILURES = frozenset({Outcome.FAILED, Outcome.CRASHED, Outcome.TIMED_OUT})
+_LETTERS = {
+    Outcome.PASSED: ".",
+    Outcome.SKIPPED: "s",
+    Outcome.XFAILED: "x",
+    Outcome.DISCOUNTED: "~",
+}
 
 
 class Verdict(enum.Enum):

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 import math
 
+OUTAGE_MIN_TESTS = 10
+
+
+def is_outage(failed: int, ran: int) -> bool:
+    """When most of a run fails, that says little about any one test."""
+    return ran >= OUTAGE_MIN_TESTS and failed * 2 > ran
+
 
 def clean_run_bound(runs: int) -> float:
     """The failure rate that `runs` passes in a row exclude, at 95% confidence."""

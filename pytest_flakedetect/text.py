@@ -31,6 +31,11 @@ def inert_line(text: str) -> str:
     return inert("".join(char if char.isprintable() else repr(char)[1:-1] for char in text))
 
 
+def is_typeable(text: str) -> bool:
+    """Whether it can stand in a printed command: short, and printed just as it is."""
+    return len(text) < 1_000 and inert_line(text) == text
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

@@ -69,9 +69,15 @@ def test_users_text_appears_only_as_code():
     )
     markdown = to_markdown(report)
     kinds = [token.type for token in tokens(markdown) if "ODD" in token.content]
-    assert sorted(kinds) == ["code_inline"] * 7 + ["fence"]
+    assert sorted(kinds) == ["code_inline"] * 7 + ["fence"] * 4
     assert "failed 2 of 4, flaky before this change" in markdown
     assert "Changed files that map to no test" in markdown
+
+
+def test_a_note_with_a_list_keeps_its_lines():
+    markdown = to_markdown(report_of([], notes=["untried:\n  a\n  b", "next"]))
+    blocks = [token.content for token in MarkdownIt().parse(markdown) if token.type == "fence"]
+    assert (blocks, "- `untried:`" in markdown) == (["  a\n  b\n"], True)
 
 
 def test_the_size_limit_cuts_whole_entries_and_keeps_the_failing_ones():

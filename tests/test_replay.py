@@ -58,7 +58,7 @@ def test_awkward_ids_and_long_lists_replay(project):
         import pytest
         ran = []
         IDS = ["a b", "it's \\"$HOME\\" `x`", "two\\nlines", "試験", "a::b]", "x" * 10_000]
-        @pytest.mark.parametrize("word", IDS)
+        @pytest.mark.parametrize("word", IDS, ids=IDS)
         def test_victim(word): assert not ran
         def test_polluter(): ran.append(1)
         """,

@@ -9,8 +9,9 @@ import pytest
 from fake_engine import FakeEngine
 
 from pytest_flakedetect.detection.plan import Plan
-from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect, is_outage
+from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect
 from pytest_flakedetect.model import Execution, Outcome, Purpose, Trace
+from pytest_flakedetect.stats import is_outage
 
 ONCE = """
     from script import count

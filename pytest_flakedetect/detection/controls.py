@@ -12,9 +12,8 @@ from pytest_flakedetect.detection.suite import Suite
 from pytest_flakedetect.engine.files import moved_aside
 from pytest_flakedetect.engine.jobs import Coverage, Engine, Job, JobResult
 from pytest_flakedetect.model import Failure, Outcome, Purpose
-from pytest_flakedetect.stats import chance_of_split
+from pytest_flakedetect.stats import chance_of_split, is_outage
 
-MASS_FAILURE_MIN_TESTS = 10
 # How unlikely luck must be before parallelism is blamed: at once, and after the last trial.
 CLEAR_CHANCE = 0.002
 LAST_CHANCE = 0.02
@@ -23,7 +22,7 @@ LAST_CHANCE = 0.02
 def mostly_failed(result: JobResult, among: Collection[str] | None = None) -> bool:
     ran = [each for each in result.executions if each.failure or each.outcome is Outcome.PASSED]
     failed = sum(bool(each.failure) and (among is None or each.test in among) for each in ran)
-    return len(ran) >= MASS_FAILURE_MIN_TESTS and failed * 2 > len(ran)
+    return is_outage(failed, len(ran))
 
 
 class Controls:

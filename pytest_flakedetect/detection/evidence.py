@@ -11,13 +11,6 @@ from typing import NamedTuple, Protocol
 from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.model import Execution, Failure, Outcome, Seeds, Trace
 
-_LETTERS = {
-    Outcome.PASSED: ".",
-    Outcome.SKIPPED: "s",
-    Outcome.XFAILED: "x",
-    Outcome.DISCOUNTED: "~",
-}
-
 
 class TraceStore(Protocol):
     def add_trace(self, trace: Trace) -> None: ...
@@ -75,7 +68,7 @@ def tally(traces: Iterable[Trace], tests: Iterable[str]) -> dict[str, Record]:
     for trace in traces:
         for place, (test, outcome, seconds, _) in enumerate(trace.executions):
             if (record := records.get(test)) is not None:
-                letter = _LETTERS.get(outcome, "F")
+                letter = outcome.letter
                 if trace.round is not None and record.last_round == trace.round:
                     if letter != "F" or record.strip.endswith("F"):
                         continue

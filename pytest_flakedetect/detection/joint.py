@@ -120,10 +120,11 @@ def _combine(history: History, runs: Sequence[Run], latest: Run) -> Report:
                 report.shared_failures.append(unpack_finding(name, base64.b64decode(packed)))
     tests = dict.fromkeys([*(each.test for trace in traces for each in trace.executions), *stored])
     report.hash_seeds = len({trace.hash_seed for trace in traces})
+    asked_runs = latest.details.get("min_runs", 1)
     for test, record in tally(traces, tests).items():
         seen = {finding.verdict for finding in stored[test]}
         spared = bool(report.chosen) and test not in report.chosen
-        min_runs = min(latest.details.get("min_runs", 1), 1 if spared else 10**9)
+        min_runs = min(asked_runs, 1) if spared else asked_runs
         flaky = Verdict.FLAKY in seen
         verdict = verdict_of(record.strip, min_runs, passed=flaky, failed=flaky)
         if verdict is Verdict.PASSED and Verdict.FRAGILE in seen:

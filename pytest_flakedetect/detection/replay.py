@@ -12,9 +12,9 @@ from pytest_flakedetect.detection.suite import Suite
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.model import Seeds
+from pytest_flakedetect.text import is_typeable
 
 INLINE_WORDS = 8
-INLINE_CHARACTERS = 1_000
 
 
 class Replays:
@@ -27,8 +27,7 @@ class Replays:
         own_files = self._suite.files(tests)
         imports = [file for file in imports if file not in own_files]
         words = [*(f"--flake-import={file}" for file in imports), *ids]
-        text = "".join(words)
-        if len(words) > INLINE_WORDS or len(text) > INLINE_CHARACTERS or not text.isprintable():
+        if len(words) > INLINE_WORDS or not is_typeable("".join(words)):
             path = self._save({"imports": imports, "tests": ids})
             words = [f"--flake-ids={path}"] if path else words
         invocation = self._invocation

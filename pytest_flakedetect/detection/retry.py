@@ -10,7 +10,6 @@ from typing import Protocol
 
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, JobResult
-from pytest_flakedetect.history.evidence import OUTAGE_MIN_TESTS
 from pytest_flakedetect.model import Execution, Outcome, Purpose, Seeds, Trace
 
 # Pollution is claimed once every replay has failed and every control has passed. A test that
@@ -18,10 +17,6 @@ from pytest_flakedetect.model import Execution, Outcome, Purpose, Seeds, Trace
 CONTROLS_AFTER_REPLAY = (2, 2, 1)
 REPLAYS = len(CONTROLS_AFTER_REPLAY)
 CONTROLS = sum(CONTROLS_AFTER_REPLAY)
-
-
-def is_outage(failed: int, ran: int) -> bool:
-    return ran >= OUTAGE_MIN_TESTS and failed > ran / 2
 
 
 class Ruling(enum.Enum):

@@ -12,12 +12,10 @@ from pytest_flakedetect.model import Cause, Execution, Finding, Outcome, Report,
 from pytest_flakedetect.reports import terminal
 from pytest_flakedetect.reports.terminal import Line
 
-_MARKS = {Outcome.PASSED: ".", Outcome.SKIPPED: "s", Outcome.XFAILED: "x", Outcome.DISCOUNTED: "~"}
-
 
 def finding_of(test: str, executions: Sequence[Execution], quarantined: bool) -> Finding:
     executions = [_without_shared_failure(execution) for execution in executions]
-    strip = "".join(_MARKS.get(execution.outcome, "F") for execution in executions)
+    strip = "".join(execution.outcome.letter for execution in executions)
     verdict = verdict_of(strip)
     return Finding(
         test,

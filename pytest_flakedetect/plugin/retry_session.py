@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect, is_outage
+from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect
 from pytest_flakedetect.detection.suite import Case, Suite
 from pytest_flakedetect.detection.verdicts import FAILING, apply_gate
 from pytest_flakedetect.engine import internals, system
@@ -22,6 +22,7 @@ from pytest_flakedetect.plugin.director import plan_of
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.retry_processes import FreshProcesses
 from pytest_flakedetect.reports import junit
+from pytest_flakedetect.stats import is_outage
 
 if TYPE_CHECKING:
     from pytest_flakedetect.plugin.retry import Watcher

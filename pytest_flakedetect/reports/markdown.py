@@ -94,7 +94,8 @@ def _entry(report: Report, finding: Finding) -> str:
 
 
 def _bullet(words: str) -> str:
-    return f"- {code(words, 1_000)}\n"
+    first, _, rest = words.partition("\n")
+    return f"- {code(first, 1_000)}\n" + (f"\n{fenced(rest[-2_000:])}\n" if rest else "")
 
 
 def _clean_lines(report: Report) -> list[str]:

@@ -142,7 +142,7 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
         yield Line("  it never passed: it is broken, and the quarantine hides that")
     if first.replay:
         yield Line(f"  replay:     {first.replay}")
-    typeable = first.test.isprintable() and len(first.test) < 1_000
+    typeable = text.is_typeable(first.test)
     if first.verdict is Verdict.FLAKY and first.replay and typeable and not first.quarantined:
         yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
 

@@ -107,7 +107,7 @@ def test_a_history_of_garbage_is_left_as_it_is(project, garbage):
     assert history.read_bytes() == garbage
 
 
-AWKWARD_IDS = ["a b", 'it\'s "$HOME" `x` !*', "two\nlines", "試験", "a::b]", "-k", "x" * 10_000]
+AWKWARD_IDS = ["a b", 'it\'s "$HOME" `x` !*', "two\nlines", "試験", "a::b]", "##[x]", "x" * 10_000]
 
 
 @pytest.mark.parametrize("word", AWKWARD_IDS, ids=lambda word: ascii(word[:12]))
@@ -119,7 +119,7 @@ def test_an_awkward_id_is_diagnosed_replayed_and_remembered(project, word):
         f"""
         import pytest
         ran = []
-        pytestmark = pytest.mark.parametrize("word", [{word!r}])
+        pytestmark = pytest.mark.parametrize("word", [1], ids=[{word!r}])
         def test_victim(word): assert not ran
         def test_polluter(word): ran.append(1)
         """,
