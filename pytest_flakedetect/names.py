@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Collection
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.text import listing
 
 
 def near_matches(name: str, known: Collection[str], limit: int = 5) -> list[str]:
@@ -27,8 +28,8 @@ def find_test(name: str, known: Collection[str], where: str) -> str:
     if len(matches) == 1:
         return matches[0]
     if matches:
-        listing = "".join(f"\n  {test}" for test in matches[:10])
-        raise InputError(f"{name!r} matches {len(matches)} tests. Give more of its id:{listing}")
-    listing = "".join(f"\n  {test}" for test in near_matches(name, known))
-    advice = f" Did you mean:{listing}" if listing else " Check its spelling."
+        shown = listing(matches)
+        raise InputError(f"{name!r} matches {len(matches)} tests. Give more of its id:{shown}")
+    near = near_matches(name, known)
+    advice = f" Did you mean:{listing(near)}" if near else " Check its spelling."
     raise InputError(f"No test {where} matches {name!r}.{advice}")

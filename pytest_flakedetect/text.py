@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
@@ -40,9 +41,15 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: tuple[str, ...] | list[str], limit: int = 3) -> str:
+def some(names: Sequence[str], limit: int = 3) -> str:
     shown = ", ".join(names[:limit])
     return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
+
+
+def listing(names: Sequence[str], limit: int = 10) -> str:
+    """Indented lines, to follow a colon."""
+    more = [f"and {len(names) - limit} more"] if names[limit:] else []
+    return "".join(f"\n  {line}" for line in [*names[:limit], *more])
 
 
 def duration(seconds: float) -> str:

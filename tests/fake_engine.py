@@ -21,7 +21,7 @@ class FakeEngine:
 
     def run(self, job, deadline=None):
         self.jobs.append(job)
-        forked = self.forking and not job.fresh
+        forked = self.forking and not job.needs_own_interpreter
         process = SimpleNamespace(state=set(), seeds=job.seeds, forked=forked)
         executions = tuple(
             Execution(test, Outcome.PASSED, 0.0)

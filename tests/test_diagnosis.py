@@ -52,6 +52,7 @@ def test_probes_find_what_no_round_shows(project, isolation):
     assert (
         "all 2: polluted by test_a.py::test_polluter, which leaves app.settings['cur" in result.out
     )
+    assert result.entry("test_named_victim")["notes"] == ["failed in a probe"]
     for name in ("test_unnamed_victim", "test_brittle", "test_once_only"):
         assert "1 failed" in project.shell(result.entry(name)["replay"]).out
 
@@ -163,6 +164,7 @@ LEAKS = {
     ),
     "app.Config.debug": ("app.Config.debug = True", "not app.Config.debug"),
     "app.lookup": ("app.lookup(1)", "not app.lookup.cache_info().currsize"),
+    "installed.find": ("find(1)", "not find.cache_info().currsize"),
     "time.ctime": ("mock.patch('time.ctime').start()", "type(time.ctime('' or 0)) is str"),
 }
 
@@ -184,8 +186,11 @@ def test_each_kind_of_state_is_named_without_waking_lazy_objects(project):
         holder = {"lazy": [lazy]}
         """,
     )
+    library = "import functools\n@functools.cache\ndef find(key): pass"
+    (project.outside / "installed.py").write_text(library)
     lines = [
         "import logging, os, sys, time, app",
+        "from installed import find",
         "from unittest import mock",
         "SECRET = 'hun' + 'ter'",
     ]

@@ -12,7 +12,8 @@ from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.detection.suite import Case, Suite
 from pytest_flakedetect.diagnosis.causes import Subject
 from pytest_flakedetect.diagnosis.diagnoser import Diagnoser
-from pytest_flakedetect.diagnosis.lab import Lab
+from pytest_flakedetect.diagnosis.lab import Lab, Setup
+from pytest_flakedetect.diagnosis.leads import Leads
 from pytest_flakedetect.diagnosis.probes import Probes
 from pytest_flakedetect.diagnosis.proof import race
 from pytest_flakedetect.diagnosis.search import minimise
@@ -151,6 +152,21 @@ def test_one_culprit_among_a_thousand_takes_few_trials():
     trials = []
     assert minimise(range(1000), lambda part: trials.append(part) or 617 in part) == (617,)
     assert len(trials) <= 20
+
+
+def test_a_lead_is_checked_without_collecting_a_suite_that_is_slow_to_start():
+    engine = FakeEngine({"victim": lambda process: not process.state, "leaker": sets("x")})
+    engine.start_seconds = 30.0
+    suite = Suite((Case(test, f"{test}.py") for test in engine.tests), ["large.py"])
+    evidence = Evidence(suite.ids, SimpleNamespace(add_trace=id))
+    evidence.add(engine.run(Plan(1, 1).jobs(suite)[0]))
+    lab, setup = Lab(engine, suite, 1e18), Setup(("leaker",), Seeds(1, 1))
+    leads = Leads(lab, evidence)
+    leads.examine(lab.attempt(setup, "victim"), ["victim"], setup, "after the leaker")
+    engine.jobs.clear()
+    leads.check()
+    assert [job.files for job in engine.jobs] == [("leaker.py", "victim.py")]
+    assert (len(evidence.failures_of("victim")), leads.unchecked) == (1, set())
 
 
 def test_a_leaker_and_a_rare_reader_are_probed_before_a_crowd_of_readers():

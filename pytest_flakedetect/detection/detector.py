@@ -18,6 +18,7 @@ from pytest_flakedetect.detection.suite import Suite
 from pytest_flakedetect.detection.verdicts import verdict_of
 from pytest_flakedetect.engine.jobs import Engine, Job, JobResult
 from pytest_flakedetect.model import Cause, Finding, Report, Verdict
+from pytest_flakedetect.text import listing
 
 
 class Progress(Protocol):
@@ -182,9 +183,8 @@ class Detector:
         troubles = [f"round {', '.join(numbers)}: {error}" for error, numbers in errors.items()]
         troubles[3:] = [f"and {len(errors) - 3} more errors in rounds"] if len(errors) > 3 else []
         if missing := sorted(set().union(*(result.missing for result in rounds))):
-            shown = "".join(f"\n  {test}" for test in missing[:10])
             troubles.append(
-                f"{len(missing)} test ids were not collected in every round. If they are made "
-                f"from random values, sets or the clock, give those parameters fixed ids:{shown}"
+                "these ids were not collected in every round. If they are made from random values, "
+                f"sets or the clock, give those parameters fixed ids:{listing(missing)}"
             )
         return troubles

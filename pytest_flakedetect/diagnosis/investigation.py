@@ -22,7 +22,7 @@ from pytest_flakedetect.diagnosis.probes import Probes
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.hints import hint_for
 from pytest_flakedetect.model import Cause, Finding, Outcome, Report, Trace, Verdict
-from pytest_flakedetect.text import duration
+from pytest_flakedetect.text import duration, listing
 
 LEAST_PROBE_SECONDS = 10.0
 LEAST_DIAGNOSIS_SECONDS = 60.0
@@ -74,7 +74,8 @@ class Investigation:
         lab = Lab(detector.engine, detector.suite, deadline - reserve, tick)
         probes = self._probes = Probes(lab, detector.plan, detector.evidence, self._words, focus)
         probes.run(watch or focus)
-        lab.deadline = self._deadline(max(LEAST_PROBE_SECONDS, deadline - time.monotonic()))
+        left = deadline - time.monotonic()
+        deadline = lab.deadline = self._deadline(max(LEAST_PROBE_SECONDS, seconds / 4, left))
         probes.leads.check()
         for result in probes.leads.confirmed:
             for trace in result.traces:
@@ -182,12 +183,13 @@ class Investigation:
             report.hash_seeds = max(report.hash_seeds, len(self._probes.hash_seeds))
             short = [each for each in self._probes.reaches if each.done < each.planned]
             if short:
-                reached = "".join(f"\n  {e.what}: {e.done} of {e.planned}" for e in short)
-                advice = "raise --flake-probe-budget to try the rest"
+                reached = listing([f"{e.what}: {e.done} of {e.planned}" for e in short])
+                advice = "raise --flake-probe-budget to try the rest:"
                 report.notes.append(f"the probes stopped at their time limit; {advice}{reached}")
             if unchecked := sorted(self._probes.leads.unchecked):
                 report.notes.append(
-                    f"no time to check a probe's lead on {', '.join(unchecked[:5])}"
+                    "these surprised a probe, but there was no time to check, so their verdicts "
+                    f"stand. Ask `flakedetect why TEST`:{listing(unchecked)}"
                 )
         if self._diagnoser is not None and (late := len(self._diagnoser.out_of_time)):
             report.notes.append(
@@ -241,6 +243,8 @@ class Investigation:
         spare = set() if claim.notes else set(suite.files(claim.control.before))
         imports = tuple(file for file in imports if file not in spare)
         kept = tuple(note for note in finding.notes if "in a probe" in note)
+        if claim.cause is Cause.POLLUTED:  # the probe may have run another polluter
+            kept = tuple(note.partition(": right after ")[0] for note in kept)
         return replace(
             finding,
             cause=claim.cause,
@@ -261,11 +265,9 @@ _REMEMBERED = "diagnosed by an earlier run on the same code"
 
 
 def _skip_warning(culprits: tuple[str, ...], tests: Sequence[str]) -> str:
-    listing = "".join(f"\n  {test}" for test in tests[:10])
-    listing += f"\n  and {len(tests) - 10} more" if tests[10:] else ""
     if culprits:
-        return f"pollution by {' then '.join(culprits)} turns a pass into a skip:{listing}"
-    return f"passed in some rounds and skipped in others:{listing}"
+        return f"pollution by {' then '.join(culprits)} turns a pass into a skip:{listing(tests)}"
+    return f"passed in some rounds and skipped in others:{listing(tests)}"
 
 
 def _time_until(deadline: float) -> str:

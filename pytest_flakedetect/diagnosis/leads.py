@@ -7,11 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from pytest_flakedetect.detection.evidence import Evidence, Sighting, sightings
-from pytest_flakedetect.diagnosis.lab import Lab, OutOfTime, Setup, passed
+from pytest_flakedetect.diagnosis.lab import Lab, OutOfTime, Setup, failed_as, passed
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.model import Seeds
 
 REPEATS_OF_TWICE = 4
+QUICK_START_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,24 @@ class Leads:
         for test, lead in self._open.items():
             groups[lead.setup].append(test)
         with contextlib.suppress(OutOfTime):
+            if self._lab.engine.start_seconds > QUICK_START_SECONDS:
+                for setup, tests in groups.items():
+                    self._check_in_own_files(setup, tests)
             for setup, tests in groups.items():
-                self._check_together(setup, tests)
+                if left := [test for test in tests if test in self.unchecked]:
+                    self._check_together(setup, left)
             self._check_second_runs()
+
+    def _check_in_own_files(self, setup: Setup, tests: list[str]) -> None:
+        """Most failures show without the rest of the suite, which is slow to collect."""
+        lab = self._lab
+        batch = lab.run(replace(lab.job(replace(setup, imports=()), tests), carry_on=True))
+        for test in tests:
+            lead = self._open[test]
+            failure = next(sightings(lead.result.traces, test)).execution.failure
+            if failure and failed_as(batch.last(test), failure.fingerprint):
+                self._accept(test, lead.result, lead.conditions)
+                self.unchecked.discard(test)
 
     def _check_together(self, setup: Setup, tests: list[str]) -> None:
         lab = self._lab

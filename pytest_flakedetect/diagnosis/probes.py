@@ -13,11 +13,10 @@ from pytest_flakedetect.detection.evidence import Evidence
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.diagnosis import leaks
 from pytest_flakedetect.diagnosis.lab import Lab, OutOfTime, Setup, passed
-from pytest_flakedetect.diagnosis.leads import Leads, twice
+from pytest_flakedetect.diagnosis.leads import QUICK_START_SECONDS, Leads, twice
 from pytest_flakedetect.engine.jobs import FAMILY_SIZE, Change, Job, family
 
 HASH_SEEDS_IN_ALL = 20
-QUICK_START_SECONDS = 1.0
 MORE_RANDOM_SEEDS = 100
 FORK_SECONDS = 0.01
 BATCH = 50

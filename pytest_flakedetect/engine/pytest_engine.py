@@ -19,6 +19,7 @@ from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.link import Host, LocalHost
 from pytest_flakedetect.engine.slot import WARM_LIMIT, Slot, Turns
+from pytest_flakedetect.text import some
 
 T = TypeVar("T")
 
@@ -86,12 +87,9 @@ class PytestEngine:
     def shelf_note(self) -> str | None:
         shelf = self._shared.shelf
         names = list(dict.fromkeys(os.path.basename(path) for _, path in shelf.moved))
-        what = ", ".join(names[:3]) + (" and more" if names[3:] else "")
-        return (
-            f"what killed or failed trials left ({what}) is now in {shelf.folder}"
-            if names
-            else None
-        )
+        if not names:
+            return None
+        return f"what killed or failed trials left ({some(names)}) is now in {shelf.folder}"
 
     def stop(self) -> None:
         """Let running tests tear down. A second call kills them. Safe in a signal handler."""

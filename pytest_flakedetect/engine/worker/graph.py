@@ -7,6 +7,7 @@ Only exact built-in operations touch those objects: `isinstance`, `getattr`, `re
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -61,6 +62,15 @@ def _alike(old: Any, new: Any, depth: int = 2) -> bool:
         pairs = zip(old, new, strict=False)
         return len(old) == len(new) and all(_alike(a, b, depth - 1) for a, b in pairs)
     return False
+
+
+def _where_defined(function: object) -> tuple[str, str] | None:
+    """Its name and module, which say more than those of a test file that imported it."""
+    module, name = (namespace(function).get(key) for key in ("__module__", "__name__"))
+    if type(module) is not str or type(name) is not str:
+        return None
+    is_there = namespace(sys.modules.get(module)).get(name) is function
+    return (f"{module}.{name}", module) if is_there else None
 
 
 @dataclass(slots=True)
@@ -127,6 +137,7 @@ class ObjectGraph:
             return
         self._seen[id(value)] = value
         if kind is _CACHED_FUNCTION:
+            name, module = _where_defined(value) or (name, module)
             self._sizes.append(
                 (Change(name, "cache", module, name), value.cache_info, value.cache_info())
             )
