@@ -253,7 +253,7 @@ def test_unasked_it_changes_nothing_and_loads_nothing_heavy(project):
         text = re.sub(r"plugins: .*|in [\d.]+s|=+", "", project.pytest("-v").out)
         return text, sorted(project.root.rglob("*"))
 
-    project.plugins.remove("flakedetect")
+    project.plugins = ["xdist"]  # older versions of pytest-cov load sqlite3 themselves
     without = run()
     project.plugins.append("flakedetect")
     assert run() == without
