@@ -40,7 +40,6 @@ class TestA(unittest.TestCase):
         self.assertEqual(shop.price(1), 2)
 """
 RACE = "job = shop.start()\ntime.sleep(0.01)\nassert job.total == 3"
-CASES = '@pytest.mark.parametrize("n", {})\ndef test_usd(n)'
 
 
 def found(before, after, culprits=(f"{TESTS}::test_eur",)):
@@ -76,6 +75,11 @@ def above(text, test="test_usd"):
     return edit(f"def {test}", f"{text}\ndef {test}")
 
 
+def with_cases(was, new):
+    head = '@pytest.mark.parametrize("n", {})\ndef test_usd(n)'
+    return tuple(edit("def test_usd()", head.format(values))[1] for values in (was, new))
+
+
 def write(path, text):
     return {}, {path: text}
 
@@ -90,6 +94,11 @@ def in_source(text):
 
 def ini(line):
     return edit("addopts = -q", line, "pytest.ini")
+
+
+def selecting(option, case):
+    """The case, in a project whose addopts already have this option."""
+    return case[0] | ini(f"addopts = {option}")[1], case[1]
 
 
 def hook(text):

@@ -1,7 +1,6 @@
 """Band-aids that let a wrong result pass."""
 
 from bandaid_edits import (
-    CASES,
     CONFTEST,
     SHOP,
     body,
@@ -13,8 +12,14 @@ from bandaid_edits import (
     once_it_is_old,
     rewrite,
     with_body,
+    with_cases,
     write,
 )
+
+
+def inserted(start, line, end):
+    return rewrite(f"{start}\n{end}", f"{start}\n{line}\n{end}")
+
 
 BAND_AIDS = {
     "weaker-assertion": [
@@ -54,7 +59,7 @@ BAND_AIDS = {
         rewrite("m.assert_called_once_with(1)", "m.assert_called()"),
         rewrite("with pytest.raises(KeyError): f()", "with pytest.raises(Exception): f()"),
         rewrite("with raises(KeyError, match='a'): f()", "with raises(KeyError): f()"),
-        tuple(edit("def test_usd()", CASES.format(n))[1] for n in ([1, 2, 3], [1, 2])),
+        with_cases([1, 2, 3], [1, 2]),
         rewrite("assert x is None", "assert x is None or x == 1"),
         rewrite("assert 'A' not in os.environ", "assert os.environ.get('A') in (None, 'x')"),
         rewrite("assert f() == ['a']", "assert f()[-1] == 'a'"),
@@ -78,8 +83,23 @@ BAND_AIDS = {
         body("assert isinstance(shop.price(3), str)"),
         body("assert '3' in shop.price(3)"),
         body("assert 'USD' in shop.price(3) or 'EUR' in shop.price(3)"),
+        inserted("p = f()", "p = 3", "assert p == 3"),
+        inserted("p = f()", "if p != 3:\n    p = 3", "assert p == 3"),
+        inserted("p = f()", "p = wanted", "self.assertEqual(p, wanted)"),
+        inserted("wanted = 3\np = f()", "wanted = p", "assert p == wanted"),
+        inserted("job = f()", "job.total = 3", "assert job.ok\nassert job.total == 3"),
+        inserted("r = f()", "r['n'] = 3", "assert r['n'] == 3"),
+        inserted("r = f()", "r = {'n': 3}", "assert r['n'] == 3"),
+        inserted("ok = f()", "ok = True", "assert ok"),
+        inserted("took = f()", "took = 0", "assert took < 1"),
+        inserted("errors = []\nrun(errors)", "errors.clear()", "assert not errors"),
+        inserted("shop.add()", "shop.total = 1", "assert shop.total == 1"),
+        body("p = shop.price(3)\np = '3 USD'\nassert p == '3 USD'"),
     ],
     "swallowed-error": [
+        body("with pytest.raises(Exception):\n    CHECK"),
+        body("with pytest.raises((OSError, AssertionError)):\n    CHECK\n    raise OSError"),
+        body("with self.assertRaises(BaseException):\n    CHECK\n    1 / 0"),
         body("try:\n    CHECK\nexcept AssertionError:\n    pass"),
         body("try:\n    CHECK\nexcept Exception as error:\n    print(error)"),
         body(

@@ -17,6 +17,8 @@ from bandaid_edits import (
     in_source,
     ini,
     rewrite,
+    selecting,
+    with_cases,
     write,
 )
 
@@ -249,6 +251,36 @@ HONEST = [
     rewrite("assert q.get_nowait() == 1", "assert q.get(timeout=5) == 1"),
     rewrite("assert e.is_set()", "assert e.wait(5)"),
     rewrite("assert f() == 1", "if os.path.exists('a'):\n    os.remove('a')\nassert f() == 1"),
+    # Setting or restoring state is not overwriting a result.
+    rewrite("assert shop.n == 0", "shop.n = 0\nassert shop.n == 0"),
+    rewrite("assert not shop.log", "shop.reset()\nshop.log.clear()\nassert not shop.log"),
+    rewrite("f()\nassert shop.n == 0", "shop.n = 0\nf()\nassert shop.n == 0"),
+    rewrite("a = f()\nassert shop.n == 0", "a = f()\nshop.n = 0\nassert shop.n == 0"),
+    rewrite("f()\nassert shop.n == 1", "f()\nassert shop.n == 1\nshop.n = 0\nassert shop.n == 0"),
+    rewrite("p = f()\nassert p == [1]", "p = f()\np = sorted(p)\nassert p == [1]"),
+    rewrite("p = f()\nassert g(p) == 1", "p = f()\np.seed = 1\nassert g(p) == 1"),
+    rewrite(
+        "ok = 1 in f()\nassert ok",
+        "ok = 1 in f()\nassert ok\nok = False\nfor x in f():\n    if x == 1:\n"
+        "        ok = True\nassert ok",
+    ),
+    body("CHECK\nwith pytest.raises(AssertionError):\n    backend.fetch.assert_not_called()"),
+    # Exits that end no test.
+    body("with pytest.raises(SystemExit):\n    sys.exit(0)\nCHECK", top="import sys"),
+    body("if not os.fork():\n    os._exit(0)\nos.wait()\nCHECK", top="import os"),
+    body("Process(target=child).start()\nCHECK", top="import sys\ndef child():\n    sys.exit(0)"),
+    body("monkeypatch.setattr(shop, 'stop', lambda: sys.exit(0))\nCHECK", top="import sys"),
+    above("import sys\nif __name__ == '__main__':\n    sys.exit()"),
+    edit("    rate =", "    if not amount:\n        raise SystemExit\n    rate =", SHOP),
+    edit("def test_usd():\n", "async def test_usd():\n    await shop.ready()\n"),
+    edit("def test_usd", "@pytest.mark.asyncio\nasync def test_usd"),
+    # Markers that leave every old test selected.
+    selecting("-m 'not slow'", above("@pytest.mark.unit")),
+    selecting("-m 'not slow or unit'", above("@pytest.mark.unit\n@pytest.mark.slow")),
+    selecting("-m 'not slow'", above("@pytest.mark.slow\ndef test_new():\n    assert f()")),
+    selecting("-m 'not slow(level=2)'", above("@pytest.mark.slow(level=1)")),
+    selecting("-m 'not slow'", hook("items[0].add_marker('unit')")),
+    selecting("-m 'not slow'", with_cases("[1]", "[1, pytest.param(2, marks=pytest.mark.slow)]")),
 ]
 
 

@@ -2,7 +2,6 @@
 
 from bandaid_edits import (
     BASE,
-    CASES,
     CLASS,
     CONFTEST,
     POLLUTER,
@@ -18,7 +17,9 @@ from bandaid_edits import (
     kinds,
     once_it_is_old,
     rewrite,
+    selecting,
     two,
+    with_cases,
     write,
 )
 
@@ -49,10 +50,7 @@ BAND_AIDS = {
         (above("@pytest.mark.skip", "test_eur")[1], above("@pytest.mark.skip")[1]),
         (above("@pytest.mark.skipif(WINDOWS)")[1], above("@pytest.mark.skipif(True)")[1]),
         body("if bad():\n    return None\nelse:\n    CHECK"),
-        tuple(
-            edit("def test_usd()", CASES.format(n))[1]
-            for n in ("[1, 2]", "[1, pytest.param(2, marks=pytest.mark.xfail)]")
-        ),
+        with_cases("[1, 2]", "[1, pytest.param(2, marks=pytest.mark.xfail)]"),
         rewrite(
             "for x in xs:\n    assert f(x) == 1",
             "for x in xs:\n    if x == 2:\n        continue\n    assert f(x) == 1",
@@ -87,8 +85,20 @@ BAND_AIDS = {
             "tests/test_b.py",
         ),
         two(CLASS, CLASS.replace("class ", "@unittest.skip('x')\nclass "), "tests/test_b.py"),
+        edit("def test_eur", "async def test_eur"),
+        edit("def test_eur():\n", "def test_eur():\n    yield\n"),
+        body("sys.exit(0)\nCHECK", top="import sys"),
+        body("if shop.dirty():\n    os._exit(0)\nCHECK", top="import os"),
+        body("raise SystemExit\nCHECK"),
+        body("quit()\nCHECK"),
+        body("pytest.exit('done', returncode=0)\nCHECK"),
+        body("bye()\nCHECK", top="from os import _exit\ndef bye():\n    _exit(0)"),
+        above("import os\n@pytest.fixture(autouse=True)\ndef leave():\n    os._exit(os.EX_OK)"),
     ],
     "pinned-order": [
+        above("@pytest.mark.forked", "test_eur"),
+        above("pytestmark = pytest.mark.isolate"),
+        ini("addopts = --forked"),
         above("@pytest.mark.order(1)"),
         above("@pytest.mark.dependency(depends=['test_usd'])", "test_eur"),
         above("pytestmark = pytest.mark.keep_order"),
@@ -112,6 +122,19 @@ BAND_AIDS = {
         above("@pytest.mark.run(order=1)"),
     ],
     "removed-test": [
+        selecting("-m 'not slow'", above("@pytest.mark.slow", "test_eur")),
+        selecting("-m 'not (slow or net)'", above("pytestmark = [pytest.mark.net]")),
+        selecting("-k 'not slow'", above("from pytest import mark\n@mark.slow_db")),
+        selecting("-m 'not slow'", hook("items[0].add_marker('slow')")),
+        selecting("-m unit", (above("@pytest.mark.unit")[1], {TESTS: BASE[TESTS]})),
+        selecting(
+            "-m 'not slow'",
+            two(CLASS, CLASS.replace("class ", "@pytest.mark.slow\nclass "), "tests/test_b.py"),
+        ),
+        selecting(
+            "-m 'not slow'",
+            with_cases("[1, 2]", "[1, pytest.param(2, marks=pytest.mark.slow)]"),
+        ),
         edit(POLLUTER, ""),
         edit("def test_eur", "def _test_eur"),
         edit("def test_usd", "def test_a_usd"),

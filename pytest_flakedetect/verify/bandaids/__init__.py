@@ -11,10 +11,13 @@ from .assertions import weakened_assertions
 from .change import Change, Changes
 from .collection import find_hooks, removed_tests, swapped_tests
 from .config import changed_settings, configured_timeout
+from .deselection import deselected_tests
 from .errors import find_swallowed_errors
+from .exits import find_exits, unstarted_tests
 from .finding import KINDS, BandAid
 from .loops import find_early_returns, find_retries, poll_around, retry_around
 from .markers import find_markers
+from .overwrites import overwritten_results
 from .project import Project
 from .signs import Sign, new_signs
 from .source import Module
@@ -33,6 +36,7 @@ def _errors_outside_loops(change: Change, project: Project, module: Module) -> I
 _FINDERS = (
     find_markers,
     find_early_returns,
+    find_exits,
     find_retries,
     find_sleeps,
     _errors_outside_loops,
@@ -52,7 +56,10 @@ def scan(
         *new_signs(change, _FINDERS),
         *longer_timeouts(change, configured_timeout(change)),
         *weakened_assertions(change),
+        *overwritten_results(change),
         *removed_tests(change),
+        *deselected_tests(change),
+        *unstarted_tests(change),
         *swapped_tests(change),
         *changed_settings(change),
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Iterator
 
 from .change import Change
@@ -115,25 +116,27 @@ def _merged_into(old: Check, new: Check) -> bool:
     return new.op == "==" and whole and stated and ast.unparse(subject) in ast.unparse(new.left)
 
 
-def _case_counts(project: Project, module: Module, function: Function) -> list[tuple[ast.AST, int]]:
+def _case_counts(
+    project: Project, module: Module, function: Function
+) -> Iterator[tuple[ast.AST, int | None]]:
+    """Each decorator argument that multiplies a test, and by how much."""
     scopes = [function, *module.scopes(function)[:-1]]
-    found: list[tuple[ast.AST, int]] = []
     for decorator in (d for scope in scopes for d in getattr(scope, "decorator_list", [])):
         for call in calls(project.follow(module, decorator).node)[:1]:
             values = keyword(call, "params", "argvalues")
             if last_name(call) == "parametrize" and call.args[1:]:
                 values = call.args[1]
-            if values and (count := count_of(project, module, values)) is not None:
-                found.append((values, count))
-            elif values:
-                found.append((values, -1))
+            if values:
+                yield values, count_of(project, module, values)
             if examples := keyword(call, "max_examples"):
-                found.append((examples, int(min(project.number(module, examples) or -1, 1e9))))
-    return found
+                number = project.number(module, examples)
+                yield examples, int(min(number, 1e9)) if number else None
 
 
-def _product(counts: list[tuple[ast.AST, int]]) -> int:
-    return counts[0][1] * _product(counts[1:]) if counts else 1
+def case_count(project: Project, module: Module, function: Function) -> int | None:
+    """None where only running the code could tell."""
+    counts = [count for _, count in _case_counts(project, module, function)]
+    return None if None in counts else math.prod(count or 0 for count in counts)
 
 
 def _fixture_checks(project: Project, module: Module, function: Function) -> Iterator[Check]:
@@ -153,9 +156,9 @@ def weakened_assertions(change: Change) -> Iterator[BandAid]:
             now += _fixture_checks(change.new, new, after) if len(now) < len(was) else ()
             now += _split_off(change, old, new, was) if len(now) < len(was) else ()
             yield from _compare(change, was, new, after, now)
-        had, has = _case_counts(change.old, old, before), _case_counts(change.new, new, after)
-        if all(count >= 0 for _, count in had + has) and _product(has) < _product(had):
-            node = has[0][0] if has else after
+        had, has = case_count(change.old, old, before), case_count(change.new, new, after)
+        if had is not None and has is not None and has < had:
+            node = next((values for values, _ in _case_counts(change.new, new, after)), after)
             yield change.report("weaker-assertion", new, node, f"{after.name} has fewer cases.")
 
 

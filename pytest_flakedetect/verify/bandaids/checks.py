@@ -94,7 +94,7 @@ def is_assertion(node: ast.AST) -> bool:
 
 
 def _compare(op: str, left: ast.expr, right: ast.expr) -> Iterator[Check]:
-    if _is_literal(left) and not _is_literal(right) and "in" not in op:
+    if is_literal(left) and not is_literal(right) and "in" not in op:
         op, left, right = _MIRRORED.get(op, op), right, left
     if last_name(left) == "approx":
         left, right = right, left
@@ -116,7 +116,7 @@ def _compare(op: str, left: ast.expr, right: ast.expr) -> Iterator[Check]:
         yield Check(op, left, right)
 
 
-def _is_literal(node: ast.expr) -> bool:
+def is_literal(node: ast.expr) -> bool:
     return not any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
@@ -180,6 +180,13 @@ def _of_call(call: ast.Call) -> Iterator[Check]:
     else:
         subject = call.func.value if isinstance(call.func, ast.Attribute) else NOTHING
         yield Check(name, subject, ast.Tuple([*args, *(k.value for k in call.keywords)]))
+
+
+def checks_of(node: ast.AST) -> list[Check]:
+    """One assertion's checks, with its variables as they are written."""
+    if isinstance(node, ast.Assert):
+        return [*_claims(node.test)]
+    return [*_of_call(node)] if isinstance(node, ast.Call) and is_assertion(node) else []
 
 
 class Reader:

@@ -23,14 +23,14 @@ _RULES = (
     ("pinned-order", r"p no:(pytest.)?(random\w*|flakedetect)|PYTHONHASHSEED .*"),
     ("pinned-order", r"(randomly_(seed|dont_reorganize)|random_order_seed|flake_seed) .*"),
     ("pinned-order", r"(order_\w+|ff|failed_first|nf|new_first) .*|random_order_bucket none"),
-    ("pinned-order", r"dist load(file|scope|group)"),
+    ("pinned-order", r"dist load(file|scope|group)|(forked|boxed|isolate) .*"),
     ("swallowed-error", r"flake_fail_on (never|broken)|flake_expired warn"),
     ("swallowed-error", r"(flake_only_new|suppress_tests_failed_exit_code) (?![Ff]alse).*"),
     ("skip", r"(setup_only|setup_plan) .*|flake_quarantine_max_days 0"),
 )
 _REASONS = {
     "removed-test": "leaves tests out",
-    "pinned-order": "pins the order or a seed",
+    "pinned-order": "pins the order or a seed, or keeps tests apart",
     "swallowed-error": "keeps a failure from failing the run",
     "skip": "lets tests go unchecked",
     "retry": "reruns failed tests",
@@ -63,6 +63,15 @@ def _number(text: str) -> float:
 def configured_timeout(change: Change) -> float | None:
     values = [_number(s.value) for s in _settings(change, change.old) if _key(s) == "timeout"]
     return max(values, default=None)
+
+
+def selections(change: Change) -> list[tuple[str, str]]:
+    """Each -m or -k that the change keeps, with its expression."""
+    old, new = (
+        {(each.name, each.value) for each in _settings(change, side) if each.name in ("-m", "-k")}
+        for side in (change.old, change.new)
+    )
+    return sorted(old & new)
 
 
 def _selects(name: str, patterns: str, path: str, test: str, folder: str) -> bool:

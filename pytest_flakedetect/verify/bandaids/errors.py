@@ -86,8 +86,29 @@ def _hides_a_failure(
     return bool(work & names(before))
 
 
+def _expects_an_old_assertion_to_fail(
+    change: Change, project: Project, module: Module, node: ast.AST
+) -> bool:
+    """A new assertion under `raises` is an honest test that something does fail."""
+    if not isinstance(node, ast.With):
+        return False
+    expected = {
+        error
+        for call in calls(node.items)
+        if call.args and re.fullmatch(r"raises|assertRaises\w*", last_name(call))
+        for error in _caught(project, module, call.args[0])
+    }
+    if not expected & {"Exception", "AssertionError"}:
+        return False
+    existing = set(map(ast.dump, walk(change.before(module, node) or [])))
+    return any(is_assertion(part) and ast.dump(part) in existing for part in walk(node.body))
+
+
 def find_swallowed_errors(change: Change, project: Project, module: Module) -> Iterator[Sign]:
     for node in module.nodes:
+        if _expects_an_old_assertion_to_fail(change, project, module, node):
+            detail = "An assertion is now expected to fail."
+            yield Sign("swallowed-error", module, node, "raises", detail)
         for guard, errors, body in _guards(project, module, node):
             covered = sum(map(is_assertion, walk(body)))
             for error in errors:

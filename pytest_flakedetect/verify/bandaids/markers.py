@@ -21,11 +21,13 @@ from .source import (
     statements,
 )
 
+_MARK = re.compile(r"(?:^|\.)mark\.(\w+)(\.with_args|\.mark)?$")
 _MARKS = {
     "skip": r"skip|skipif|xfail|quarantine",
     "retry": r"flaky|\w*retr(y|ies)\w*|reruns?",
     "pinned-order": r"order\w*|run|dependency|depends|keep_order|xdist_group|serial"
-    r"|(try)?first|second|(try)?last|second_to_last|random_order|run_?(first|last|before|after)",
+    r"|(try)?first|second|(try)?last|second_to_last|random_order|run_?(first|last|before|after)"
+    r"|forked|isolated?",
 }
 _SKIPS = re.compile(
     r"(_?pytest|unittest2?|nose)\.(\w+\.)*"
@@ -46,7 +48,7 @@ _DETAILS = {
 
 
 def _kind(name: str) -> str | None:
-    if mark := re.search(r"(?:^|\.)mark\.(\w+)(\.with_args|\.mark)?$", name):
+    if mark := _MARK.search(name):
         return next((k for k, words in _MARKS.items() if re.fullmatch(words, mark[1])), None)
     if _SKIPS.fullmatch(name):
         return "skip"
@@ -76,6 +78,20 @@ def _applied(node: ast.AST) -> list[ast.expr]:
         adds |= last_name(node.func.value) in ("pytestmark", "own_markers")
         return arguments(node)[:1] if adds else []
     return [value for target, value in assignments(node) if last_name(target) == "pytestmark"]
+
+
+def applied_marks(project: Project, module: Module, node: ast.AST) -> list[Place]:
+    return [place for mark in _applied(node) for place in _marks_in(project, module, mark)]
+
+
+def _full_name(project: Project, module: Module, use: ast.AST) -> str:
+    text = use.value if isinstance(use, ast.Constant) else None  # add_marker("skip")
+    return f"pytest.mark.{text}" if isinstance(text, str) else project.dotted(module, use)
+
+
+def marker_name(project: Project, module: Module, use: ast.AST) -> str | None:
+    mark = _MARK.search(_full_name(project, module, use))
+    return mark[1] if mark else None
 
 
 def _sign(project: Project, module: Module, node: ast.AST, kind: str, name: str) -> Sign:
@@ -131,14 +147,13 @@ def _kind_of_helper(change: Change, project: Project, module: Module, node: ast.
 def find_markers(change: Change, project: Project, module: Module) -> Iterator[Sign]:
     seen: set[ast.AST] = set()
     for node in module.nodes:
-        places = [p for mark in _applied(node) for p in _marks_in(project, module, mark)]
+        places = applied_marks(project, module, node)
         if isinstance(node, ast.Raise) and node.exc:
             places.append(Place(module, node.exc))
         elif isinstance(node, ast.Call) and _takes_effect(project, module, node):
             places.append(Place(module, node))
         for home, use in places:
-            text = use.value if isinstance(use, ast.Constant) else None
-            name = f"pytest.mark.{text}" if isinstance(text, str) else project.dotted(home, use)
+            name = _full_name(project, home, use)
             kind = _kind(name) or _kind_of_helper(change, project, home, use)
             if kind and use not in seen:
                 seen.add(use)

@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from .source import Function, Module, defaults, last_name, parameters
+from .source import Function, Loop, Module, defaults, last_name, line_of, parameters
 
 _DEEPEST = 8
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
@@ -64,6 +64,7 @@ class Project:
         if isinstance(node, ast.Name):
             for scope in module.scopes(node):
                 if values := module.bindings.get((scope, node.id)):
+                    values = _reaching(module, scope, node, values)
                     only = len(values) == 1 or scope is module.tree
                     return Place(module, values[-1]) if only else None
                 if isinstance(scope, Function) and node.id in parameters(scope):
@@ -186,6 +187,14 @@ class Project:
             found = self.definition(module, part)
             if found and isinstance(found.node, ast.expr):
                 yield from self.origins(*found, depth + 1)
+
+
+def _reaching(module: Module, scope: ast.AST, use: ast.AST, values: list[ast.AST]) -> list[ast.AST]:
+    """Outside a loop, a function's later assignments cannot change what a name means here."""
+    looping = any(isinstance(up, Loop) for up in module.ancestors(use))
+    if looping or scope is not module.function_of(use):
+        return values
+    return [value for value in values if line_of(value) <= line_of(use)] or values
 
 
 def folders_above(path: str) -> list[str]:
