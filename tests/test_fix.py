@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_flakedetect.verify.patches import Patch
+from pytest_flakedetect.verify.patches import Patch, content
 
 APP = """
     import functools
@@ -21,6 +21,7 @@ LEAKS = """
     os.chdir("/")
     sys.path.append("extra")
     logging.getLogger("app").setLevel(50)
+    logging.getLogger("other.app").setLevel(50)
     mock.patch("time.ctime").start()
     app.settings["currency"] = "EUR"
     app.orders.append(1)
@@ -29,6 +30,7 @@ LEAKS = """
     app.lookup(1)
     app.Config.debug = app.Config.extra = True
     SEEN.append(1)
+    orders.append(1)
 """
 CLEAN = """
     assert "APP_MODE" not in os.environ and os.getcwd() != "/" and "extra" not in sys.path
@@ -36,6 +38,7 @@ CLEAN = """
     assert (app.settings, app.orders, app.tags, app.level) == ({"currency": "USD"}, [], set(), 0)
     assert not (app.lookup.cache_info().currsize or app.Config.debug or SEEN)
     assert not hasattr(app.Config, "extra")
+    assert (orders, logging.getLogger("other.app").level) == ([0], 0)
 """
 
 
@@ -52,11 +55,13 @@ def fix(project, *args):
 
 def test_every_kind_of_leak_is_restored(shop):
     imports = "import logging, os, sys, time\nfrom unittest import mock\nimport app\nSEEN = []\n"
+    imports += "orders = [0]\n"
     shop.write("test_a.py", f"{imports}def test_polluter():{LEAKS}def test_victim():{CLEAN}")
     assert shop.pytest().code == 1
     result = fix(shop, "--apply")
     assert result.code == 0, result.out
     assert shop.pytest().code == 0
+    assert "import os\n" not in shop.read("test_a.py")
 
 
 def test_the_patch_is_small_keeps_the_files_bytes_and_is_written_only_when_asked(shop):
@@ -111,6 +116,25 @@ def test_chance_gets_no_patch_and_says_what_is_known(shop):
     assert result.code == 1
     assert "nondeterministic" in result.out
     assert "no-patch" in result.out
+
+
+def test_a_linked_test_file_is_not_written_through(shop):
+    text = "import app\ndef test_order(): app.orders.append(1)\n"
+    (shop.outside / "real.py").write_text(text)
+    (shop.root / "test_b.py").symlink_to(shop.outside / "real.py")
+    shop.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
+    verdict = fix(shop, "--json").json()["verdict"]
+    assert (verdict, (shop.outside / "real.py").read_text()) == ("no-patch", text)
+
+
+def test_the_diff_shows_an_empty_file_that_is_added_or_deleted(project):
+    project.write("gone.py", "")
+    project.write("z.py", "old\n")
+    files = {"a b/__init__.py": (None, b""), "gone.py": (b"", None), "z.py": (b"old\n", b"new\n")}
+    assert project.run("git", "apply", input=Patch(files).text.encode()).code == 0
+    assert {name: content(project.root / name) for name in files} == {
+        name: new for name, (_, new) in files.items()
+    }
 
 
 def test_a_file_edited_meanwhile_is_not_overwritten(tmp_path):

@@ -58,6 +58,11 @@ class Patch:
                 difflib.unified_diff, before, after, labels[0], labels[1]
             ):
                 yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        # An empty file has no hunk. Last, or git would take the next file's header for its own.
+        for name, (old, new) in self.files.items():
+            if not old and not new:
+                path, event = os.fsencode(name), b"new" if old is None else b"deleted"
+                yield b"diff --git a/%s b/%s\n%s file mode 100644\n" % (path, path, event)
 
     def write_to(self, top: Path) -> None:
         """Nothing is written unless every file is still as it was."""

@@ -28,6 +28,11 @@ def _place(test: str) -> tuple[str, str]:
     return file, names.replace("::", ".")
 
 
+def _editable(path: Path, tree: Path) -> bool:
+    """Writing through a link could change the user's own file."""
+    return path.suffix == ".py" and path.resolve().is_relative_to(tree.resolve())
+
+
 def proposals(gate: Gate) -> Iterator[Path]:
     """Trees to judge. Each builds on what still failed in the one before."""
     (baseline,) = gate.baselines
@@ -83,7 +88,7 @@ def _restored(gate: Gate, leaks: dict[str, list[Change]]) -> Path | None:
     tree = gate.workspace.copy_of(gate.base)
     for file, tests in by_file.items():
         path = tree / gate.workspace.prefix / file
-        if path.suffix != ".py":
+        if not _editable(path, tree):
             return None
         source = read_source(path, file)
         fixture = fixtures.restoring([c for test in tests for c in leaks[test]], source)
@@ -101,23 +106,13 @@ def _supply_set_up(gate: Gate, baseline: Baseline) -> Iterator[Path]:
     tree = gate.workspace.copy_of(gate.base)
     root = tree / gate.workspace.prefix
     (file, holder), (setter_file, setter) = map(_place, (baseline.test, *baseline.finding.culprits))
-    if not file.endswith(".py") or not setter_file.endswith(".py"):
+    if not _editable(root / file, tree) or not setter_file.endswith(".py"):
         return
     source, theirs = read_source(root / file, file), read_source(root / setter_file, setter_file)
     statements = _plain_set_up(theirs, setter)
-    used = {n.id for s in statements for n in ast.walk(s) if isinstance(n, ast.Name)} - set(
-        vars(builtins)
-    )
-    used -= {
-        n.id
-        for s in statements
-        for n in ast.walk(s)
-        if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    }
-    bound = fixtures.imports_of(theirs)
-    if not statements or not all(
-        bound.get(name) or (name in bound and file == setter_file) for name in used
-    ):
+    used, bound = _free_names(statements), fixtures.bindings(theirs)
+    reachable = {name for name, statement in bound.items() if statement or file == setter_file}
+    if not statements or not used <= reachable:
         return
     fixture = fixtures.Fixture(
         f"set_up_{holder.rpartition('.')[2].removeprefix('test_')}",
@@ -127,6 +122,12 @@ def _supply_set_up(gate: Gate, baseline: Baseline) -> Iterator[Path]:
     )
     (root / file).write_bytes(fixtures.attach(source, fixture, [holder]).encode())
     yield tree
+
+
+def _free_names(statements: list[ast.stmt]) -> set[str]:
+    names = [node for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)]
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return {name.id for name in names} - assigned - vars(builtins).keys()
 
 
 def _plain_set_up(source: Source, holder: str) -> list[ast.stmt]:
