@@ -130,8 +130,31 @@ def test_a_fix_that_breaks_the_import_of_other_tests_is_not_proven(repo):
     assert reason.startswith("test_b.py::test_rate is no longer collected")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_no_process_or_folder(repo, number):
+def test_an_untracked_file_that_the_tests_write_is_no_part_of_the_change(repo):
+    repo.write(
+        "test_a.py",
+        """
+        from pathlib import Path
+        def test_victim(): assert not Path("out").exists()
+        def test_export(tmp_path):
+            Path("out").mkdir(exist_ok=True)
+            Path("out/rates.json").touch()
+        """,
+    )
+    repo.commit()
+    edit(repo, "(tmp_path):", "(tmp_path, monkeypatch):\n    monkeypatch.chdir(tmp_path)")
+    repo.write("out/rates.json", "")
+    repo.write("by-hand.json", "")
+    result = repo.flakedetect("verify", "test_victim", "--runs=4", "--json")
+    assert (result.code, result.json()["files"]) == (0, ["by-hand.json", "test_a.py"]), result.out
+    assert "out/rates.json. To count one, `git add` it" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "code"),
+    [("verify", signal.SIGINT, 2), ("fix", signal.SIGINT, 2), ("verify", signal.SIGTERM, -15)],
+)
+def test_a_signal_gives_no_verdict_and_leaves_no_process_or_folder(repo, name, number, code):
     repo.write(
         "test_a.py",
         """
@@ -155,12 +178,12 @@ def test_a_signal_leaves_no_process_or_folder(repo, number):
     def heed_ctrl_c():  # a shell's background jobs ignore it
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    command = (BIN / "flakedetect", "verify", "test_victim")
+    command = (BIN / "flakedetect", name, "test_victim")
     with repo.start(*command, preexec_fn=heed_ctrl_c) as process:
         wait_for(started)
         process.send_signal(number)
         process.communicate()
-    assert process.returncode != 0
+    assert process.returncode == code
     wait_until_gone(started())
     wait_for(lambda: not list((repo.outside / "tmp").glob("flakedetect-*")))
 
@@ -229,6 +252,7 @@ def test_a_patch_that_powershell_saved_is_read(repo, newline):
     [
         (["test_victim", "--base", "nowhere"], "does not know 'nowhere'"),
         (["test_victum"], "Did you mean"),
+        (["x" * 300, "--base", "nowhere"], "does not know"),
         (["test_victim", "--patch", "app.py"], "does not apply"),
     ],
 )

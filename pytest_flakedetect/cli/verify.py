@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import click
 
+from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.history import HistoryError
@@ -16,7 +19,7 @@ from pytest_flakedetect.reports import proof, wording
 from pytest_flakedetect.vcs.provenance import Checkout
 from pytest_flakedetect.vcs.worktree import is_inside
 from pytest_flakedetect.verify import evidence as evidence_store
-from pytest_flakedetect.verify import patches
+from pytest_flakedetect.verify import leftovers, patches
 from pytest_flakedetect.verify.bandaids import KINDS
 from pytest_flakedetect.verify.evidence import VERIFIED, Evidence
 from pytest_flakedetect.verify.gate import DEFAULT_RUNS, Gate
@@ -33,6 +36,19 @@ pytest_args_option = click.option(
 markdown_option = click.option(
     "--markdown", "markdown_path", metavar="PATH", help="Also write the evidence as Markdown."
 )
+
+
+class Interrupted(click.ClickException):
+    exit_code = 2
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """On Ctrl-C click would exit with 1, which here is the code of a refused change."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted("Interrupted before the command was done.") from None
 
 
 class Ledger:
@@ -73,10 +89,24 @@ class Ledger:
 def from_rootdir(name: str, project: Project) -> str:
     """An id whose path was typed from a subfolder, as pytest spells it."""
     file, colons, rest = name.partition("::")
-    path = Path(file).resolve()
-    if path.is_file() and path.is_relative_to(project.root.resolve()):
+    path = Path(os.path.realpath(file))
+    # Unlike Path.is_file, this takes a name that is too long for a file.
+    if os.path.isfile(path) and path.is_relative_to(project.root.resolve()):
         return path.relative_to(project.root.resolve()).as_posix() + colons + rest
     return name
+
+
+def _candidate(workspace: Workspace, base: Path, patch_file: Path | None) -> Path:
+    if patch_file:
+        patches.apply_file(patch_file, tree := workspace.copy_of(base))
+        return tree
+    tree = workspace.working_tree()
+    if dropped := leftovers.drop_untracked(workspace, base, tree):
+        say(
+            f"left out of the change, as running the tests writes them: {text.some(dropped)}. "
+            "To count one, `git add` it"
+        )
+    return tree
 
 
 @click.command()
@@ -96,6 +126,7 @@ def from_rootdir(name: str, project: Project) -> str:
 @markdown_option
 @db_option
 @json_option
+@interruptible()
 def verify(
     tests: tuple[str, ...],
     base: str,
@@ -119,9 +150,7 @@ def verify(
                 f"undone by the change. Merge them, or use --base {fork[:12]}"
             )
         before = workspace.commit_tree(commit)
-        candidate = workspace.copy_of(before) if patch_file else workspace.working_tree()
-        if patch_file:
-            patches.apply_file(patch_file, candidate)
+        candidate = _candidate(workspace, before, patch_file)
         traces = ledger.failures_of(names)
         gate = Gate(
             workspace, before, names, commit=commit, traces=traces, runs=runs, allow=allow, say=say

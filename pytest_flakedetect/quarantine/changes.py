@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import os
 import re
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -127,7 +128,7 @@ def _resolve(test: str, folder: Path) -> _Target:
     path, name, case = split_id(test.strip())
     # pytest prints ids from the rootdir and takes them from the current folder: allow both.
     candidates = (base / path.replace("\\", "/") for base in (folder, *folder.parents))
-    file = next((one for one in candidates if one.is_file()), None)
+    file = next((one for one in candidates if os.path.isfile(one)), None)
     if file is None:
         raise InputError(
             f"There is no file {path!r}. Give a node id, such as tests/test_a.py::test_usd."

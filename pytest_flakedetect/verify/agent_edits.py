@@ -7,14 +7,13 @@ never verify a false one.
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pytest_flakedetect.vcs.branches import ignored_in_copy
 from pytest_flakedetect.vcs.outputs import is_source
-from pytest_flakedetect.verify import stages
 from pytest_flakedetect.verify.gate import Gate
+from pytest_flakedetect.verify.leftovers import written_by_tests
 from pytest_flakedetect.verify.patches import Patch
 
 # These take effect without being named anywhere.
@@ -22,10 +21,6 @@ _FOUND_BY_NAME = frozenset(
     {"conftest.py", "__init__.py", "pyproject.toml", "setup.cfg", "tox.ini"}
     | {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"}
 )
-
-
-def _run_suite(stage: stages.Stage) -> None:
-    stages.run_jobs(replace(stage.plan, rounds=1).jobs(stage.suite), stage)
 
 
 class Sieve:
@@ -73,7 +68,4 @@ class Sieve:
 
     @cached_property
     def _written_by_tests(self) -> set[str]:
-        """Found by a control: the suite, run in a copy that no agent has seen."""
-        tree = self._workspace.copy_of(self._base)
-        self._workspace.run(tree, _run_suite)
-        return set(Patch.between(self._base, tree).files)
+        return written_by_tests(self._workspace, self._base)

@@ -1,0 +1,54 @@
+"""Files that running the tests writes, which are no part of a change."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_flakedetect.vcs.git import Git
+from pytest_flakedetect.vcs.outputs import is_source
+from pytest_flakedetect.verify import stages
+from pytest_flakedetect.verify.patches import Patch
+from pytest_flakedetect.verify.workspace import StageFailed, Workspace
+
+
+def _run_suite(stage: stages.Stage) -> None:
+    stages.run_jobs(replace(stage.plan, rounds=1).jobs(stage.suite), stage)
+
+
+def written_by_tests(workspace: Workspace, tree: Path) -> set[str]:
+    """Found by a control: the suite, run once in a copy of the tree."""
+    copy = workspace.copy_of(tree)
+    workspace.run(copy, _run_suite)
+    return set(Patch.between(tree, copy).files)
+
+
+def drop_untracked(workspace: Workspace, base: Path, candidate: Path) -> list[str]:
+    """Take out of a copy of the working tree the untracked files that either side's tests write.
+
+    The base lacks them, so they would count as the change, and could pass or fail a test for it.
+    """
+    untracked = Git().status(str(workspace.origin.top)).untracked
+    suspects = [name for name in untracked if not is_source(name) and (candidate / name).is_file()]
+    if not suspects:
+        return []
+    without = workspace.copy_of(candidate)
+    _remove(without, suspects)
+    written: set[str] = set()
+    for tree in (base, without):
+        if not written.issuperset(suspects):
+            with contextlib.suppress(StageFailed):  # the gate will say why
+                written |= written_by_tests(workspace, tree)
+    leftovers = sorted(written.intersection(suspects))
+    _remove(candidate, leftovers)
+    return leftovers
+
+
+def _remove(tree: Path, names: list[str]) -> None:
+    """Also the folders that this leaves empty, which a checkout would not have."""
+    for name in names:
+        (tree / name).unlink()
+        with contextlib.suppress(OSError):
+            for folder in list(Path(name).parents)[:-1]:
+                (tree / folder).rmdir()
