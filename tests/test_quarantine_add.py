@@ -1,5 +1,8 @@
 """`flakedetect quarantine add` and `remove`, judged by what pytest then does."""
 
+import re
+import shlex
+
 import pytest
 
 SUITE = '''
@@ -122,6 +125,35 @@ def test_markers_on_params_are_told_apart_and_wider_ones_are_left(project):
     assert "give test_a.py as TEST" in refused.stderr
     quarantine(project, "remove", "test_a.py")
     assert quarantine(project, "list", "--json").json() == []
+
+
+def test_the_advice_that_detection_prints_works_for_awkward_ids(project):
+    escaping = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support"
+    project.write("pytest.ini", f"[pytest]\n{escaping} = true\n")
+    cases = ["a 'b' \"c\" $HOME \\ [日本]::x ", "two\nlines", "x" * 10_000]
+    project.write(
+        "my tests/test_a.py",
+        f"""
+        import pytest, script
+        @pytest.mark.parametrize("case", {cases!r})
+        def test_цена(case): assert script.count(str(len(case))) % 2
+        """,
+    )
+    result = project.detect(2, "--flake-vary=order")
+    advice = re.findall(r"(?m)^  quarantine: (.*)", result.stdout)
+    assert {project.shell(line).code for line in advice} == {0}
+    # An id that nobody could paste gets no advice, but a script can pass it on.
+    ids = {test["id"] for test in result.report["tests"]}
+    for test in ids - {shlex.split(line)[-1] for line in advice}:
+        quarantine(project, "add", test)
+    assert {entry["id"] for entry in quarantine(project, "list", "--json").json()} == ids
+
+
+def test_a_reason_typed_under_an_ascii_locale_is_written_as_text(project):
+    project.write("test_a.py", "def test_pay(): pass\n")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    quarantine(project, "add", "test_a.py::test_pay", "--reason", "é€", env=ascii_only)
+    assert 'reason="é€"' in project.read("test_a.py")
 
 
 def test_file_that_cannot_be_imported_is_still_edited(project):

@@ -112,6 +112,14 @@ def test_delete_refuses_to_break_other_code(text):
         editor.delete(source, Scan(source).sites[0])
 
 
+def test_a_quick_edit_of_the_same_size_outdates_the_bytecode(tmp_path):
+    path = tmp_path / "test_a.py"
+    path.write_text("x = 1\n")
+    second = int(path.stat().st_mtime)
+    write_source(path, Source("x = 2\n", "test_a.py"))
+    assert int(path.stat().st_mtime) != second
+
+
 def test_writing_keeps_a_link_and_leaves_nothing_behind(tmp_path):
     (tmp_path / "real.py").write_text("x = 1\n")
     link = tmp_path / "link.py"

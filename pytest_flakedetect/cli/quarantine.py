@@ -42,6 +42,11 @@ def survey_options(command: Command) -> Command:
     return static(exclude(json_option(command)))
 
 
+def _as_text(context: click.Context, option: click.Parameter, typed: str | None) -> str | None:
+    """Under an ASCII locale, Python leaves the other bytes of an argument undecoded."""
+    return typed and typed.encode(errors="surrogateescape").decode(errors="replace")
+
+
 @click.group()
 def quarantine() -> None:
     """Excuse flaky tests until a date, and hold the project to it."""
@@ -129,9 +134,9 @@ def _standings(
     help="End this many days after today. Default: 14, or the project's limit if lower.",
 )
 @click.option("--until", metavar="YYYY-MM-DD", help="The last day, in place of --days.")
-@click.option("--reason", help="Why it is flaky.")
-@click.option("--owner", help="Who will fix it.")
-@click.option("--issue", help="The ticket that tracks it.")
+@click.option("--reason", callback=_as_text, help="Why it is flaky.")
+@click.option("--owner", callback=_as_text, help="Who will fix it.")
+@click.option("--issue", callback=_as_text, help="The ticket that tracks it.")
 @click.option("--run/--no-run", default=None, help="Whether the test still runs. Default: it does.")
 @json_option
 def add(test: str, until: str | None, as_json: bool, **terms: Any) -> None:

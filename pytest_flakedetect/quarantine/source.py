@@ -126,6 +126,9 @@ def write_source(path: Path, source: Source) -> None:
             if hasattr(os, "geteuid") and os.geteuid() == 0:  # in a container, on a mounted tree
                 os.chown(draft, target.stat().st_uid, target.stat().st_gid)
             shutil.copymode(target, draft)
+            # Bytecode is keyed by size and whole seconds, and a renewal keeps the size.
+            if int(written := draft.stat().st_mtime) == int(target.stat().st_mtime):
+                os.utime(draft, (written, written + 1))
             os.replace(draft, target)
     except OSError as error:
         raise InputError(
