@@ -10,7 +10,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path
 from pytest_flakedetect.verify.agent_command import Command
 from pytest_flakedetect.verify.evidence import stored
-from pytest_flakedetect.verify.judge import objection
+from pytest_flakedetect.verify.judge import refusal
 
 POLLUTER = "import app\ndef test_order():\n    app.orders.append(1)\n"
 PRELUDE = """
@@ -138,11 +138,11 @@ def test_a_judge_sees_only_the_diff_and_its_refusal_is_stored(shop):
     ],
 )
 def test_only_silence_or_consent_with_code_zero_passes_the_judge(line, accepted):
-    assert (objection(Command("--judge", line, 60).ask("diff" * 100_000)) is None) == accepted
+    assert (refusal(Command("--judge", line, 60), "diff" * 100_000) is None) == accepted
 
 
 def test_a_judge_that_hangs_refuses():
-    assert "stopped after" in objection(Command("--judge", "echo accept; sleep 600", 0.2).ask(""))
+    assert "stopped after" in refusal(Command("--judge", "echo accept; sleep 600", 0.2), "")
 
 
 @pytest.mark.parametrize("line", ["./no-such-agent", " "])

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from pytest_flakedetect import text
-from pytest_flakedetect.cli.fix import agent_timeout_option
+from pytest_flakedetect.cli.fix import agent_timeout_option, count_option
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import HOW_TO_FILL, filter_options, project_boards
@@ -97,14 +97,7 @@ def _entry(each: Explanation) -> dict[str, Any]:
 @click.command()
 @click.option("--agent", metavar="CMD", help="Ask this command about tests that hints leave open.")
 @agent_timeout_option(120)
-@click.option(
-    "--limit",
-    type=click.IntRange(min=1),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="Cover the worst N tests.",
-)
+@count_option("--limit", 20, "Cover the worst N tests.")
 @click.option("--markdown", "markdown_path", metavar="PATH", help="Also write the note here.")
 @filter_options
 @db_option

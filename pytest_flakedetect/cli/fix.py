@@ -31,12 +31,19 @@ from pytest_flakedetect.verify.agent import Agent
 from pytest_flakedetect.verify.agent_command import Command
 from pytest_flakedetect.verify.evidence import NOT_REPRODUCED, VERIFIED, Evidence
 from pytest_flakedetect.verify.gate import Gate
-from pytest_flakedetect.verify.judge import JudgedGate
+from pytest_flakedetect.verify.judge import refusal
 from pytest_flakedetect.verify.patches import Patch
 from pytest_flakedetect.verify.stages import Baseline
 from pytest_flakedetect.verify.workspace import Workspace
 
 NO_PATCH = "no-patch"
+
+
+def count_option(name: str, default: int, meaning: str) -> Callable[[FC], FC]:
+    positive = click.IntRange(min=1)
+    return click.option(
+        name, type=positive, default=default, show_default=True, metavar="N", help=meaning
+    )
 
 
 def agent_timeout_option(seconds: int) -> Callable[[FC], FC]:
@@ -53,7 +60,7 @@ def agent_timeout_option(seconds: int) -> Callable[[FC], FC]:
 def _first_verified(
     gate: Gate, ledger: Ledger, candidates: Iterable[Path]
 ) -> tuple[Evidence, Patch] | None:
-    """Or else the last that was refused."""
+    """The first verified patch, or else the last that was refused."""
     outcome = None
     for candidate in candidates:
         outcome = ledger.judge(gate, candidate), Patch.between(gate.base, candidate)
@@ -113,14 +120,7 @@ class _Result:
 @click.argument("test")
 @click.option("--apply", "write", is_flag=True, help="Write the patch, if it is verified.")
 @click.option("--agent", "agent_line", metavar="CMD", help="Let this coding agent propose patches.")
-@click.option(
-    "--tries",
-    type=click.IntRange(min=1),
-    default=3,
-    show_default=True,
-    metavar="N",
-    help="How often the agent may be asked.",
-)
+@count_option("--tries", 3, "How often the agent may be asked.")
 @agent_timeout_option(900)
 @click.option("--judge", "judge_line", metavar="CMD", help="Reads the diff, and may refuse it.")
 @click.option("--pr", is_flag=True, help="Open a GitHub pull request, if the patch is verified.")
@@ -152,6 +152,7 @@ def fix(
     project = find_project()
     names = [from_rootdir(test, project)]
     judge = None if judge_line is None else Command("--judge", judge_line, agent_timeout)
+    veto = partial(refusal, judge) if judge else None
     command = None if agent_line is None else Command("--agent", agent_line, agent_timeout)
     agent = Agent(command, tries, say) if command else None
     request = PullRequest(project.root, pr_base) if pr else None
@@ -159,8 +160,9 @@ def fix(
     with ledger.history, Workspace(project.root, pytest_args) as workspace:
         traces = ledger.failures_of(names)
         base, commit = workspace.working_tree(), request.commit if request else None
-        gate = JudgedGate(workspace, base, names, commit=commit, traces=traces, runs=runs, say=say)
-        gate.second_opinion = judge
+        gate = Gate(
+            workspace, base, names, commit=commit, traces=traces, runs=runs, veto=veto, say=say
+        )
         evidence, patch = _search(gate, ledger, agent) or (None, None)
         result = _Result(gate.baselines[0], evidence, patch, agent)
         verified = result.verdict == VERIFIED

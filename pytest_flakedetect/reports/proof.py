@@ -7,17 +7,12 @@ from collections.abc import Iterator
 from pytest_flakedetect import text
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.verify.bandaids import BandAid
 from pytest_flakedetect.verify.evidence import VERIFIED, Evidence, Row
 
 
 def _counts(row: Row) -> tuple[str, str]:
     before = f"{row.base_failures} of {row.base_runs}" if row.base_runs else "-"
     return before, f"{row.failures} of {row.runs}" if row.runs else "-"
-
-
-def _found(band_aid: BandAid) -> str:
-    return f"{band_aid.kind} at {band_aid.file}:{band_aid.line}: {band_aid.detail}"
 
 
 def _base(evidence: Evidence) -> str:
@@ -36,12 +31,8 @@ def lines(evidence: Evidence) -> Iterator[Line]:
                 yield Line(f"  {before:>13}  {after:>12}  {text.one_line(row.order)}")
         if test in evidence.bounds:
             yield Line(f"  {evidence.bounds[test]}")
-    yield from (
-        Line(f"BAND-AID {text.one_line(_found(each))}", "red") for each in evidence.band_aids
-    )
-    yield from (
-        Line(f"ALLOWED {text.one_line(_found(each))}", "yellow") for each in evidence.allowed
-    )
+    yield from (Line(f"BAND-AID {text.one_line(str(each))}", "red") for each in evidence.band_aids)
+    yield from (Line(f"ALLOWED {text.one_line(str(each))}", "yellow") for each in evidence.allowed)
     yield from (Line(reason, "red") for reason in evidence.reasons)
     files = text.count(len(evidence.files), "changed file")
     closing = f"{evidence.verdict}: {files} against {_base(evidence)}"
@@ -62,11 +53,9 @@ def to_markdown(evidence: Evidence, limit: int = COMMENT_LIMIT) -> str:
         for row in evidence.orders
     ]
     sections = [
+        Section("\n### Band-aids\n\n", [f"- {code(str(each))}\n" for each in evidence.band_aids]),
         Section(
-            "\n### Band-aids\n\n", [f"- {code(_found(each))}\n" for each in evidence.band_aids]
-        ),
-        Section(
-            "\n### Allowed by hand\n\n", [f"- {code(_found(each))}\n" for each in evidence.allowed]
+            "\n### Allowed by hand\n\n", [f"- {code(str(each))}\n" for each in evidence.allowed]
         ),
         Section(
             "\n### Not shown to be fixed\n\n", [f"- {code(each)}\n" for each in evidence.reasons]

@@ -105,8 +105,7 @@ class Agent:
 
 
 def _reasons(evidence: Evidence) -> list[str]:
-    found = [f"{aid.kind} at {aid.file}:{aid.line}: {aid.detail}" for aid in evidence.band_aids]
-    return found + evidence.reasons
+    return [*map(str, evidence.band_aids), *evidence.reasons]
 
 
 def _quoted(words: str) -> str:

@@ -1,4 +1,4 @@
-"""The gate: reproduce on the base, rerun the candidate, scan the change. No model takes part."""
+"""The gate: reproduce on the base, rerun the candidate, scan the change."""
 
 from __future__ import annotations
 
@@ -58,9 +58,13 @@ class Gate:
         traces: Sequence[Trace] = (),
         runs: int | None = None,
         allow: Collection[str] = (),
+        veto: Callable[[str], str | None] | None = None,
         say: Callable[[str], None] = lambda line: None,
     ) -> None:
-        """`base` is a tree that stays as it is. `traces` are failures that the history holds."""
+        """`base` is a tree that stays as it is. `traces` are failures that the history holds.
+
+        `veto` reads the diff of a change that would be verified, and may give a reason against it.
+        """
         self.workspace = workspace
         self.base = base
         # What fails on the last candidate and should not, with the traces that show it.
@@ -70,6 +74,7 @@ class Gate:
         self._traces = traces
         self._runs = runs
         self._allow = allow
+        self._veto = veto
         self._say = say
 
     @cached_property
@@ -109,8 +114,11 @@ class Gate:
         elif unseen:
             evidence.verdict = NOT_REPRODUCED
         elif not evidence.reasons:
-            evidence.verdict = VERIFIED
             evidence.bounds = {each.test: _bound(each, rerun) for each in baselines}
+            if self._veto and (reason := self._veto(patch.text)):
+                evidence.reasons.append(reason)
+            else:
+                evidence.verdict = VERIFIED
         return evidence
 
     def _scan(self, patch: Patch, candidate: Path) -> list[bandaids.BandAid]:
@@ -244,7 +252,7 @@ def _rows(baseline: Baseline, rerun: Rerun) -> list[Row]:
 def _bound(baseline: Baseline, rerun: Rerun) -> str:
     conditions = baseline.conditions
     if baseline.by_chance:
-        failures, runs = (sum(getattr(c, key) for c in conditions) for key in ("failures", "runs"))
+        failures, runs = sum(c.failures for c in conditions), sum(c.runs for c in conditions)
         where = f"where the base failed {failures} of {runs}"
     else:
         conditions = [each for each in conditions if each.failures == each.runs]

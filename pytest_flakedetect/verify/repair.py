@@ -45,7 +45,7 @@ def proposals(gate: Gate) -> Iterator[Path]:
 def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
     leaks: dict[str, list[Change]] = {}
     for _ in range(MOST_ATTEMPTS):
-        if not _learn(leaks, baseline) or (tree := _restored(gate, leaks)) is None:
+        if not learn(leaks, baseline) or (tree := _restored(gate, leaks)) is None:
             return
         yield tree
         if gate.objection is None:
@@ -56,7 +56,7 @@ def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
         (baseline,) = gate.workspace.run(gate.workspace.copy_of(tree), task)
 
 
-def _learn(leaks: dict[str, list[Change]], baseline: Baseline) -> bool:
+def learn(leaks: dict[str, list[Change]], baseline: Baseline) -> bool:
     """Add the likeliest of the culprits' changes that are not yet restored."""
     named = set(baseline.finding.state)
     tiers: list[Callable[[Change], bool]] = [

@@ -22,3 +22,6 @@ class BandAid:
     file: str
     line: int
     detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} at {self.file}:{self.line}: {self.detail}"

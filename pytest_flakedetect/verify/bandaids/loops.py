@@ -27,7 +27,7 @@ from .source import (
 
 _HARMLESS = re.compile(
     r"len|all|any|bool|str|int|float|list|set|dict|tuple|sorted|min|max|sum|abs|range|print|"
-    r"isinstance|[gh][ea][ts]attr|sleep|wait|fail|format|append|debug|info|warning|timedelta|"
+    r"isinstance|(get|has)attr|sleep|wait|fail|format|append|debug|info|warning|timedelta|"
     r"strip|a?close|pop(left|item)?|\w*(Error|Exception)|_?assert\w*"
 )
 _LOOKS = re.compile(
