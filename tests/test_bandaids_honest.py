@@ -265,6 +265,10 @@ HONEST = [
         "        ok = True\nassert ok",
     ),
     body("CHECK\nwith pytest.raises(AssertionError):\n    backend.fetch.assert_not_called()"),
+    rewrite(
+        "word = 'a'\ntext = f()\nassert word in text",
+        "word = 'a'\ntext = f()\nassert word in text\nword = 'b'\nassert word in text",
+    ),
     # Exits that end no test.
     body("with pytest.raises(SystemExit):\n    sys.exit(0)\nCHECK", top="import sys"),
     body("if not os.fork():\n    os._exit(0)\nos.wait()\nCHECK", top="import os"),

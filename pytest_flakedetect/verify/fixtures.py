@@ -174,7 +174,7 @@ def _imports(node: ast.stmt) -> Iterator[tuple[str, str]]:
 
 def bindings(source: Source) -> dict[str, str]:
     """Each name that the module binds, with its import statement, or "" if it is no import."""
-    bound = {}
+    bound: dict[str, str] = {}
     for node in source.tree.body:
         targets = (part for target in getattr(node, "targets", ()) for part in ast.walk(target))
         names = [part.id for part in targets if isinstance(part, ast.Name)]

@@ -41,7 +41,8 @@ def _settles(check: Check, target: ast.expr, value: ast.expr) -> bool:
     sides = {ast.unparse(check.left), ast.unparse(check.right)}
     if check.op == "==" and ast.unparse(target) in sides and value is not _EMPTY:
         return sides == {ast.unparse(target), ast.unparse(value)}
-    return is_literal(value) and ast.unparse(target) in map(ast.unparse, _parts(check.left))
+    fixed = is_literal(value) and is_literal(check.right)  # else the result may be on the right
+    return fixed and ast.unparse(target) in map(ast.unparse, _parts(check.left))
 
 
 def _checks(statement: ast.stmt) -> list[Check]:
