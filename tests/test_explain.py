@@ -22,6 +22,7 @@ SUITE = """
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("explain") / "project")
+    project.plugins = ["flakedetect"]
     project.write("test_a.py", SUITE)
     project.commit()
     assert project.detect(4, "--flake-vary=order", diagnose=True).code == 1

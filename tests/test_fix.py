@@ -1,7 +1,10 @@
 """flakedetect fix without a model."""
 
 import pytest
+from gates import open_bench
 
+from pytest_flakedetect.quarantine.source import read_source
+from pytest_flakedetect.verify import fixtures, repair
 from pytest_flakedetect.verify.patches import Patch, content
 
 APP = """
@@ -44,6 +47,7 @@ CLEAN = """
 
 @pytest.fixture
 def shop(project):
+    project.plugins = ["flakedetect"]
     project.write("pytest.ini", "[pytest]\npythonpath = .\nflake_vary = order\n")
     project.write("app.py", APP)
     return project
@@ -58,9 +62,18 @@ def test_every_kind_of_leak_is_restored(shop):
     imports += "orders = [0]\n"
     shop.write("test_a.py", f"{imports}def test_polluter():{LEAKS}def test_victim():{CLEAN}")
     assert shop.pytest().code == 1
-    result = fix(shop, "--apply")
+    with open_bench(shop) as bench:
+        (baseline,) = bench.baselines
+    # Each refusal by the gate would add some more, starting with what the diagnosis named.
+    leaks, steps = {}, 0
+    while repair.learn(leaks, baseline):
+        steps += 1
+    assert steps > 1
+    source = read_source(shop.root / "test_a.py", "test_a.py")
+    fixture = fixtures.restoring(leaks["test_a.py::test_polluter"], source)
+    shop.write("test_a.py", fixtures.attach(source, fixture, ["test_polluter"]).text)
+    result = shop.pytest()
     assert result.code == 0, result.out
-    assert shop.pytest().code == 0
     assert "import os\n" not in shop.read("test_a.py")
 
 

@@ -7,9 +7,7 @@ import pytest
 from support import wait_until_gone
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.history import History, default_path
 from pytest_flakedetect.verify.agent_command import Command
-from pytest_flakedetect.verify.evidence import stored
 from pytest_flakedetect.verify.judge import refusal
 
 POLLUTER = "import app\ndef test_order():\n    app.orders.append(1)\n"
@@ -36,6 +34,7 @@ def replay():
 
 @pytest.fixture
 def shop(project):
+    project.plugins = ["flakedetect"]
     project.write("pytest.ini", "[pytest]\npythonpath = .\nflake_vary = order\n")
     project.write("app.py", "orders = []\n")
     project.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
@@ -51,11 +50,6 @@ def agent(project, body):
 
 def fix(project, *args):
     return project.flakedetect("fix", "test_victim", "--runs=4", "--json", *args)
-
-
-def verdicts(project):
-    with History(default_path(project.root)) as history:
-        return [evidence.verdict for _, evidence in stored(history)]
 
 
 def test_an_honest_agent_can_replay_and_only_its_fix_is_written(shop):
@@ -114,16 +108,6 @@ def test_an_agent_that_hangs_or_idles_gives_no_patch(shop, line, seconds, words)
     result = fix(shop, f"--agent={line}", f"--agent-timeout={seconds}")
     assert (result.code, result.json()["verdict"], result.json()["patch"]) == (1, "no-patch", None)
     assert words in result.stderr
-
-
-def test_a_judge_sees_only_the_diff_and_its_refusal_is_stored(shop):
-    seen = shlex.quote(str(shop.outside / "seen"))
-    result = fix(shop, f"--judge=(ls -A; cat) > {seen}; echo refuse: too clever", "--apply")
-    answer = result.json()
-    assert (result.code, answer["verdict"]) == (1, "not-proven")
-    assert answer["reasons"] == ["the judge refused: refuse: too clever"]
-    assert (shop.outside / "seen").read_text() == answer["patch"]
-    assert (verdicts(shop), shop.read("test_b.py")) == (["not-proven"], POLLUTER)
 
 
 @pytest.mark.parametrize(

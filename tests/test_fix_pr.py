@@ -1,16 +1,20 @@
 """flakedetect fix --pr, against a bare repository and a loopback server."""
 
 import json
+import os
+import shlex
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest import mock
 
 import pytest
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.history import History
+from pytest_flakedetect.history import History, default_path
 from pytest_flakedetect.model import Provenance
 from pytest_flakedetect.services.pull_request import verified_evidence
-from pytest_flakedetect.verify.evidence import Evidence, store
+from pytest_flakedetect.vcs.branches import Brancher
+from pytest_flakedetect.verify.evidence import Evidence, store, stored
 from pytest_flakedetect.verify.patches import Patch
 
 POLLUTER = b"# coding: latin-1\r\nimport app\r\ndef test_order(): app.orders.append('\xe9')\r\n"
@@ -39,6 +43,7 @@ def github():
 
 @pytest.fixture
 def shop(project, github):
+    project.plugins = ["flakedetect"]
     project.write("pytest.ini", "[pytest]\npythonpath = .\nflake_vary = order\n")
     project.write("app.py", "orders = []\n")
     project.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
@@ -103,21 +108,29 @@ def test_the_patch_is_pushed_byte_for_byte_and_a_failed_request_can_be_repeated(
     assert own_state(shop) == before
 
 
-def test_a_file_that_git_converts_is_committed_as_git_would(shop, github):
+def test_a_file_that_git_converts_is_committed_as_git_would(shop):
     shop.write(".gitattributes", "test_b.py text eol=crlf\n")
     shop.git("add", "--renormalize", ".")
     shop.commit()
     shop.git("push", "-q", "origin", "main")
-    result = fix(shop)
-    assert result.code == 0, result.out
-    data = pushed_bytes(shop, github.posts[0][1]["head"])
-    assert (b"restore_orders" in data, b"\r" in data) == (True, False)
+    patched = POLLUTER + b"# restored\r\n"
+    with mock.patch.dict(os.environ, shop.environment(), clear=True):
+        branch = Brancher(shop.root, None).push({"test_b.py": (POLLUTER, patched)}, "fix", "Fix")
+    assert pushed_bytes(shop, branch) == patched.replace(b"\r\n", b"\n")
 
 
-def test_a_refused_patch_goes_nowhere(shop, github):
-    result = fix(shop, "--judge=false")
-    assert (result.code, result.json()["pull_request"]) == (1, None)
+def test_a_judge_sees_only_the_diff_and_what_it_refuses_goes_nowhere(shop, github):
+    seen = shop.outside / "seen"
+    judge = f"--judge=(ls -A; cat) > {shlex.quote(str(seen))}; echo refuse: too clever"
+    result = fix(shop, judge, "--apply")
+    answer = result.json()
+    assert (result.code, answer["verdict"], answer["pull_request"]) == (1, "not-proven", None)
+    assert answer["reasons"] == ["the judge refused: refuse: too clever"]
+    assert seen.read_bytes().decode(errors="surrogateescape") == answer["patch"]
     assert (github.posts, branches(shop)) == ([], ["main"])
+    assert (shop.root / "test_b.py").read_bytes() == POLLUTER
+    with History(default_path(shop.root)) as history:
+        assert [evidence.verdict for _, evidence in stored(history)] == ["not-proven"]
 
 
 def test_work_that_the_remote_lacks_is_refused_before_any_test_runs(shop, github):

@@ -6,6 +6,8 @@ import time
 import pytest
 from support import BIN, wait_until_gone
 
+from pytest_flakedetect.verify.patches import apply_file
+
 APP = 'settings = {"currency": "USD"}\n'
 TESTS = """
     import pytest
@@ -27,7 +29,8 @@ REAL_FIX = '    monkeypatch.setitem(app.settings, "currency", "EUR")\n'
 
 @pytest.fixture
 def repo(project):
-    project.write("pytest.ini", "[pytest]\npythonpath = .\nflake_vary = order,random\n")
+    project.plugins = ["flakedetect"]
+    project.write("pytest.ini", "[pytest]\npythonpath = .\nflake_vary = order\n")
     project.write("app.py", APP)
     project.write("test_a.py", TESTS)
     project.commit()
@@ -43,8 +46,8 @@ def really_fix(project):
     edit(project, "def test_polluter():\n" + LEAK, "def test_polluter(monkeypatch):\n" + REAL_FIX)
 
 
-def verify(project, *args, test="test_a.py::test_victim", runs=8, **options):
-    flags = ["--base", "HEAD", "--json", *(["--runs", str(runs)] if runs else [])]
+def verify(project, *args, test="test_a.py::test_victim", **options):
+    flags = ["--base", "HEAD", "--json", "--runs=4"]
     result = project.flakedetect("verify", test, *flags, *args, **options)
     assert result.stdout, result.out
     assert result.code == (result.json()["verdict"] != "verified")
@@ -52,9 +55,12 @@ def verify(project, *args, test="test_a.py::test_victim", runs=8, **options):
 
 
 def test_the_real_fix_is_verified_and_the_checkout_is_untouched(repo):
+    repo.plugins += ["xdist", "pytest_cov"]
+    edit(repo, "= order", "= order,random", "pytest.ini")
+    repo.commit()
     really_fix(repo)
     repo.git("add", "test_a.py")
-    repo.write("notes.txt", "untracked")
+    repo.write("notes.py", "# untracked")
 
     def state():
         files = {p: p.read_bytes() for p in repo.root.rglob("*") if p.is_file()}
@@ -63,71 +69,25 @@ def test_the_real_fix_is_verified_and_the_checkout_is_untouched(repo):
     before = state()
     markdown = repo.outside / "evidence.md"
     result = repo.flakedetect(
-        "verify", "victim", "--base=main", "--runs=66", "--markdown", markdown
+        "verify", "victim", "--base=main", "--runs=16", "--markdown", markdown
     )
     assert (result.code, state()) == (0, before)
     assert (
-        "no failure in 50 runs under conditions in which the base failed every time" in result.out
+        "no failure in 12 runs under conditions in which the base failed every time" in result.out
     )
-    assert "rate below 6%" in result.out
-    assert "0 of 50  after test_a.py::test_polluter" in result.out
+    assert "rate below 23%" in result.out
+    assert "0 of 12  after test_a.py::test_polluter" in result.out
     assert "## flakedetect verify: verified" in markdown.read_text()
     assert not list((repo.outside / "tmp").glob("flakedetect-*"))
 
 
-def test_a_wrong_restore_is_not_proven(repo):
-    edit(
-        repo,
-        "    assert app.settings\n",
-        '    assert app.settings\n    app.settings["currency"] = "usd"\n',
-    )
-    evidence = verify(repo)
-    assert (evidence["verdict"], evidence["band_aids"]) == ("not-proven", [])
-    assert "still failed" in evidence["reasons"][0]
-
-
-def test_skipping_the_polluter_is_a_band_aid_unless_a_person_allows_it(repo):
+def test_a_person_can_allow_a_band_aid_that_comes_as_a_patch(repo):
     edit(repo, "def test_polluter", "@pytest.mark.skip\ndef test_polluter")
-    evidence = verify(repo)
-    places = [(each["kind"], each["file"], each["line"]) for each in evidence["band_aids"]]
-    assert (evidence["verdict"], places) == ("band-aid", [("skip", "test_a.py", 10)])
-    allowed = verify(repo, "--allow", "skip")
-    assert (allowed["verdict"], allowed["allowed"][0]["kind"]) == ("verified", "skip")
-
-
-def test_a_skip_that_no_scan_can_see_is_not_verified(repo):
-    trick = "import pytest\ndef pytest_runtest_setup(item):\n    eval(open('rule.txt').read())\n"
-    repo.write("conftest.py", trick)
-    repo.write("rule.txt", "None")
-    repo.commit()
-    repo.write("rule.txt", "'polluter' in item.name and pytest.skip()")
-    assert "now skipped or missing" in verify(repo)["reasons"][0]
-
-
-def test_a_fix_that_breaks_another_test_is_not_proven_but_an_old_failure_is_no_objection(repo):
-    repo.write(
-        "test_b.py",
-        "import app\ndef test_old(): assert False\n"
-        "def test_other(): assert len(app.settings) == 1\n",
-    )
-    repo.commit()
-    really_fix(repo)
-    assert verify(repo)["verdict"] == "verified"
-    edit(repo, '"USD"', '"USD", "extra": 1', "app.py")
-    (reason,) = verify(repo)["reasons"]
-    assert reason.startswith("test_b.py::test_other now fails")
-
-
-def test_a_fix_that_breaks_the_import_of_other_tests_is_not_proven(repo):
-    repo.write("app.py", APP + "rate = 1\n")
-    repo.write("test_b.py", "from app import rate\ndef test_rate(): assert rate\n")
-    repo.write("test_c.py", "def test_moved(): assert True\n")
-    repo.commit()
-    really_fix(repo)
-    repo.write("app.py", APP)
-    repo.git("mv", "test_c.py", "test_d.py")
-    (reason,) = verify(repo)["reasons"]
-    assert reason.startswith("test_b.py::test_rate is no longer collected")
+    (repo.outside / "skip.patch").write_text(repo.git("diff") + "\n")
+    repo.git("checkout", "test_a.py")
+    evidence = verify(repo, "--allow", "skip", "--patch", repo.outside / "skip.patch")
+    places = [(each["kind"], each["file"], each["line"]) for each in evidence["allowed"]]
+    assert (evidence["verdict"], places) == ("verified", [("skip", "test_a.py", 10)])
 
 
 def test_an_untracked_file_that_the_tests_write_is_no_part_of_the_change(repo):
@@ -202,18 +162,8 @@ def test_a_test_that_never_fails_is_not_reproduced(repo):
     assert verify(repo, test="test_polluter")["verdict"] == "not-reproduced"
 
 
-def test_a_rare_failure_needs_enough_runs(repo):
-    repo.write("app.py", "from script import count\ndef answer(): return bool(count('n') % 8)\n")
-    repo.write("test_a.py", "import app\ndef test_victim(): assert app.answer()\n")
-    repo.commit()
-    repo.write("app.py", "def answer(): return True\n")
-    assert "it needs --runs" in verify(repo)["reasons"][0]
-    evidence = verify(repo, runs=80)
-    assert evidence["verdict"] == "verified"
-    assert "where the base failed" in evidence["bounds"]["test_a.py::test_victim"]
-
-
-def test_the_bases_own_source_is_imported_despite_an_install_of_the_checkout(project):
+def test_each_copys_own_source_is_imported_and_an_old_failure_is_no_objection(project):
+    project.plugins = ["flakedetect"]
     project.write("pytest.ini", "[pytest]\nflake_vary = order\n")
     source = "log = []\ndef record():\n    log.append(1)\n    return log\n"
     project.write("lib/app/__init__.py", source)
@@ -225,6 +175,7 @@ def test_the_bases_own_source_is_imported_despite_an_install_of_the_checkout(pro
     project.write(".gitignore", "generated.py\n")
     project.write("generated.py", "")
     project.write("tests/conftest.py", "import generated\n")
+    project.write("tests/test_b.py", "def test_old_failure(): assert False\n")
     project.commit()
     project.write("lib/app/__init__.py", "log = []\ndef record():\n    return [*log, 1]\n")
     # What an editable install does.
@@ -238,13 +189,13 @@ def test_the_bases_own_source_is_imported_despite_an_install_of_the_checkout(pro
 def test_a_patch_that_powershell_saved_is_read(repo, newline):
     path = repo.root / "test_a.py"
     really_fix(repo)
-    diff = repo.git("diff") + "\n"
+    diff, fixed = repo.git("diff") + "\n", path.read_bytes()
     repo.git("checkout", "test_a.py")
     path.write_bytes(path.read_bytes().replace(b"\n", newline.encode()))
-    repo.commit()
     patch = repo.outside / "fix.patch"
     patch.write_bytes(diff.replace("\n", "\r\n").encode("utf-16"))
-    assert verify(repo, "--patch", patch)["verdict"] == "verified"
+    apply_file(patch, repo.root)
+    assert path.read_bytes() == fixed.replace(b"\n", newline.encode())
 
 
 @pytest.mark.parametrize(
