@@ -159,7 +159,9 @@ def test_github_gets_paths_from_the_top_of_the_checkout(project):
     summary = project.outside / "summary.md"
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
     env["FLAKEDETECT_TODAY"] = "2030-01-05"
-    result = project.detect(4, "--flake-markdown=out/report.md", env=env, cwd="api")
+    result = project.detect(
+        4, "--flake-vary=order", "--flake-markdown=out/report.md", env=env, cwd="api"
+    )
     expired, coin = [line for line in result.out.splitlines() if line.lstrip().startswith("::")]
     assert result.code == 1
     assert expired.startswith("::error file=api/test_a.py,line=6,title=EXPIRED")
@@ -174,7 +176,7 @@ def test_azure_hears_from_a_quiet_run_and_an_unwritable_file_is_a_warning(projec
     project.write("test_a.py", SUITE)
     env = {"TF_BUILD": "True", "FLAKEDETECT_TODAY": "2029-12-25"}
     flags = ["-qq", "--no-summary", "--flake-fail-on=never", "--flake-markdown=test_a.py/r.md"]
-    result = project.detect(4, *flags, env=env)
+    result = project.detect(4, "--flake-vary=order", *flags, env=env)
     issue, upload = [line for line in result.out.splitlines() if "##vso[" in line]
     assert result.code == 0
     assert issue.startswith("##vso[task.logissue type=warning;sourcepath=test_a.py;linenumber=")

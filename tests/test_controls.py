@@ -49,7 +49,7 @@ def test_failing_only_beside_a_copy_is_fragile(project, fail_on, code):
         def test_collides(worker_id): assert worker_id == "gw0"
         """,
     )
-    result = project.detect(4, "-n", "2", f"--flake-fail-on={fail_on}")
+    result = project.detect(4, "-n", "2", f"--flake-fail-on={fail_on}", "--flake-vary=order")
     entry = result.entry("test_collides")
     assert (entry["verdict"], entry["cause"], result.code) == ("fragile", "not-parallel-safe", code)
     assert "1 deselected" not in project.pytest("-m", "not known_flaky", "--co").out

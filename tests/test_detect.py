@@ -18,6 +18,7 @@ POLLUTED = """
         record_property("ticket", "T-1")
         os.environ["POLLUTER_SECRET"] = "hunter" + "2"
 """
+ONE_HASH_SEED = "--flake-vary=order"  # and so one interpreter to start
 PASSING = "def test_a(): pass\ndef test_b(): pass\n"
 
 
@@ -56,7 +57,7 @@ def test_the_summary_json_and_junit_agree(project):
 )
 def test_the_exit_code_follows_fail_on(project, fail_on, selection, code):
     project.write("test_a.py", POLLUTED + "    def test_broken(): assert 1 == 2\n")
-    result = project.detect(2, f"--flake-fail-on={fail_on}", "-k", selection)
+    result = project.detect(2, ONE_HASH_SEED, f"--flake-fail-on={fail_on}", "-k", selection)
     assert (result.code, len(result.report["exit_reasons"])) == (code, code)
 
 
@@ -129,9 +130,9 @@ def test_an_unstable_id_is_reported(project):
 def test_quarantine_excuses_a_flake_until_its_date(project):
     project.write("test_a.py", POLLUTED)
     today = {"FLAKEDETECT_TODAY": "2030-01-01"}
-    advice = re.search("quarantine: (.*)", project.detect(2).out)[1]
+    advice = re.search("quarantine: (.*)", project.detect(2, ONE_HASH_SEED).out)[1]
     assert project.shell(advice + " --days 5", env=today).code == 0
-    result = project.detect(2, "--junitxml=junit.xml", env=today)
+    result = project.detect(2, ONE_HASH_SEED, "--junitxml=junit.xml", env=today)
     assert result.code == 0
     entry = result.entry("test_victim")
     assert (entry["verdict"], entry["quarantined"]) == ("flaky", True)
@@ -154,7 +155,7 @@ def test_a_shared_fixture_is_blamed_once_and_never_excused(project):
         def test_b(): pass
         """,
     )
-    result = project.detect(4, env={"FLAKEDETECT_TODAY": "2030-01-01"})
+    result = project.detect(4, ONE_HASH_SEED, env={"FLAKEDETECT_TODAY": "2030-01-01"})
     assert set(result.verdicts.values()) == {"passed"}
     (shared,) = result.report["shared_failures"]
     assert (shared["id"], shared["verdict"], result.code) == ("test_a.py::pool", "broken", 1)
@@ -172,14 +173,14 @@ def test_clean_runs_add_up_on_the_same_code_only(project):
 
 def test_detected_flakes_can_be_selected_and_detected_again(project):
     project.write("test_a.py", POLLUTED)
-    project.detect(2)
+    project.detect(2, ONE_HASH_SEED)
     assert project.detect(1, "-m", "known_flaky").verdicts == {"test_victim": "passed"}
 
 
 def test_a_damaged_history_costs_no_verdict(project):
     project.write("test_a.py", POLLUTED)
     project.write(".flakedetect/history.db", "garbage " * 200)
-    result = project.detect(2)
+    result = project.detect(2, ONE_HASH_SEED)
     assert result.verdicts["test_victim"] == "flaky"
     assert re.search("warning: .*history.db", result.out)
     assert project.read(".flakedetect/history.db") == "garbage " * 200
@@ -187,7 +188,7 @@ def test_a_damaged_history_costs_no_verdict(project):
 
 def test_a_budget_that_leaves_no_evidence_is_no_pass(project):
     project.write("test_a.py", PASSING)
-    result = project.detect(3, "--flake-budget=0.001")
+    result = project.detect(3, ONE_HASH_SEED, "--flake-budget=0.001")
     assert (result.code, result.report["complete"]) == (1, False)
     assert set(result.verdicts.values()) == {"not-run"}
 
@@ -215,7 +216,7 @@ def test_retry_plugins_cannot_hide_a_failure(project):
         def test_plain(): assert count("plain") != 1
         """,
     )
-    result = project.detect(2, "--reruns=2", "--strict-markers")
+    result = project.detect(2, ONE_HASH_SEED, "--reruns=2", "--strict-markers")
     assert [test["outcomes"] for test in result.report["tests"]] == ["F.", "F."]
 
 

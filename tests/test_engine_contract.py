@@ -60,7 +60,7 @@ def test_every_kind_of_item_runs_once_a_round_under_its_own_id(project, isolatio
         def test_xfailed(): assert False
         ''',
     )
-    result = project.detect(3, isolation, "--doctest-modules")
+    result = project.detect(3, isolation, "--flake-vary=order", "--doctest-modules")
     assert result.verdicts == {
         "test_kinds": "flaky",
         "test_function[a b]": "flaky",

@@ -43,7 +43,7 @@ def test_a_replay_keeps_the_options_that_matter_and_works_from_the_rootdir(proje
         """,
     )
     flags = ["-qc", "../other.ini", "--shade", "dark red", "-m", "slow", "-n", "0", "test_a.py"]
-    entry = project.detect(2, *flags, cwd="sub").entry("test_victim")
+    entry = project.detect(2, "--flake-vary=order", *flags, cwd="sub").entry("test_victim")
     assert "2 failed" in project.shell(entry["replay"]).out
 
 
@@ -63,7 +63,7 @@ def test_awkward_ids_and_long_lists_replay(project):
         def test_polluter(): ran.append(1)
         """,
     )
-    result = project.detect(2)
+    result = project.detect(2, "--flake-vary=order")
     replays = [test["replay"] for test in result.report["tests"] if test["verdict"] == "flaky"]
     assert len(replays) == 6
     for failed, command in enumerate(reversed(replays), 1):

@@ -51,6 +51,8 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise BadInput(str(error)) from error
+        except KeyboardInterrupt:  # click would exit with 1, as a gate that failed does
+            raise BadInput("Interrupted before the command was done.") from None
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

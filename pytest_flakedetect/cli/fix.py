@@ -18,7 +18,6 @@ from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.verify import (
     Ledger,
     from_rootdir,
-    interruptible,
     markdown_option,
     pytest_args_option,
     runs_option,
@@ -130,7 +129,6 @@ class _Result:
 @markdown_option
 @db_option
 @json_option
-@interruptible()
 def fix(
     test: str,
     write: bool,

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import click
@@ -36,19 +35,6 @@ pytest_args_option = click.option(
 markdown_option = click.option(
     "--markdown", "markdown_path", metavar="PATH", help="Also write the evidence as Markdown."
 )
-
-
-class Interrupted(click.ClickException):
-    exit_code = 2
-
-
-@contextlib.contextmanager
-def interruptible() -> Iterator[None]:
-    """On Ctrl-C click would exit with 1, which here is the code of a refused change."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise Interrupted("Interrupted before the command was done.") from None
 
 
 class Ledger:
@@ -126,7 +112,6 @@ def _candidate(workspace: Workspace, base: Path, patch_file: Path | None) -> Pat
 @markdown_option
 @db_option
 @json_option
-@interruptible()
 def verify(
     tests: tuple[str, ...],
     base: str,
