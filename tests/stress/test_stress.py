@@ -54,7 +54,12 @@ def test_kill_9_at_100_random_moments(project, batch):
         begun, stored = project.counter("begun"), len(stored_rounds(project))
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with project.start(BIN / "pytest", "--flake-detect=5000", *QUICK, *mode, **quiet) as main:
-            time.sleep(rng.uniform(0, 3))
+            # Counted in rounds, so that a slow machine is not killed only while it starts.
+            rounds = rng.choice([0, 1, 2, 4, 8])
+            while project.counter("begun") < begun + rounds:
+                assert main.poll() is None
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.1 if rounds else 2))
             main.kill()
         wait_until_gone(descendants(project))
         traces = stored_rounds(project)[stored:]
