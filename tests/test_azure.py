@@ -3,11 +3,14 @@
 import base64
 import time
 
+import in_process
 import pytest
 from fake_service import Answer, FakeService, iso, seconds
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.model import Outcome
+
+project = in_process.project
 
 TOKEN = "pat_only_for_this_test"
 DAY = 86_400

@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import in_process
 import pytest
 from histories import Past, trace
 from markdown_it import MarkdownIt
@@ -17,6 +18,8 @@ from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.reports.dashboard import gather, to_html, to_json, to_markdown
 from pytest_flakedetect.verify.bandaids import BandAid
 from pytest_flakedetect.verify.evidence import Evidence, Row, store
+
+project = in_process.project
 
 DEMO = Path(__file__).parents[1] / "examples/demo_history.py"
 QUIET_BROWSER = [

@@ -3,18 +3,23 @@
 import re
 import time
 
+import in_process
 import pytest
 from fake_github_service import EXPIRED, REPO, TOKEN, FakeGitHub, zipped
 from fake_service import HANG_UP, Answer, FakeService, iso
+from histories import Past, trace
 from markdown_it import MarkdownIt
+from support import BIN
 
 from pytest_flakedetect.history import History
-from pytest_flakedetect.model import Provenance
+from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Verdict
 from pytest_flakedetect.services.github import actions, issue_text, issues, logs
 from pytest_flakedetect.services.github.client import GitHub
 from pytest_flakedetect.services.github.ledger import Scope
 from pytest_flakedetect.services.github.tally import Failing, Sighting, Tally, base_name
 from pytest_flakedetect.services.http import Patience, Uncertain
+
+project = in_process.project
 
 SECTIONS = [
     *("Broken Tests", "Flaky Tests", "Commit Analysis"),
@@ -125,7 +130,7 @@ def test_a_paged_history_gives_exactly_the_expected_issues_once(project, github)
     assert [counts[key] for key in ("runs", "left_out", "logs", "expired_logs")] == [11, 3, 8, 1]
     assert "Would file: [flaky-test] TestSync" in run(project, "issues", "--dry-run").stdout
     assert len(github.issues) == 2
-    assert "Filed #4" in run(project, "issues").stdout
+    assert "Filed #4" in project.run(BIN / "flakedetect", "github", "issues").stdout
 
     go, pay = github.issues[2:]
     assert go["title"] == "[flaky-test] TestSync"
@@ -237,16 +242,15 @@ def test_issues_come_from_a_local_history_without_a_token(project, github):
 
 
 def test_a_detected_cause_and_its_replay_are_added(project, github):
-    project.write(
-        "test_a.py",
-        """
-        state = []
-        def test_victim(): assert not state
-        def test_polluter(): state.append(1)
-        """,
+    victim, polluter = "test_a.py::test_victim", "test_a.py::test_polluter"
+    replay = f"pytest --flake-replay=1 {polluter} {victim}"
+    found = Finding(
+        victim, Verdict.FLAKY, cause=Cause.POLLUTED, culprits=(polluter,), replay=replay
     )
-    project.commit()
-    replay = project.detect(4, "--flake-vary=order", diagnose=True).entry("victim")["replay"]
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        rounds = [trace({victim: mark}, Purpose.ROUND) for mark in ".F"]
+        past.run(*rounds, kind="detect", findings=[found], repo="project")  # named by its folder
     (issue,) = run(project, "issues", "--dry-run", "--json").json()["issues"]
     flaky = sections(issue["body"])["Flaky Tests"]
     assert "polluted by test_a.py::test_polluter" in flaky

@@ -3,13 +3,17 @@
 import random
 from collections import Counter
 
+import in_process
 import pytest
+from support import BIN
 from test_import_parsing import FAILURE, case, commit, go, suite, zipped
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path, names
 from pytest_flakedetect.history.importing import Added, Batch, store_results
 from pytest_flakedetect.model import Execution, Failure, Outcome, Provenance, Purpose
+
+project = in_process.project
 
 ORIGIN = Provenance("shop", "c1", "main", "", "")
 PASS = suite(case("t"), more='timestamp="2026-03-14T15:09:26Z"')
@@ -34,7 +38,7 @@ def test_every_kind_of_source_and_bad_files_stop_nothing(project):
     inner = zipped({"b.xml": suite(case("inner"))})
     archive = zipped({"a.xml": suite(case("zip")), "in.zip": inner, "__MACOSX/._a.xml": "\0"})
     sources = "cut.xml", "missing.xml", "one.xml", "folder", "shards/**/*.log", "-"
-    result = project.flakedetect("import", *sources, "--json", input=archive)
+    result = project.run(BIN / "flakedetect", "import", *sources, "--json", input=archive)  # a pipe
     assert (result.code, counts(result)) == (2, (3, 1, 1))
     for words in ("cut.xml: truncated", "missing.xml: no such", "coverage.xml: not a test report"):
         assert words in result.stderr

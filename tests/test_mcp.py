@@ -3,17 +3,27 @@
 import asyncio
 
 import pytest
+from histories import Past, trace
 from serving import body, result, serving
 from support import BIN
 
 from pytest_flakedetect.history import History
-from pytest_flakedetect.model import Execution, Outcome, Provenance, Purpose, Trace
+from pytest_flakedetect.model import (
+    Cause,
+    Execution,
+    Finding,
+    Outcome,
+    Provenance,
+    Purpose,
+    Trace,
+    Verdict,
+)
 
 mcp = pytest.importorskip("mcp", reason="the MCP SDK needs Python 3.11")
 
 
 def ask(project, *calls, db=None):
-    """Each call's structured answer, or the text of its error."""
+    """Each call's structured answer, or the text of its error. A function runs between calls."""
 
     async def session():
         server = mcp.StdioServerParameters(
@@ -23,9 +33,14 @@ def ask(project, *calls, db=None):
             cwd=project.root,
         )
         async with mcp.Client(server) as client:
-            return [await client.call_tool(tool, arguments) for tool, arguments in calls]
+            for call in calls:
+                if callable(call):
+                    call()
+                else:
+                    results.append(await client.call_tool(*call))
 
-    results = asyncio.run(session())
+    results = []
+    asyncio.run(session())
     return [each.content[0].text if each.is_error else each.structured_content for each in results]
 
 
@@ -76,12 +91,16 @@ def test_five_ingested_results_have_three_flips(project, database):
     assert [answer[key] for key in ("verdict", "flip_rate", "flips")] == ["flaky", 0.75, 3]
 
 
-def test_repo_is_needed_only_among_several(project):
+def test_new_runs_are_seen_and_repo_is_needed_only_among_several(project):
     db = project.outside / "history.db"
-    assert "no runs yet" in ask(project, check("t"), db=db)[0]
-    fill(db, "shop", {"t": "FFFFF"})
-    fill(db, "bank", {"t": "....."})
-    several, bank = ask(project, check("t"), check("t", repo="bank"), db=db)
+
+    def runs_arrive():
+        fill(db, "shop", {"t": "FFFFF"})
+        fill(db, "bank", {"t": "....."})
+
+    calls = check("t"), runs_arrive, check("t"), check("t", repo="bank")
+    empty, several, bank = ask(project, *calls, db=db)
+    assert "no runs yet" in empty
     assert ("bank, shop" in several, bank["failures"]) == (True, 0)
 
 
@@ -91,14 +110,15 @@ def test_a_diagnosis_and_a_quarantine_are_passed_on(project):
         "test_a.py",
         """
         import pytest
-        ran = []
         @pytest.mark.quarantine(until="2030-01-05", owner="shop")
-        def test_victim(): assert not ran
-        def test_polluter(): ran.append(1)
+        def test_victim(): pass
         """,
     )
-    project.commit()
-    entry = project.detect(2, "--flake-vary=order", diagnose=True).entry("test_victim")
+    victim = "test_a.py::test_victim"
+    found = Finding(victim, Verdict.FLAKY, cause=Cause.POLLUTED, culprits=("p",), replay="pytest p")
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        past.run(*(trace({victim: mark}, Purpose.ROUND) for mark in ".F"), findings=[found])
     (answer,) = ask(project, check("test_victim"))
     assert (answer["verdict"], answer["cause"]) == ("flaky", "polluted")
-    assert (answer["replay"], answer["quarantine"]["until"]) == (entry["replay"], "2030-01-05")
+    assert (answer["replay"], answer["quarantine"]["until"]) == ("pytest p", "2030-01-05")

@@ -2,7 +2,10 @@
 
 from random import Random
 
+import in_process
 from histories import Past, trace
+
+project = in_process.project
 
 
 def test_prune_keeps_90_days_and_gives_the_space_back(project):

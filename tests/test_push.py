@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import in_process
 import pytest
 from histories import Past, trace
 from serving import KEY, serving
@@ -15,6 +16,8 @@ from pytest_flakedetect.history import History
 from pytest_flakedetect.model import Finding, Provenance, Purpose, Verdict
 from pytest_flakedetect.services import push
 from pytest_flakedetect.services.http import Patience, ServiceError
+
+project = in_process.project
 
 JUNIT = """
 <testsuite name="s">

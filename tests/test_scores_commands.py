@@ -1,7 +1,10 @@
 """`top`, `show` and what `quarantine list` takes from the history, as a user runs them."""
 
+import in_process
 import pytest
 from histories import Past, trace
+
+project = in_process.project
 
 POLLUTER = "import os\ndef test_polluter():\n    os.environ['CURRENCY'] = 'EUR'\n"
 VICTIM = "import os\ndef test_victim():\n    assert 'CURRENCY' not in os.environ\n"
@@ -27,7 +30,7 @@ def test_a_detected_flake_from_top_to_release(project):
     project.write("test_a.py", VICTIM)
     project.write("test_b.py", POLLUTER)
     project.commit()
-    entry = project.detect(4, diagnose=True).entry("test_victim")
+    entry = project.detect(2, "--flake-vary=order", diagnose=True).entry("test_victim")
     (listed,) = project.flakedetect("top", "--json").json()
     assert (listed["score"], listed["cause"], listed["replay"]) == (1, "polluted", entry["replay"])
     shown = project.flakedetect("show", "victim").stdout

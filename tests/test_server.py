@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import in_process
 import pytest
 import yaml
 from playwright.sync_api import expect, sync_playwright
@@ -22,6 +23,8 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, ingesting
 from pytest_flakedetect.scores import Scoreboard
 from pytest_flakedetect.services.server import listening, protocol
+
+project = in_process.project
 
 TOP = Path(__file__).parent.parent
 FIVE = [result(mark, second) for second, mark in enumerate(".F.FF")]

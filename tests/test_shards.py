@@ -4,12 +4,16 @@ import itertools
 import random
 import sys
 
+import in_process
 import pytest
+from histories import Past
 
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.merge import merge
 from pytest_flakedetect.model import Execution, Outcome, Provenance, Purpose, Trace
+
+project = in_process.project
 
 SUITE = """
     import os, random, pytest
@@ -65,8 +69,9 @@ def test_shards_derive_their_seed_from_the_commit(project):
 
 
 def test_a_bad_history_is_named_and_the_others_are_merged(project):
-    project.write("test_a.py", "def test_a(): pass")
-    project.pytest("--flake-record", "--flake-db=good.db")
+    past = Past(project.root / "good.db")
+    with past.history:
+        past.strip("t", ".")
     project.write("bad.db", "garbage " * 100)
     result = project.flakedetect("merge", "gone.db", "bad.db", "good.db")
     assert (result.code, "Added 1 run" in result.stdout) == (2, True)

@@ -4,6 +4,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import in_process
 import pytest
 import test_history
 from histories import Past, trace
@@ -12,6 +13,8 @@ from test_history import CODE, execution, record
 from pytest_flakedetect.history import History, HistoryError, HistoryLocked, names, schema
 from pytest_flakedetect.history.importing import Batch, store_results
 from pytest_flakedetect.history.merge import merge
+
+project = in_process.project
 
 PASSWORD = "hunter2secret"
 
