@@ -264,6 +264,30 @@ def test_a_detected_cause_and_its_replay_are_added(project, github):
     assert replay in sections(issue["body"])["Broken Tests"]
 
 
+def test_issues_count_their_days_back_from_the_given_date(project, github):
+    github.add_job(github.add_run(), log=failed("test_pay"))
+    run(project, "import")
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        past.strip("t", ".F", repo=REPO)
+    for source in ("--source=github", "--source=history"):
+        for today, expected in (("", None), ("2999-01-01", "no-runs")):
+            env = {"FLAKEDETECT_TODAY": today}
+            filing = run(project, "issues", source, "--dry-run", "--json", env=env).json()
+            assert filing["reason"] == expected
+
+
+def test_a_repository_is_one_in_any_case_of_letters(project, github):
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        past.strip("t", ".", repo="Acme/Shop")
+    github.add_job(github.add_run(), log=failed("test_pay"))
+    run(project, "import")
+    assert {one.provenance.repo for one in stored(project)} == {"Acme/Shop"}
+    assert run(project, "issues", "--dry-run", "--json").json()["broken"] == 1
+    assert "no runs of acme/other" in run(project, "issues", "--repo=acme/other", code=2).stderr
+
+
 def test_bad_input_is_named_and_the_token_is_not(project, github):
     error = run(project, "import", code=2, env={"GITHUB_TOKEN": "ghp_wrong"}).stderr
     assert "wrong or has expired" in error

@@ -100,6 +100,15 @@ def test_local_runs_keep_their_code_so_a_repair_is_not_flaky(project, server):
         assert [code[1:] for code in theirs] == [run.provenance.code[1:] for run in own.runs()]
 
 
+def test_days_count_back_from_the_given_date(project, server):
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        past.strip("t", ".", repo="dated")
+    for today, sent in (("2999-01-01", 0), ("", 1)):
+        result = pushed(project, server, "--days=2", "--json", FLAKEDETECT_TODAY=today)
+        assert result.json()["sent"] == sent
+
+
 def test_what_would_raise_a_false_alarm_stays_behind(tmp_path, server):
     past = Past(tmp_path / "history.db")
     rounds = [trace({"t": strip, "real": strip[-1]}, Purpose.ROUND) for strip in (".F", ".")]

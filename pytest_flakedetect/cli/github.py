@@ -13,12 +13,16 @@ import click
 from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import Command, Project, db_option, find_project, json_option
+from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
+from pytest_flakedetect.history.timeline import Timeline
+from pytest_flakedetect.scores.formulas import DAY
 from pytest_flakedetect.services.github.ledger import Ledger, Scope
 from pytest_flakedetect.vcs.changes import Changes
 from pytest_flakedetect.vcs.git import GitError
+from pytest_flakedetect.vcs.naming import hosted_as_stored
 from pytest_flakedetect.vcs.worktree import is_inside
 
 if TYPE_CHECKING:
@@ -79,8 +83,8 @@ def import_runs(
         from pytest_flakedetect.services.github.importing import Importer
 
         history.wait_for_locks(LOCK_PATIENCE_SECONDS)
-        local_name = None if repo else _name_by_folder(project, history)
-        ledger = Ledger(history, local_name or api.repo)
+        ours = not repo and is_inside(history.path, str(project.root))
+        ledger = Ledger(history, hosted_as_stored(api.repo, _repos(history), ours))
         importer = Importer(api, ledger, Reader(project.root), Scope(**scope), artifact)
         with resumable(lambda: importer.done.runs):
             done = importer.run(time.time())
@@ -169,38 +173,28 @@ def _filed(issue: Issue) -> str:
     return text.inert(f"Filed #{issue.number}: {issue.title}  {issue.url or ''}".rstrip())
 
 
-def _name_by_folder(project: Project, history: History) -> str | None:
-    """What the project's own history calls it, if its runs were recorded without a remote."""
-    known = _repos(history)
-    if len(known) == 1 and "/" not in known[0] and is_inside(history.path, str(project.root)):
-        return known[0]
-    return None
-
-
 def _repos(history: History) -> list[str]:
+    """Unlike `History.repos`, with those of which only logs were read."""
     return sorted({run.provenance.repo for run in history.runs()})
 
 
 def _stored_name(history: History, repo: str | None) -> str:
-    """The history's name for the repository. A checkout with no remote goes by its folder."""
+    """The history's name for the repository, or for its only one."""
     known = _repos(history)
-    same = [name for name in known if repo and name.lower() == repo.lower()]
-    if same:
-        return repo if repo in same else same[0]
-    if len(known) == 1 and (repo is None or "/" not in known[0]):
+    if repo is None and len(known) == 1:
         return known[0]
-    if known:
+    name = hosted_as_stored(repo, known, adopt_folder=True) if repo else ""
+    if known and name not in known:
         problem = f"no runs of {repo}" if repo else "several repositories"
         raise InputError(
             text.inert(f"The history has {problem}. Choose with --repo: {text.some(known, 10)}.")
         )
-    return repo or ""
+    return name
 
 
 def _tally(
     project: Project, history: History, repo: str, asked: Scope, source: str | None
 ) -> Tally:
-    from pytest_flakedetect.scores.formulas import DAY
     from pytest_flakedetect.services.github.tally import from_history, from_ledger
 
     ledger = Ledger(history, repo)
@@ -208,14 +202,14 @@ def _tally(
         given = {name: value for name, value in asked._asdict().items() if value is not None}
         scope = (ledger.last_scope or Scope())._replace(**given)
         days = scope.days or HISTORY_DAYS
-        tally = from_ledger(ledger, scope._replace(days=days), time.time() - days * DAY)
+        tally = from_ledger(ledger, scope._replace(days=days), now() - days * DAY)
         if tally.runs or source or asked.job:
             return tally
     if asked.job:
         raise InputError("--job applies only to runs from flakedetect github import. Leave it out.")
     days = asked.days or HISTORY_DAYS
     scope = asked._replace(days=days, branch=asked.branch or _default_branch(project))
-    return from_history(history, repo, scope, time.time() - days * DAY)
+    return from_history(history, repo, scope, now() - days * DAY)
 
 
 def _default_branch(project: Project) -> str | None:
@@ -228,8 +222,6 @@ def _default_branch(project: Project) -> str | None:
 
 def _findings(history: History, repo: str, tally: Tally) -> dict[str, Finding]:
     """Causes and replay commands, from detection on any branch."""
-    from pytest_flakedetect.history.timeline import Timeline
-
     timeline = Timeline(history, repo, None, None)
     found = {t.test: timeline.finding(timeline.numbers.get(t.test, -1)) for t in tally.tests}
     return {test: latest[1] for test, latest in found.items() if latest}

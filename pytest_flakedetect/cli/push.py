@@ -16,6 +16,7 @@ from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.imports import read_reports, report_origin
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
+from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import is_url
 from pytest_flakedetect.importers.sources import Reader, Refused
@@ -104,7 +105,7 @@ def push(
         origin = report_origin(find_project(), None, repo, given["env"] or "", given)
         parcels = _reports(files, origin, pytest_reruns, tally)
     else:
-        parcels = _local_runs(db, repo, time.time() - days * DAY if days else 0, tally)
+        parcels = _local_runs(db, repo, now() - days * DAY if days else 0, tally)
     with connect(url, key, http.Patience(tries=retries + 1, max_wait=120, say=say)) as server:
         try:
             for parcel in parcels:

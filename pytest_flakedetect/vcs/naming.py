@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pytest_flakedetect.errors import InputError
@@ -43,6 +43,19 @@ def repo_name(tree: Worktree) -> RepoName:
         return RepoName(name, is_guess=False)
     folder = (origin or tree.top).rstrip("/\\").removesuffix(".git").rstrip("/\\")
     return RepoName(os.path.basename(folder) or "project", is_guess=True)
+
+
+def hosted_as_stored(name: str, known: Sequence[str], adopt_folder: bool) -> str:
+    """Which of a history's repositories a host's "owner/name" means, else that name itself.
+
+    Hosts ignore case. `adopt_folder` also matches a lone one that was recorded without a remote.
+    Stricter than `as_stored`, because the name may be that of any repository, not this checkout's.
+    """
+    if name in known:
+        return name
+    if adopt_folder and len(known) == 1 and "/" not in known[0]:
+        return known[0]
+    return next((other for other in known if other.lower() == name.lower()), name)
 
 
 def commit_named(root: str, given: str) -> str:
