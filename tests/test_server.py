@@ -141,7 +141,7 @@ WRONG = {
     "repo": [None, "", " ", 1, "a\0", "\ud800", "x" * 501],
     "branch": [None, "", ["main"]],
     "commit_sha": [None, "", True],
-    "ci_run_id": [None, "", 7],
+    "ci_run_id": [None, "", True, 7.5, 10**501],
     "tests": [None, [], {}, "t"],
     "fingerprint": [0, "\0"],
     "environment": [{}],
@@ -165,6 +165,12 @@ def test_a_bad_field_is_named_and_nothing_is_stored(server, field):
         assert (answer.status_code, answer.json()["field"]) == (400, name), value
         assert answer.json()["error"].startswith(name)
     assert "bad" not in server.get("/api/repos").json()
+
+
+def test_a_numeric_run_id_is_the_same_as_its_digits(server):
+    answers = [server.post(body(result(), repo="numeric", ci_run_id=run)) for run in (41, "41")]
+    assert [answer.json() for answer in answers] == [{"recorded": 1}, {"recorded": 0}]
+    assert server.show("numeric")["executions"][0]["ci_run"] == "41"
 
 
 def test_a_body_that_is_no_json_object_is_400(server):

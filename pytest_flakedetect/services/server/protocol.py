@@ -50,6 +50,7 @@ def parse(body: bytes) -> Submission:
         raise BadField("body", "is JSON that is nested too deeply") from None
     except ValueError as error:
         raise BadField("body", f"is malformed JSON ({error})") from None
+    fields.number_to_text("ci_run_id")  # CI systems count their runs
     provenance = Provenance(
         repo=fields.label("repo"),
         branch=fields.label("branch"),
@@ -118,6 +119,10 @@ class _Fields:
         if (value := self._values.get(field)) is None:
             raise self.bad(field, "is required")
         return value
+
+    def number_to_text(self, field: str) -> None:
+        if type(self._values.get(field)) is int:
+            self._values[field] = str(self._values[field])
 
     def name(self, field: str) -> str:
         value = self.required(field)
