@@ -138,6 +138,19 @@ def test_outcomes_on_different_code_are_not_compared(history, field):
     assert history.clean_rounds(other) == {"t": 2}
 
 
+def test_where_nothing_identifies_the_code_only_a_runs_own_attempts_are_compared(history):
+    unknown = replace(CODE, commit=None)
+    record(history, "F.", unknown)
+    assert history.known_flaky(CODE) == set()
+    store(history, rounds("F", Purpose.ORDINARY) + rounds(".", Purpose.RETRY), code=unknown)
+    assert history.known_flaky(CODE) == {"t"}
+
+
+def test_ten_results_of_one_test_are_no_outage(history):
+    store(history, rounds("F" * 9 + ".", Purpose.ORDINARY), kind="record")
+    assert history.known_flaky(CODE) == {"t"}
+
+
 def test_probes_count_only_through_findings(history):
     traces = rounds("..") + rounds("F.", Purpose.PROBE)
     run = store(history, traces)

@@ -18,6 +18,7 @@ Code = tuple[str | None, str, str]  # commit, fingerprint and environment, withi
 
 _PASS, _FAIL = int(Outcome.PASSED), int(Outcome.FAILED)
 _AS_EVIDENCE = bytes(_PASS if c == _PASS else _FAIL if c in FAILED_CELLS else 0 for c in range(256))
+_COUNTS = bytes(map(bool, _AS_EVIDENCE))
 _PASSES_ONLY = bytes(_PASS if c == _PASS else 0 for c in range(256))
 
 
@@ -66,7 +67,8 @@ class Evidence:
             *values,
         ):
             unchecked = kind == "detect" and finished_at is None
-            self._add_run(Row(uid, tuple(code), True), traces[run], verdicts[run], unchecked)
+            row = Row(uid, code_of(uid, *code), True)
+            self._add_run(row, traces[run], verdicts[run], unchecked)
 
     def _add_run(
         self, row: Row, traces: list[StoredTrace], verdicts: dict[int, str], unchecked: bool
@@ -165,6 +167,11 @@ def release_row(
     return None
 
 
+def code_of(run: str, commit: str | None, fingerprint: str, environment: str) -> Code:
+    """Where nothing identifies the code, only a run's own attempts can be compared."""
+    return commit, fingerprint or ("" if commit else run), environment
+
+
 def cleared_by(verdicts: Mapping[int, str]) -> list[int]:
     """The tests whose failures in a run its own verdicts overrule."""
     blamed = (Verdict.FLAKY.value, Verdict.BROKEN.value)
@@ -178,7 +185,13 @@ def needs_control(trace: StoredTrace) -> bool:
 
 def is_outage(traces: Sequence[StoredTrace]) -> bool:
     passed, failed = sum(t.passed for t in traces), sum(t.failed for t in traces)
-    return passed + failed >= OUTAGE_MIN_TESTS and failed > passed
+    if failed <= passed:
+        return False
+    # Ten results of one test are not ten tests.
+    tests = 0
+    for trace in traces:
+        tests |= int.from_bytes(zlib.decompress(trace.outcomes).translate(_COUNTS), "little")
+    return tests.bit_count() >= OUTAGE_MIN_TESTS
 
 
 def failures_in(cells: bytes | bytearray) -> Iterable[int]:

@@ -132,8 +132,7 @@ class Timeline:
 
     def _add_run(self, run: RunFacts, traces: list[StoredTrace], verdicts: dict[int, str]) -> bool:
         """Add the run's rows, and say whether it is evidence."""
-        # Where nothing identifies the code, only a run's own attempts can be compared.
-        code = (run.commit, run.fingerprint or ("" if run.commit else run.uid), run.environment)
+        code = evidence.code_of(run.uid, run.commit, run.fingerprint, run.environment)
         dropped = _reason_to_drop(run, traces)
         if dropped:
             self.dropped.append(dropped)
@@ -196,12 +195,5 @@ def _reason_to_drop(run: RunFacts, traces: list[StoredTrace]) -> DroppedRun | No
     if not run.code_changed:
         reason, traces = "outage", [trace for trace in traces if trace.purpose == _ORDINARY]
         if not evidence.is_outage(traces):
-            return None
-        # Ten results of one test are not ten tests.
-        tests = 0
-        for trace in traces:
-            cells = zlib.decompress(trace.outcomes).translate(_PLAIN).translate(AS_EVIDENCE)
-            tests |= as_int(cells.translate(_PRESENT))
-        if tests.bit_count() < evidence.OUTAGE_MIN_TESTS:
             return None
     return DroppedRun(run, reason, sum(t.passed for t in traces), sum(t.failed for t in traces))
