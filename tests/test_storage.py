@@ -13,6 +13,8 @@ from test_history import CODE, execution, record
 from pytest_flakedetect.history import History, HistoryError, HistoryLocked, names, schema
 from pytest_flakedetect.history.importing import Batch, store_results
 from pytest_flakedetect.history.merge import merge
+from pytest_flakedetect.history.prune import prune
+from pytest_flakedetect.scores import Scoreboard
 
 project = in_process.project
 
@@ -108,6 +110,14 @@ def test_histories_merge_in_both_directions(history, tmp_path):
         assert history.repos() == ["Other", "shop"]
 
 
+def test_runs_with_one_time_keep_their_order_in_a_merge(history, tmp_path):
+    past = Past(tmp_path / "from.db")
+    with past.history as source:
+        past.strip("t", "." * 9 + "F" * 9)
+        merge(source, history)
+    assert Scoreboard(history).score("t").strip == "." * 9 + "F" * 9
+
+
 def test_the_query_commands_take_either_database(project, database):
     assert project.flakedetect("top", "--json", "--db", database).json() == []
     past = Past(database)
@@ -130,6 +140,19 @@ def test_another_programs_tables_are_left_alone(postgres):
             record(history, ".")
         tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
         assert theirs.execute(tables).fetchall() == [("runs",)]
+
+
+def test_pruning_vacuums_only_the_historys_own_tables(postgres):
+    import psycopg
+
+    with psycopg.connect(postgres, autocommit=True) as theirs, History(postgres) as history:
+        record(history, ".")
+        theirs.execute("CREATE TABLE orders (total INTEGER) WITH (autovacuum_enabled = false)")
+        assert prune(history, before=1e10).removed == 1
+        # A table's size is -1 until its first vacuum.
+        size = "SELECT reltuples FROM pg_class WHERE oid = %s::regclass"
+        sizes = [theirs.execute(size, [table]).fetchone() for table in ("traces", "orders")]
+        assert sizes == [(0,), (-1,)]
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,10 @@ class Database(ABC):
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
     @abstractmethod
+    def reclaim_space(self, *tables: str) -> None:
+        """After rows of these tables were deleted. Not for use inside a transaction."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def value(self, sql: str, *values: Any) -> Any:

@@ -67,6 +67,10 @@ class SqliteDatabase(Database):
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connect().executemany(sql, map(escaped, rows))
 
+    def reclaim_space(self, *tables: str) -> None:
+        with self._translated_errors():
+            self.execute("VACUUM")
+
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:

@@ -79,6 +79,13 @@ class PostgresDatabase(Database):
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connect().cursor().executemany(_marked(sql), map(escaped, rows))
 
+    def reclaim_space(self, *tables: str) -> None:
+        try:
+            # A bare VACUUM would work through other programs' tables in this database too.
+            self.execute(f"VACUUM {', '.join(tables)}")
+        except psycopg.Error as error:
+            raise self._explained(error) from error
+
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:

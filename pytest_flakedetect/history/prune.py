@@ -28,15 +28,13 @@ def prune(history: History, before: float, repo: str | None = None) -> Pruned:
     if counts.removed:
         where, values = _selection(before, repo)
         database = history.database
-        with database.writing():
+        with history.writing():
             database.execute(f"DELETE FROM runs WHERE {where}", *values)
             database.execute(
                 "DELETE FROM failures WHERE NOT EXISTS"
                 " (SELECT 1 FROM failed_executions WHERE failure = failures.id)"
             )
-            # VACUUM cannot run in a transaction, but its errors need `writing` to explain them.
-            for statement in ("COMMIT", "VACUUM", "BEGIN"):
-                database.execute(statement)
+        database.reclaim_space("runs", "traces", "findings", "failed_executions", "failures")
     return counts
 
 

@@ -191,11 +191,11 @@ class History:
         return [name for (name,) in rows]
 
     def runs(self) -> list[Run]:
-        """Every run, oldest first."""
+        """Every run, oldest first. Those with one time keep their order, as in the timeline."""
         rows = self._query(
             "SELECT uid, kind, started_at, finished_at, details, code_changed, name, commit_sha,"
             " branch, fingerprint, environment, environment_label, ci_run, pipeline"
-            " FROM runs JOIN repos ON repos.id = repo ORDER BY started_at, uid"
+            " FROM runs JOIN repos ON repos.id = repo ORDER BY started_at, runs.id"
         )
         return [
             Run(uid, kind, Provenance(*origin), began, ended, json.loads(details), bool(changed))
