@@ -181,7 +181,7 @@ def make(root):
             git(root, "add", "-A")
             git(root, "commit", "-q", "--allow-empty", "-m", "Work", at=NOW - day * DAY)
             commit = git(root, "rev-parse", "HEAD")
-            with history.database.writing():  # one transaction a day spares the disk
+            with history.writing():  # one transaction a day spares the disk
                 record_day(history, commit, day, chance)
             if day == LAST_REPORT:
                 Scoreboard(history, now=NOW - day * DAY).note_report()

@@ -39,7 +39,7 @@ def serve(addr: str, db: str | None) -> None:
     with listening.listen(*listening.parse_address(addr)) as listener:
         with project.history(location) as history:
             history.wait_for_locks(app.LOCK_PATIENCE_SECONDS)
-            with history.database.writing():  # creates it, or says now why it cannot be used
+            with history.writing():  # creates it, or says now why it cannot be used
                 pass
         routes = app.create_app(partial(project.history, location), key, thresholds, _log)
         say(f"serving {history.path} at {listening.url_of(listener)}")

@@ -77,8 +77,8 @@ def store_results(
     nothing is added. It is read under the write lock, so it should not wait for a network.
     """
     uid = run_uid(provenance, key)
-    database = history._database
-    with history._writing():
+    database = history.database
+    with history.writing():
         if database.value("SELECT id FROM runs WHERE uid = ?", uid) is not None:
             return Added(already_there=True)
         began = _after_ties(database, time.time() if started_at is None else started_at)

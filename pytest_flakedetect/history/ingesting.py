@@ -37,10 +37,10 @@ def ingest(history: History, provenance: Provenance, key: str, results: Iterable
     ordered = sorted(results, key=lambda result: result.ran_at)
     runs = [run for sitting in _sittings(ordered) for run in _runs(sitting)]
     database = history.database
-    with history._writing():
+    with history.writing():
         if database.value("SELECT id FROM runs WHERE uid = ?", f"{digest}-0") is not None:
             return 0
-        names = BulkNames(database, history._intern_repo(provenance.repo))
+        names = BulkNames(database, history.intern_repo(provenance.repo))
         for number, traces in enumerate(runs):
             uid = f"{digest}-{number}"
             began = min(trace[0].ran_at for trace in traces)

@@ -76,12 +76,12 @@ class History:
     ) -> str:
         """Add a run, unless the history has one with this uid, and return its uid."""
         uid = uid or new_uid()
-        with self._writing():
+        with self.writing():
             if self._database.value("SELECT id FROM runs WHERE uid = ?", uid) is None:
                 self._database.insert(
                     "runs",
                     uid=uid,
-                    repo=self._intern_repo(provenance.repo),
+                    repo=self.intern_repo(provenance.repo),
                     kind=kind,
                     started_at=time.time() if started_at is None else started_at,
                     commit_sha=provenance.commit,
@@ -97,13 +97,13 @@ class History:
 
     def add_traces(self, run: str, *traces: Trace) -> None:
         """A trace replaces the stored one with its uid."""
-        with self._writing():
+        with self.writing():
             run_id, names = self._find_run(run)
             for trace in traces:
                 write_trace(self._database, names, run_id, trace)
 
     def remove_trace(self, uid: str) -> None:
-        with self._writing():
+        with self.writing():
             delete_trace(self._database, uid)
 
     def finish_run(
@@ -119,7 +119,7 @@ class History:
         A run during which the code changed is kept, but is no evidence about any code.
         """
         database = self._database
-        with self._writing():
+        with self.writing():
             run_id, names = self._find_run(run)
             failed = {
                 names.by_number[test]
@@ -150,7 +150,7 @@ class History:
 
     def put_run(self, run: Run, traces: Sequence[Trace], findings: Sequence[Finding] = ()) -> None:
         """Store a whole run or nothing, in the place of any with its uid."""
-        with self._writing():
+        with self.writing():
             self._database.execute("DELETE FROM runs WHERE uid = ?", run.uid)
             self.start_run(run.provenance, run.kind, uid=run.uid, started_at=run.started_at)
             self.add_traces(run.uid, *traces)
@@ -161,8 +161,8 @@ class History:
 
     def update_leftovers(self, repo: str, changes: Mapping[str, tuple[str, str] | None]) -> None:
         """Note files that a run wrote into the checkout. None forgets a file."""
-        with self._writing():
-            repo_id = self._intern_repo(repo)
+        with self.writing():
+            repo_id = self.intern_repo(repo)
             self._database.execute_many(
                 "DELETE FROM leftovers WHERE repo = ? AND path = ?",
                 [(repo_id, path) for path in changes],
@@ -296,7 +296,8 @@ class History:
             yield None if repo_id is None else self._names_of(repo_id)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
+        """Makes the writes inside one transaction. Creates the history if need be."""
         try:
             with self._database.writing():
                 yield
@@ -304,12 +305,13 @@ class History:
             self._names.clear()  # it may hold numbers that were rolled back
             raise
 
+    def intern_repo(self, repo: str) -> int:
+        """For this package's modules, inside `writing`: the repository's id, new if need be."""
+        return self._repo_id(repo) or self._database.insert("repos", name=repo)
+
     def _repo_id(self, repo: str) -> int | None:
         repo_id: int | None = self._database.value("SELECT id FROM repos WHERE name = ?", repo)
         return repo_id
-
-    def _intern_repo(self, repo: str) -> int:
-        return self._repo_id(repo) or self._database.insert("repos", name=repo)
 
     def _names_of(self, repo_id: int) -> Names:
         names = self._names.setdefault(repo_id, Names(self._database, repo_id))

@@ -1,4 +1,4 @@
-"""Read-only calls to git."""
+"""Start git, and read its answers."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class Git:
         self._environ["GIT_OPTIONAL_LOCKS"] = "0"  # or `status` would rewrite the index
         self._environ.update(variables or {})
 
-    def run(self, folder: str, *args: str) -> str:
+    def run(self, folder: str, *args: str, stdin: str = "") -> str:
         try:
             done = subprocess.run(
                 ["git", "-C", folder, *args],
-                stdin=subprocess.DEVNULL,
+                input=os.fsencode(stdin),
                 capture_output=True,
                 env=self._environ,
                 timeout=_TIMEOUT_SECONDS,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timezone
@@ -88,18 +87,12 @@ class Authorship:
     def _feed(self, lines: list[str], *args: str) -> str:
         if not lines:
             return ""
+        # In a partial clone, git would fetch each commit that it lacks.
+        git = Git({"GIT_NO_LAZY_FETCH": "1"})
         try:
-            done = subprocess.run(
-                ["git", "-C", self._root, *args],
-                input="".join(f"{line}\n" for line in lines).encode(),
-                capture_output=True,
-                # In a partial clone, git would fetch each commit that it lacks.
-                env=self._git._environ | {"GIT_NO_LAZY_FETCH": "1"},
-                timeout=60,
-            )
-        except (OSError, subprocess.TimeoutExpired):
+            return git.run(self._root, *args, stdin="".join(f"{line}\n" for line in lines))
+        except GitError:
             return ""
-        return "" if done.returncode else os.fsdecode(done.stdout)
 
 
 def owners_of(path: str, codeowners: str) -> str | None:
