@@ -154,7 +154,8 @@ def test_go_events():
     report += go("run BenchmarkA", "pass", Package="timed")
     expected = {"other::A": ".", "p::A/x": "F", "p::A": "F.", "p::B": "s", "p::Hangs": "F"}
     assert strips(report) == strips(report.replace("}\n", "},\r\n")) == expected
-    assert read(report)[0][1].failure.message == "a_test.go:3: wrong"
+    failure = read(report)[0][1].failure
+    assert (failure.message, failure.kind) == ("a_test.go:3: wrong", "Failed")
 
 
 def test_go_replays_add_nothing():

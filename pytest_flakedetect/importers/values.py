@@ -25,7 +25,8 @@ _CLOCK = re.compile(
 _COLOUR = re.compile(r"(?:\x1b|#x1B)\[[0-9;]*m")
 _GO_FRAME = re.compile(r"(===|---)\s")
 _EXCEPTION = re.compile(r"[\w.$]+(?:Error|Exception)\b")
-_PYTEST_LOCATION = re.compile(r"(\S+:\d+): (\w+)")
+# Go writes a message in the same shape: "a_test.go:3: wrong".
+_PYTEST_LOCATION = re.compile(r"(\S+(?<!\.go):\d+): (\w+)")
 
 
 def seconds_of(text: str | None) -> float:
