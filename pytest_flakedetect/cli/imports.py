@@ -13,6 +13,7 @@ import click
 
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
+from pytest_flakedetect.cli.services import LOCK_PATIENCE_SECONDS
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.importing import Added, store_results
@@ -24,7 +25,6 @@ from pytest_flakedetect.vcs.naming import commit_named, repo_name
 from pytest_flakedetect.vcs.worktree import Worktree, is_inside
 
 _COUNTS = ("passed", "failed", "skipped", "reports", "already_there", "without_commit")
-_PATIENCE_SECONDS = 60  # another import holds the lock for a whole report
 
 
 @dataclass
@@ -117,7 +117,7 @@ def import_reports(
     gc.set_threshold(200_000)
     project, tally = find_project(), Tally()
     with project.history(db) as history:
-        history.wait_for_locks(_PATIENCE_SECONDS)
+        history.wait_for_locks(LOCK_PATIENCE_SECONDS)
         origin = report_origin(project, history, repo, env, given)
         for report in read_reports(
             Reader(project.root, pytest_reruns=pytest_reruns), files or ("-",)

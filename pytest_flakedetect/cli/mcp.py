@@ -1,4 +1,4 @@
-"""flakedetect mcp"""
+"""`flakedetect mcp`: the history, for a coding assistant."""
 
 from __future__ import annotations
 

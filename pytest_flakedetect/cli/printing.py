@@ -13,11 +13,12 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.reports.terminal import Line
 
 
-def echo_lines(lines: Iterable[Line]) -> None:
+def echo_lines(lines: Iterable[Line], err: bool = False) -> None:
     width = shutil.get_terminal_size().columns
     for line in lines:
         words = text.inert(line.text)
-        click.secho(f" {words} ".center(width, line.rule) if line.rule else words, fg=line.colour)
+        shown = f" {words} ".center(width, line.rule) if line.rule else words
+        click.secho(shown, fg=line.colour, err=err)
 
 
 def say(words: str) -> None:

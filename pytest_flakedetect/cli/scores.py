@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.cli.printing import echo_lines
 from pytest_flakedetect.cli.project import (
     Command,
     Project,
@@ -22,6 +23,7 @@ from pytest_flakedetect.history import History
 from pytest_flakedetect.names import find_test
 from pytest_flakedetect.quarantine.policy import today
 from pytest_flakedetect.reports import scoreboard
+from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.scores import (
     Filters,
     Scoreboard,
@@ -103,20 +105,20 @@ def top(
         ]
     if as_json:
         click.echo(json.dumps(plain(scores[:limit])))
-        _echo(notes, err=True)
+        echo_lines(notes, err=True)
         return
     runs = sum(board.runs for board in boards)
     if scores:
-        _echo(scoreboard.table(scores[:limit], with_repo=len(boards) > 1))
+        echo_lines(scoreboard.table(scores[:limit], with_repo=len(boards) > 1))
     elif runs:
-        _echo([scoreboard.Line(f"No test has a failure that counts in {text.count(runs, 'run')}.")])
+        echo_lines([Line(f"No test has a failure that counts in {text.count(runs, 'run')}.")])
     elif boards:
-        _echo([scoreboard.Line("No run matches. Widen --days or --branch.")])
+        echo_lines([Line("No run matches. Widen --days or --branch.")])
     else:
-        _echo([scoreboard.Line(f"The history {path} has no runs yet. {HOW_TO_FILL}")])
+        echo_lines([Line(f"The history {path} has no runs yet. {HOW_TO_FILL}")])
     if is_cut:
-        _echo([scoreboard.Line(f"These are the worst {limit}. --limit lists more.")])
-    _echo(notes)
+        echo_lines([Line(f"These are the worst {limit}. --limit lists more.")])
+    echo_lines(notes)
 
 
 @click.command()
@@ -144,9 +146,4 @@ def show(
     if as_json:
         click.echo(json.dumps(plain(detail), indent=2))
     else:
-        _echo(scoreboard.closeup(detail))
-
-
-def _echo(lines: Iterable[scoreboard.Line], err: bool = False) -> None:
-    for line in lines:
-        click.secho(text.inert(line.text), fg=line.colour, err=err)
+        echo_lines(scoreboard.closeup(detail))

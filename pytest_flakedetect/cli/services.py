@@ -1,4 +1,4 @@
-"""What the commands that import from a service share."""
+"""What the commands that import results share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.cli.project import Command
 from pytest_flakedetect.errors import InputError
 
-LOCK_PATIENCE_SECONDS = 60
+LOCK_PATIENCE_SECONDS = 60  # another import holds the lock for a whole report
 DAYS = click.IntRange(1, 3650)
 
 

@@ -1,4 +1,4 @@
-"""Copy one history's runs into another. Any order and any number of times gives the same."""
+"""Copy one history's runs into another. Any order, any number of times, gives the same runs."""
 
 from __future__ import annotations
 

@@ -47,11 +47,6 @@ def cell_of(execution: Execution) -> int:
     return int(execution.outcome)
 
 
-def pack_executions(executions: Sequence[Execution], numbers: Sequence[int]) -> Packed:
-    seconds = [execution.seconds for execution in executions]
-    return pack_columns(numbers, bytes(map(cell_of, executions)), seconds)
-
-
 def pack_columns(
     numbers: Sequence[int], cells: bytes, seconds: Sequence[float], level: int = 3
 ) -> Packed:

@@ -24,6 +24,7 @@ def write_trace(database: Database, names: Names, run: int, trace: Trace) -> Non
     executions = trace.executions
     numbers = names.intern([execution.test for execution in executions])
     cells = bytes(map(packing.cell_of, executions))
+    seconds = [execution.seconds for execution in executions]
     trace_id = database.insert(
         "traces",
         uid=trace.uid,
@@ -38,7 +39,7 @@ def write_trace(database: Database, names: Names, run: int, trace: Trace) -> Non
         parallel=int(trace.parallel),
         passed=cells.count(Outcome.PASSED),
         failed=sum(map(cells.count, packing.FAILED_CELLS)),
-        **packing.pack_executions(executions, numbers)._asdict(),
+        **packing.pack_columns(numbers, cells, seconds)._asdict(),
     )
     database.execute_many(
         "INSERT INTO failed_executions (trace, position, test, cell, failure)"

@@ -9,8 +9,6 @@ from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.scores.results import Detail, LeftOut, QuarantineState, Score, Sighting
 
-__all__ = ["Line", "closeup", "left_out", "quarantine_age", "table"]
-
 NOTES_SHOWN = 5
 _WHOLE = 100_000
 _HEADINGS = ("score", "flips", "failed", "priority", "advice", "state", "recent", "test")
