@@ -158,6 +158,22 @@ def test_go_events():
     assert (failure.message, failure.kind) == ("a_test.go:3: wrong", "Failed")
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_go_packages_may_interleave_in_any_way(seed):
+    chance, endings = random.Random(seed), {".": "pass", "F": "fail", "s": "skip"}
+    expected, packages = {}, []
+    for package in "pqr":
+        events = ["start"]
+        for test in chance.choices(["A", "A/x", "B"], k=6):
+            mark = chance.choice(".Fs")
+            expected[f"{package}::{test}"] = expected.get(f"{package}::{test}", "") + mark
+            events += [f"run {test}", f"output {test} words", f"{endings[mark]} {test}"]
+        packages.append(go(*events, "fail", Package=package).splitlines(keepends=True))
+    turns = [lines for lines in packages for _ in lines]
+    chance.shuffle(turns)
+    assert strips("".join(lines.pop(0) for lines in turns)) == expected
+
+
 def test_go_replays_add_nothing():
     events = "run A", "pass A", "output - ok  \tp\t(cached)\n", "pass"
     assert strips(go(*events)) == {}

@@ -6,12 +6,22 @@ import sys
 
 import in_process
 import pytest
-from histories import Past
+from histories import Past, trace
 
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.merge import merge
-from pytest_flakedetect.model import Execution, Outcome, Provenance, Purpose, Trace
+from pytest_flakedetect.model import (
+    Cause,
+    Execution,
+    Finding,
+    Outcome,
+    Provenance,
+    Purpose,
+    Trace,
+    Verdict,
+)
+from pytest_flakedetect.scores import Scoreboard
 
 project = in_process.project
 
@@ -109,6 +119,29 @@ def test_merging_in_any_order_any_number_of_times_gives_one_history(tmp_path, se
         assert {run.uid: joint.traces(run.uid) for run in joint.runs()} == expected
     for history in histories:
         history.close()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merged_shards_score_as_one_history_does_in_either_order(tmp_path, seed):
+    rng = random.Random(seed)
+    whole, *shards = (Past(tmp_path / f"{number}.db") for number in range(4))
+    for number, days_ago in enumerate(rng.sample(range(30), 12)):
+        marks = [{test: rng.choice("..Fs") for test in rng.sample("abcde", 3)} for _ in "12"]
+        verdict = rng.choice([Verdict.FLAKY, Verdict.FRAGILE])
+        findings = [Finding(rng.choice("abcde"), verdict, cause=rng.choice(list(Cause)))]
+        facts = {"days_ago": days_ago, "commit": f"c{days_ago // 8}", "findings": findings}
+        for past in (whole, shards[number % 3]):
+            past.now = whole.now
+            past.run(*map(trace, marks), **facts)
+    expected = whole.board().top(include_clean=True)
+    assert expected
+    for step in (1, -1):
+        with History(tmp_path / f"joint{step}.db") as joint:
+            added = [sum(merge(s.history, joint).runs for s in shards[::step]) for _ in range(2)]
+            assert added == [12, 0]
+            assert Scoreboard(joint, now=whole.now).top(include_clean=True) == expected
+    for past in (whole, *shards):
+        past.history.close()
 
 
 ON_GATEWAY = """
