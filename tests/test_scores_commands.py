@@ -29,8 +29,9 @@ def test_no_history_is_a_plain_answer_and_makes_no_file(project):
 def test_a_detected_flake_from_top_to_release(project):
     project.write("test_a.py", VICTIM)
     project.write("test_b.py", POLLUTER)
+    project.write("pytest.ini", "[pytest]\nflake_vary = order\nflake_no_probes = true\n")
     project.commit()
-    entry = project.detect(2, "--flake-vary=order", diagnose=True).entry("test_victim")
+    entry = project.detect(2, diagnose=True).entry("test_victim")
     (listed,) = project.flakedetect("top", "--json").json()
     assert (listed["score"], listed["cause"], listed["replay"]) == (1, "polluted", entry["replay"])
     shown = project.flakedetect("show", "victim").stdout
