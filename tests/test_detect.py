@@ -183,6 +183,7 @@ def test_a_damaged_history_costs_no_verdict(project):
     result = project.detect(2, ONE_HASH_SEED)
     assert result.verdicts["test_victim"] == "flaky"
     assert re.search("warning: .*history.db", result.out)
+    assert "No git information (not a git repository), so" in result.out
     assert project.read(".flakedetect/history.db") == "garbage " * 200
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.text import inert
 
 # Command name -> "module:attribute" in this package. Each loads only when it is used.
 COMMANDS = {
@@ -50,7 +53,7 @@ class LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise BadInput(str(error)) from error
+            raise BadInput(inert(str(error))) from error
         except KeyboardInterrupt:  # click would exit with 1, as a gate that failed does
             raise BadInput("Interrupted before the command was done.") from None
 
@@ -59,3 +62,6 @@ class LazyGroup(click.Group):
 @click.version_option(package_name="pytest-flakedetect")
 def main() -> None:
     """Manage flaky tests. To find them, run `pytest --flake-detect=20`."""
+    # A test's name may hold characters that the output's encoding lacks, as in a Windows pipe.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

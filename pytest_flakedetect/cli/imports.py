@@ -141,7 +141,7 @@ def import_reports(
         click.echo(text.inert(warning), err=as_json)
     if tally.errors:
         heading = f"{text.count(len(tally.errors), 'file')} not imported:"
-        raise InputError(text.inert("\n  ".join([heading, *tally.errors])))
+        raise InputError("\n  ".join([heading, *tally.errors]))
 
 
 def read_reports(reader: Reader, files: tuple[str, ...]) -> Iterator[Found]:

@@ -119,7 +119,7 @@ def push(
     elif tally.sent or not tally.errors:
         click.echo("\n".join(tally.lines()))
     if tally.errors:
-        raise InputError(text.inert("\n".join(tally.errors)))
+        raise InputError("\n".join(tally.errors))
 
 
 def _reports(

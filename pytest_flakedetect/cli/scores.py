@@ -137,11 +137,11 @@ def show(
         try:
             test = find_test(test, known, "in the history")
         except InputError as error:
-            raise InputError(text.inert(str(error))) from None
+            raise InputError(str(error)) from None
         board, *others = [board for board in boards if test in board.tests]
         if others:
             names = ", ".join(one.repo for one in (board, *others))
-            raise InputError(text.inert(f"{test} is in {names}. Choose one with --repo."))
+            raise InputError(f"{test} is in {names}. Choose one with --repo.")
         detail = board.detail(test)
     if as_json:
         click.echo(json.dumps(plain(detail), indent=2))

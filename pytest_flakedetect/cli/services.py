@@ -34,4 +34,4 @@ def resumable(runs_stored: Callable[[], int]) -> Iterator[None]:
     except InputError as error:
         runs = runs_stored()
         kept = f"\nKept {text.count(runs, 'run')}; the next import goes on from there."
-        raise InputError(text.inert(f"{error}{kept if runs else ''}")) from error
+        raise InputError(f"{error}{kept if runs else ''}") from error

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol
 from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.packing import FAILED_CELLS
 from pytest_flakedetect.model import Outcome, Purpose, Verdict
+from pytest_flakedetect.stats import OUTAGE_MIN_TESTS
 
 PASSES_TO_RELEASE = 20
-OUTAGE_MIN_TESTS = 10
 
 Code = tuple[str | None, str, str]  # commit, fingerprint and environment, within one repository
 

@@ -47,8 +47,9 @@ class Checkout:
     def _warnings(self) -> list[str]:
         tree, warnings = self._tree, []
         if tree.git_trouble:
+            reason = tree.git_trouble.partition(" (or any ")[0]
             warnings.append(
-                f"No git information ({tree.git_trouble}), so the project's files alone identify "
+                f"No git information ({reason}), so the project's files alone identify "
                 "its code. Run in a git checkout to follow tests across commits."
             )
         if not self._before.complete:
