@@ -4,16 +4,15 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import click
 import pytest
 import yaml
+from documents import TOP, commands_in
 
 from pytest_flakedetect.cli import main
 from pytest_flakedetect.plugin.options import OPTIONS
 
-TOP = Path(__file__).parent.parent
 RECIPES = sorted((TOP / "examples/ci").glob("*.yml"))
 HOOKS = TOP / ".pre-commit-hooks.yaml"
 FLAGS = {option.flag_name: option for option in OPTIONS.values() if option.flag}
@@ -60,9 +59,19 @@ def test_every_command_and_option_exists(path):
         (check_pytest if program == "pytest" else check_flakedetect)(words)
 
 
+@pytest.mark.parametrize("page", ["agents", "github-and-azure", "server"])
+def test_the_commands_on_pages_about_services_exist(page):
+    lines = [shlex.split(line) for line in commands_in(TOP / f"docs/{page}.md")]
+    ours = [words for program, *words in lines if program == "flakedetect"]
+    assert ours
+    for words in ours:
+        check_flakedetect(words)
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
 def test_github_workflows_pass_actionlint():
     workflows = [path for path in RECIPES if path.name.startswith("github-")]
     assert workflows
+    workflows += TOP.glob(".github/workflows/*.yml")
     done = subprocess.run(["actionlint", *workflows], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -3,16 +3,13 @@
 import re
 import runpy
 import shutil
-from pathlib import Path
 
 import pytest
+from documents import PAGES, TOP, commands_in
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.schema import MIGRATIONS
 from pytest_flakedetect.reports.json_report import ENTRY_FIELDS, REPORT_FIELDS
-
-TOP = Path(__file__).parent.parent
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
 
 
 def test_the_reference_is_current():
@@ -48,8 +45,7 @@ def test_the_readmes_examples_run_on_the_example_project(project):
     project.write("tests/test_new.py", "def test_new(): pass\n")
     quick = "--flake-seed=1 --flake-vary=order --flake-json=../report.json"
     options = {"PYTEST_ADDOPTS": f"{project.environment()['PYTEST_ADDOPTS']} {quick}"}
-    uses = PAGES[0].read_text().partition("## Three uses")[2].partition("\n## ")[0]
-    lines = re.findall(r"(?m)^(?:pytest|flakedetect) .*", uses)
+    lines = commands_in(TOP / "README.md")
     codes = [project.shell(line, env=options).code for line in lines]
     assert dict(zip(lines, codes, strict=True)) == dict.fromkeys(lines, 0) | {lines[0]: 1}
     assert len(lines) >= 6
