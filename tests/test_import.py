@@ -196,3 +196,12 @@ def test_any_spelling_of_a_commit_is_that_commit(project):
     project.flakedetect("import", "pass.xml", "--commit=Build-7")
     commits = {run.provenance.commit for run, _ in stored(project)}
     assert commits == {red, green, "ab" * 20, "Build-7"}
+
+
+def test_a_damaged_go_event_is_named_and_makes_no_failure(project):
+    ending = go("pass A")
+    report = go("start", "run A") + ending[:-9] + "\n" + "{not an event\n" + go("fail B", "fail")
+    project.write("go.json", report)
+    result = project.flakedetect("import", "go.json", "--commit=c1", "--json")
+    assert counts(result) == (0, 1, 0)
+    assert ["1 damaged line" in line for line in result.json()["warnings"]] == [True]

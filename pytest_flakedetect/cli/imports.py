@@ -76,6 +76,11 @@ class Tally:
                 f"Left out {text.count(count, 'result')} that Go replayed from its cache. "
                 "Run go test with -count=1."
             )
+        if count := self.counts["damaged"]:
+            yield (
+                f"Left out {text.count(count, 'damaged line')} of Go results. Keep other output "
+                "away from the file, as with go test -json > report.json."
+            )
         if self.undated:
             yield (
                 f"The date is unreadable or ambiguous in {text.some(self.undated)}, so the time "

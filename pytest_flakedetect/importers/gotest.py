@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict, deque
+import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from pytest_flakedetect.importers.values import TRACEBACK_LIMIT, failure_of, sec
 from pytest_flakedetect.model import Outcome
 
 _ENDINGS = {"pass": Outcome.PASSED, "fail": Outcome.FAILED, "skip": Outcome.SKIPPED}
+_RESULT = re.compile(rb'"Action": ?"(?:pass|fail|skip)"')
 _OUTPUT_PIECES = 100
 
 
@@ -50,7 +52,7 @@ class GoReader:
 
     def read(self, chunks: Iterable[bytes]) -> None:
         any_event = False
-        for event in _events(chunks):
+        for event in _events(chunks, self._report.remarks):
             any_event = True
             if self._report.started_at is None and event.get("Time"):
                 self._report.saw_date(str(event["Time"]))
@@ -100,7 +102,9 @@ class GoReader:
                 return
             if package.cached:
                 self._report.remarks["cached"] += len(package.rows)
-            for test, output in package.running.items() if action == "fail" else ():
+            # A damaged line may have been the pass of a test that seems to be running still.
+            unfinished = action == "fail" and not self._report.remarks["damaged"]
+            for test, output in package.running.items() if unfinished else ():
                 trace = output.text()
                 # A benchmark that ran well has no final event either.
                 if not (test.startswith("Benchmark") and "ns/op" in trace):
@@ -113,13 +117,17 @@ def _id(package: str, test: str) -> str:
     return f"{package}::{test}" if package else test
 
 
-def _events(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+def _events(chunks: Iterable[bytes], remarks: Counter[str]) -> Iterator[dict[str, Any]]:
     pending = bytearray()
     for chunk in chunks:
         pending += chunk
         if b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
-            yield from filter(None, map(_event, lines))
+            for line in lines:
+                if event := _event(line):
+                    yield event
+                elif _RESULT.search(line):
+                    remarks["damaged"] += 1
         if len(pending) > limits.PIECE_BYTES:
             raise limits.TooLarge("one line", limits.PIECE_BYTES)
     if last := _event(pending):

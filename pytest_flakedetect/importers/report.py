@@ -30,7 +30,7 @@ class ParsedReport:
         self.commit: str | None = None
         self.started_at: float | None = None
         self.unread_date: str | None = None
-        self.remarks: Counter[str] = Counter()  # results that are "reruns", "replayed" or "cached"
+        self.remarks: Counter[str] = Counter()  # of "reruns", "replayed", "cached" and "damaged"
         self._rows: list[Row] = []
         self._batches = 0
         self._spool = tempfile.SpooledTemporaryFile(limits.MEGABYTE)  # noqa: SIM115
