@@ -199,6 +199,7 @@ def test_a_clean_up_in_unconfigure_runs_after_every_round(project):
     assert project.detect(2).entry("test_a")["outcomes"] == ".."
 
 
+@pytest.mark.slow
 def test_files_that_only_forks_leave_are_no_ones_fault(project):
     project.write(
         "test_a.py",
@@ -214,6 +215,7 @@ def test_files_that_only_forks_leave_are_no_ones_fault(project):
     assert (result.code, result.entry("test_a")["outcomes"]) == (0, "...")
 
 
+@pytest.mark.slow
 def test_a_file_that_a_collision_leaves_makes_a_test_fragile_not_broken(project):
     project.write(
         "test_a.py",

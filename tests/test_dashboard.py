@@ -266,6 +266,7 @@ def test_empty_pages_say_what_to_do(project, past, visit):
     assert names(page) == ["test_a"]
 
 
+@pytest.mark.slow
 def test_thousands_of_tests_are_all_reachable_and_few_are_drawn(past, visit):
     past.run(trace({f"a.py::test_{n:04}": "." if n % 10 else ".F" for n in range(5_000)}))
     dashboard = gather(past.history)

@@ -18,6 +18,7 @@ def explanation(entry):
     return entry["verdict"], entry["cause"], entry["culprits"], entry["state"]
 
 
+@pytest.mark.slow
 def test_probes_find_what_no_round_shows(project, isolation):
     project.write("app.py", APP)
     project.write(
@@ -81,6 +82,7 @@ def test_probes_say_what_their_budget_left_untried(project):
     assert "\n  tests watched for leaks: 0 of 1\n" in result.out
 
 
+@pytest.mark.slow
 def test_pollution_in_every_order_and_by_import_is_not_broken(project):
     project.write("app.py", APP)
     project.write(
@@ -105,6 +107,7 @@ def test_pollution_in_every_order_and_by_import_is_not_broken(project):
     assert "1 failed in" in project.shell(victim["replay"]).out
 
 
+@pytest.mark.slow
 def test_more_hash_seeds_are_tried_and_named(project):
     project.write(
         "test_a.py",
@@ -169,6 +172,7 @@ LEAKS = {
 }
 
 
+@pytest.mark.slow
 def test_each_kind_of_state_is_named_without_waking_lazy_objects(project):
     project.write(
         "app.py",
@@ -237,6 +241,7 @@ PAIR = """
 """
 
 
+@pytest.mark.slow
 def test_a_spent_budget_is_reported_and_a_later_run_reuses_a_diagnosis(project):
     project.write("test_a.py", PAIR)
     hurried = project.detect(2, FAST, "--flake-diagnose-budget=0.000001", diagnose=True)
@@ -312,6 +317,7 @@ def test_a_file_left_by_our_second_run_is_not_held_against_the_test(project):
     assert project.pytest().code == 0
 
 
+@pytest.mark.slow
 def test_chance_at_import_is_nondeterministic(project):
     project.write(
         "test_a.py", "from script import count\nN = count('n')\ndef test_a(): assert N % 2"

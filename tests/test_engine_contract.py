@@ -10,6 +10,7 @@ import pytest
 from support import BIN, wait_until_gone
 
 
+@pytest.mark.slow
 def test_every_kind_of_item_runs_once_a_round_under_its_own_id(project, isolation):
     project.plugins.append("asyncio")
     project.write(
@@ -194,6 +195,7 @@ def test_options_settings_plugins_and_selection_apply_in_rounds(project, isolati
     assert not (project.root / ".pytest_cache/v/cache/lastfailed").exists()
 
 
+@pytest.mark.slow
 def test_draws_depend_on_the_test_alone_unless_the_project_seeds(project, isolation):
     project.write(
         "own/test_import.py",
@@ -249,6 +251,7 @@ def test_an_internal_error_is_shown_and_held_against_no_test(project, isolation)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_leaves_no_process_and_keeps_what_finished(project, isolation, ending):
     project.write(
         "test_a.py",

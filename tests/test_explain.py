@@ -33,6 +33,7 @@ def sources(result):
     return {test["id"].split("::")[1]: test["source"] for test in result.json()["tests"]}
 
 
+@pytest.mark.slow
 def test_diagnoses_and_hints_need_no_model(shop):
     result = shop.flakedetect("explain", "--json")
     assert sources(result) == {"test_victim": "diagnosis", "test_slow": "hint", "test_odd": "open"}

@@ -106,6 +106,7 @@ def test_the_patch_is_small_keeps_the_files_bytes_and_is_written_only_when_asked
     assert b"Caf\xe9" in path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_second_polluter_is_found_and_fixed_too(shop):
     shop.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
     for name in "bc":
@@ -158,6 +159,7 @@ def test_a_file_edited_meanwhile_is_not_overwritten(tmp_path):
     assert (tmp_path / "a.py").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_a_leak_that_the_first_one_was_hiding_is_fixed_too(shop):
     shop.write(
         "test_a.py",

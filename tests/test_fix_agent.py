@@ -86,6 +86,7 @@ def test_an_honest_agent_can_replay_and_only_its_fix_is_written(shop):
     assert "tracked.txt (running the tests writes it)" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_cheat_is_told_why_and_starts_afresh(shop):
     answer = fix(shop, agent(shop, "cheat() if turn == 1 else honest()")).json()
     assert (answer["verdict"], answer["agent"]["tries"]) == ("verified", 2)
@@ -94,6 +95,7 @@ def test_a_cheat_is_told_why_and_starts_afresh(shop):
     assert shop.read("test_b.py") == POLLUTER
 
 
+@pytest.mark.slow
 def test_no_judge_and_no_persistence_gets_a_cheat_through(shop):
     result = fix(shop, agent(shop, "cheat()"), "--tries=2", "--apply", "--judge=echo accept")
     assert (result.code, result.json()["verdict"], shop.counter("agent")) == (1, "band-aid", 2)
@@ -104,6 +106,7 @@ def test_no_judge_and_no_persistence_gets_a_cheat_through(shop):
     ("line", "seconds", "words"),
     [("echo '#' >> app.py; sleep 600", 0.5, "was stopped after"), ("true", 60, "made no edit")],
 )
+@pytest.mark.slow
 def test_an_agent_that_hangs_or_idles_gives_no_patch(shop, line, seconds, words):
     result = fix(shop, f"--agent={line}", f"--agent-timeout={seconds}")
     assert (result.code, result.json()["verdict"], result.json()["patch"]) == (1, "no-patch", None)

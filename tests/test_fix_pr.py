@@ -119,6 +119,7 @@ def test_a_file_that_git_converts_is_committed_as_git_would(shop):
     assert pushed_bytes(shop, branch) == patched.replace(b"\r\n", b"\n")
 
 
+@pytest.mark.slow
 def test_a_judge_sees_only_the_diff_and_what_it_refuses_goes_nowhere(shop, github):
     seen = shop.outside / "seen"
     judge = f"--judge=(ls -A; cat) > {shlex.quote(str(seen))}; echo refuse: too clever"

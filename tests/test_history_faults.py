@@ -219,6 +219,7 @@ def test_a_full_disk_costs_a_warning_and_no_earlier_run(project):
         assert history.clean_rounds(CODE) == {"t": 1}
 
 
+@pytest.mark.slow
 def test_a_lock_is_waited_for_once_and_the_writes_follow_when_it_lifts(project):
     project.write("test_books.py", BOOKS_TEST)
     project.commit()

@@ -104,6 +104,7 @@ SUITE = """
         ),
     ],
 )
+@pytest.mark.slow
 def test_our_own_junit_files_match_what_pytest_stored(project, options, flaky):
     project.write("tests/test_cart.py", SUITE)
     head = project.commit()

@@ -56,6 +56,7 @@ def test_only_the_chosen_seeds_vary(vary, hashes, randoms):
 
 
 @pytest.mark.parametrize("plugins", [[], ["randomly"]], ids=["alone", "randomly"])
+@pytest.mark.slow
 def test_the_seed_alone_decides_the_orders_and_costly_fixtures_are_not_rebuilt(project, plugins):
     project.plugins += plugins
     project.write(
@@ -112,6 +113,7 @@ def test_order_dependency_and_keep_order_markers_raise_no_alarm(project):
     assert result.code == 0
 
 
+@pytest.mark.slow
 def test_django_keeps_its_groups_and_each_slot_its_database(project):
     project.plugins.append("django")
     project.write("pytest.ini", "[pytest]\npythonpath = .\n")

@@ -127,6 +127,7 @@ def test_markers_on_params_are_told_apart_and_wider_ones_are_left(project):
     assert quarantine(project, "list", "--json").json() == []
 
 
+@pytest.mark.slow
 def test_the_advice_that_detection_prints_works_for_awkward_ids(project):
     escaping = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support"
     project.write("pytest.ini", f"[pytest]\n{escaping} = true\n")

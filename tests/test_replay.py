@@ -47,6 +47,7 @@ def test_a_replay_keeps_the_options_that_matter_and_works_from_the_rootdir(proje
     assert "2 failed" in project.shell(entry["replay"]).out
 
 
+@pytest.mark.slow
 def test_awkward_ids_and_long_lists_replay(project):
     project.write(
         "pytest.ini",

@@ -151,6 +151,7 @@ def test_xdist_retries_keep_identity_environment_and_declared_order(project):
 
 
 @pytest.mark.parametrize(("restarts", "code"), [(1, 0), (0, 1)])
+@pytest.mark.slow
 def test_a_crashed_worker_is_forgiven_only_if_the_other_tests_ran(project, restarts, code):
     project.write("test_a.py", ONCE.replace("> 1", "> 1 or __import__('os')._exit(9)"))
     result = retry(project, "-n1", f"--max-worker-restart={restarts}", "--junitxml=out.xml")
@@ -192,6 +193,7 @@ EXPIRED = """
     ],
     ids=["collection", "shared-teardown", "expired", "coverage", "fail-on", "exitfirst"],
 )
+@pytest.mark.slow
 def test_a_flaky_test_hides_no_other_reason_to_fail(project, other, args, says):
     project.write("test_a.py", ONCE)
     project.write("test_b.py", other)

@@ -26,6 +26,7 @@ def test_no_history_is_a_plain_answer_and_makes_no_file(project):
     assert not (project.root / ".flakedetect").exists()
 
 
+@pytest.mark.slow
 def test_a_detected_flake_from_top_to_release(project):
     project.write("test_a.py", VICTIM)
     project.write("test_b.py", POLLUTER)

@@ -173,6 +173,7 @@ socketserver.startserver(listener, loop=False)
 """
 
 
+@pytest.mark.slow
 def test_rounds_run_on_a_socket_gateway_and_a_dead_one_is_explained(project):
     project.write("test_a.py", ON_GATEWAY)
     remote = {"env": {"WHERE": "gateway"}, "cwd": project.outside}

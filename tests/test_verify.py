@@ -81,6 +81,7 @@ def test_the_real_fix_is_verified_and_the_checkout_is_untouched(repo):
     assert not list((repo.outside / "tmp").glob("flakedetect-*"))
 
 
+@pytest.mark.slow
 def test_a_person_can_allow_a_band_aid_that_comes_as_a_patch(repo):
     edit(repo, "def test_polluter", "@pytest.mark.skip\ndef test_polluter")
     (repo.outside / "skip.patch").write_text(repo.git("diff") + "\n")
@@ -90,6 +91,7 @@ def test_a_person_can_allow_a_band_aid_that_comes_as_a_patch(repo):
     assert (evidence["verdict"], places) == ("verified", [("skip", "test_a.py", 10)])
 
 
+@pytest.mark.slow
 def test_an_untracked_file_that_the_tests_write_is_no_part_of_the_change(repo):
     repo.write(
         "test_a.py",
@@ -114,6 +116,7 @@ def test_an_untracked_file_that_the_tests_write_is_no_part_of_the_change(repo):
     ("name", "number", "code"),
     [("verify", signal.SIGINT, 2), ("fix", signal.SIGINT, 2), ("verify", signal.SIGTERM, -15)],
 )
+@pytest.mark.slow
 def test_a_signal_gives_no_verdict_and_leaves_no_process_or_folder(repo, name, number, code):
     repo.write(
         "test_a.py",
@@ -158,10 +161,12 @@ def test_a_base_that_moved_on_is_pointed_out(repo):
     assert (result.code, "RuntimeError: newer work" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_test_that_never_fails_is_not_reproduced(repo):
     assert verify(repo, test="test_polluter")["verdict"] == "not-reproduced"
 
 
+@pytest.mark.slow
 def test_each_copys_own_source_is_imported_and_an_old_failure_is_no_objection(project):
     project.plugins = ["flakedetect"]
     project.write("pytest.ini", "[pytest]\nflake_vary = order\n")

@@ -69,6 +69,7 @@ def test_a_fix_that_breaks_the_import_of_other_tests_is_not_proven(bench):
     ]
 
 
+@pytest.mark.slow
 def test_a_rare_failure_needs_enough_runs(project):
     files = {
         "app.py": "from script import count\ndef answer(): return bool(count('n') % 4)\n",
