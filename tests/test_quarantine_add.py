@@ -167,7 +167,7 @@ def test_file_that_cannot_be_imported_is_still_edited(project):
     ("args", "message"),
     [
         (["add", "test_b.py::test_pay"], "There is no file 'test_b.py'"),
-        (["add", "test_" + "x" * 300], "There is no file"),
+        (["add", "test_" + "x" * 300], "No test that pytest collects"),
         (["add", "test_a.py::test_pay[2]"], "Did you mean test_a.py::test_pay[1]?"),
         (["add", "test_a.py::test_pay"], "lacks owner="),
         (["add", "test_a.py", "--owner=a", "--days=15"], "flake_quarantine_max_days is 14"),

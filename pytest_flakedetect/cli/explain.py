@@ -12,7 +12,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.cli.fix import agent_timeout_option, count_option
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
-from pytest_flakedetect.cli.scores import HOW_TO_FILL, filter_options, project_boards
+from pytest_flakedetect.cli.scores import filter_options, no_runs_in, project_boards
 from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import code, fenced
@@ -119,7 +119,7 @@ def explain(
     with project.history(db) as history:
         boards = {b.repo: b for b in project_boards(project, history, Filters(days, branch, repo))}
         if not boards:
-            say(f"the history {history.path} has no runs yet. {HOW_TO_FILL}")
+            say(no_runs_in(history.path))
         scores = ranked(score for board in boards.values() for score in board.top())
         flaky = [score for score in scores if score.status == "flaky" and score.life != "resolved"]
         explanations = [Explanation.of(boards[s.repo].detail(s.id)) for s in flaky[:limit]]

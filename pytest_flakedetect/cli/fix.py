@@ -155,7 +155,7 @@ def fix(
     agent = Agent(command, tries, say) if command else None
     request = PullRequest(project.root, pr_base) if pr else None
     ledger = Ledger(project, db)
-    with ledger.history, Workspace(project.root, pytest_args) as workspace:
+    with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
         traces = ledger.failures_of(names)
         base, commit = workspace.working_tree(), request.commit if request else None
         gate = Gate(
@@ -177,6 +177,7 @@ def fix(
     if patch and verified and write:
         patch.write_to(workspace.origin.top)
         say(f"wrote {', '.join(patch.files)}")
+        say("the history counts it as resolved after 20 clean rounds: pytest --flake-detect=20")
     elif verified and not request:
         say("nothing was written; add --apply for that")
     elif request and not verified:

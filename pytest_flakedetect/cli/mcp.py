@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import click
 
 from pytest_flakedetect.cli.project import db_option, find_project
-from pytest_flakedetect.cli.scores import HOW_TO_FILL, project_boards
+from pytest_flakedetect.cli.scores import no_runs_in, project_boards
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.extras import needing
 from pytest_flakedetect.scores import Filters, Scoreboard
@@ -30,7 +30,7 @@ def mcp(db: str | None) -> None:
         with project.history(db) as history:
             boards = project_boards(project, history, Filters(repo=repo))
             if not boards:
-                raise InputError(f"The history {history.path} has no runs yet. {HOW_TO_FILL}")
+                raise InputError(no_runs_in(history.path))
             if boards[1:]:
                 names = ", ".join(board.repo for board in boards)
                 raise InputError(f"The history has several repositories. Give repo: {names}.")

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path, is_url
 
@@ -48,15 +51,26 @@ class Project:
 def find_project() -> Project:
     """Without importing pytest, which would double the time that a query takes."""
     folders = (Path.cwd(), *Path.cwd().parents)
-    for folder in folders:
-        for name, section in _CONFIG_FILES.items():
-            settings = _read(folder / name, section) if (folder / name).is_file() else None
-            if settings is not None:
-                return Project(folder, settings)
-        if (folder / ".git").exists():
-            break
+    top = next((folder for folder in folders if (folder / ".git").exists()), folders[-1])
+    for path, settings in _configurations(folders[: folders.index(top) + 1]):
+        return Project(path.parent, settings)
+    # We stop at the checkout, since `fix` would copy all that is below the file. pytest goes on.
+    with contextlib.suppress(InputError):
+        for path, _ in itertools.islice(_configurations(top.parents), 1):
+            say(
+                f"warning: pytest takes its rootdir from {path}, outside this checkout, and keeps "
+                f"another history there. Add an empty pytest.ini to {top}"
+            )
     roots = (folder for folder in folders if any((folder / sign).exists() for sign in _ROOT_SIGNS))
     return Project(next(roots, folders[0]), {})
+
+
+def _configurations(folders: Iterable[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for folder in folders:
+        for name, section in _CONFIG_FILES.items():
+            path = folder / name
+            if os.path.isfile(path) and (settings := _read(path, section)) is not None:
+                yield path, settings
 
 
 def _read(path: Path, section: str) -> dict[str, Any] | None:

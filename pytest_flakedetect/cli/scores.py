@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from pytest_flakedetect.cli.project import (
     json_option,
 )
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.history import History
+from pytest_flakedetect.history import History, is_url
 from pytest_flakedetect.names import find_test
 from pytest_flakedetect.quarantine.policy import today
 from pytest_flakedetect.reports import scoreboard
@@ -37,7 +38,14 @@ from pytest_flakedetect.scores.formulas import DAY
 from pytest_flakedetect.scores.results import moment
 
 ROWS_SHOWN = 20
-HOW_TO_FILL = "Fill it with pytest --flake-detect=20, pytest --flake-record or flakedetect import."
+
+
+def no_runs_in(path: str) -> str:
+    missing = "" if is_url(path) or os.path.exists(path) else ": there is no such file"
+    return (
+        f"The history {path} has no runs yet{missing}. Fill it with pytest --flake-detect=20, "
+        "pytest --flake-record or flakedetect import."
+    )
 
 
 def now() -> float:
@@ -111,11 +119,11 @@ def top(
     if scores:
         echo_lines(scoreboard.table(scores[:limit], with_repo=len(boards) > 1))
     elif runs:
-        echo_lines([Line(f"No test has a failure that counts in {text.count(runs, 'run')}.")])
+        echo_lines([Line(f"No flaky or failing test in {text.count(runs, 'run')}.")])
     elif boards:
         echo_lines([Line("No run matches. Widen --days or --branch.")])
     else:
-        echo_lines([Line(f"The history {path} has no runs yet. {HOW_TO_FILL}")])
+        echo_lines([Line(no_runs_in(path))])
     if is_cut:
         echo_lines([Line(f"These are the worst {limit}. --limit lists more.")])
     echo_lines(notes)
@@ -132,12 +140,9 @@ def show(
     """Show what the history knows of TEST: its id, or a unique part of it."""
     with _opened(db, Filters(days, branch, repo)) as (path, boards):
         if not boards:
-            raise InputError(f"The history {path} has no runs yet. {HOW_TO_FILL}")
+            raise InputError(no_runs_in(path))
         known = dict.fromkeys(name for board in boards for name in board.tests)
-        try:
-            test = find_test(test, known, "in the history")
-        except InputError as error:
-            raise InputError(str(error)) from None
+        test = find_test(test, known, "in the history")
         board, *others = [board for board in boards if test in board.tests]
         if others:
             names = ", ".join(one.repo for one in (board, *others))

@@ -127,7 +127,7 @@ def verify(
     project = find_project()
     names = [from_rootdir(test, project) for test in tests]
     ledger = Ledger(project, db)
-    with ledger.history, Workspace(project.root, pytest_args) as workspace:
+    with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
         commit = workspace.origin.commit_of(base)
         if not patch_file and (fork := workspace.origin.fork_point(commit)):
             say(

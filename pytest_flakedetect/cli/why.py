@@ -14,6 +14,8 @@ import click
 
 from pytest_flakedetect.errors import InputError
 
+_USAGE_ERROR = 4
+
 
 def run_pytest(args: list[str], quiet: bool, folder: Path | None = None) -> tuple[int, Any]:
     """Run pytest, and return its exit code and its --flake-json report, if it wrote one."""
@@ -46,6 +48,8 @@ def why(test: str, pytest_args: tuple[str, ...], db: str | None, as_json: bool) 
     args = ["-q", "--continue-on-collection-errors", "--flake-expired=warn", *pytest_args]
     args += [f"--flake-why={test}", *([f"--flake-db={db}"] if db else [])]
     code, report = run_pytest(args, quiet=as_json)
+    if report is None and code == _USAGE_ERROR:  # pytest's last words say it all
+        raise SystemExit(2)
     if report is None:
         raise InputError(f"pytest exited with code {code} before it could try the test: see above.")
     if as_json:

@@ -90,7 +90,11 @@ class Diagnoser:
         if culprits := claim.failing.before or claim.control.before:
             changes = self._changes_left_by(culprits, claim.failing.seeds)
             likeliest = leaks.likeliest(changes, self._words_of(test))
-            self.claims[test] = replace(claim, state=tuple(change.name for change in likeliest))
+            self.claims[test] = replace(
+                claim,
+                state=tuple(change.name for change in likeliest),
+                caches=tuple(change.name for change in likeliest if change.kind == "cache"),
+            )
 
     def _words_of(self, test: str) -> set[str]:
         message = self._subjects[test].smallest.failure.message

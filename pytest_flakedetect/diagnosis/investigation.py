@@ -245,6 +245,7 @@ class Investigation:
         kept = tuple(note for note in finding.notes if "in a probe" in note)
         if claim.cause is Cause.POLLUTED:  # the probe may have run another polluter
             kept = tuple(note.partition(": right after ")[0] for note in kept)
+            kept += tuple(f"{name} is a functools cache" for name in claim.caches[:1])
         return replace(
             finding,
             cause=claim.cause,

@@ -27,6 +27,7 @@ class Claim:
     control: Setup
     culprits: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
+    caches: tuple[str, ...] = ()  # among the state
     notes: tuple[str, ...] = ()
 
     def importing(self, imports: tuple[str, ...] | None) -> Claim:

@@ -74,6 +74,10 @@ def pytest_configure(config: pytest.Config) -> None:
         known_flaky.register(config)
     if detecting or replaying:
         return
+    if any(str(word).startswith("--flake-") for word in config.invocation_params.args):
+        from pytest_flakedetect.plugin import unused_options
+
+        unused_options.register(config, retrying=bool(setting(config, "flake_retry")))
     if setting(config, "flake_retry"):
         from pytest_flakedetect.plugin import retry
 

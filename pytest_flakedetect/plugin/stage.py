@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Finding, Report, Trace
 from pytest_flakedetect.plugin.bookkeeping import Books
 from pytest_flakedetect.plugin.why import Why
+from pytest_flakedetect.reports.progress import LiveProgress
 
 
 class StageDirector(Why):
@@ -26,6 +28,7 @@ class StageDirector(Why):
         letter = Path(self.config.option.flake_stage)
         task, original = pickle.loads(letter.read_bytes())
         self.suite, self._session, self._books = suite, session, books
+        self.progress = LiveProgress(partial(_append, letter.with_suffix(".progress")), False, 0)
         books.start_run("why", {})
         try:
             _refuse_imports_from(Path(original), self.config.rootpath)
@@ -42,6 +45,11 @@ class StageDirector(Why):
         detector, investigation = self.hunt(self._session, self.suite, self._books, test, traces)
         report = self.report_of(detector, investigation, self._books, [test])
         return report.findings[0], detector, investigation
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("a", encoding="utf-8", errors="replace") as file:
+        file.write(line)
 
 
 def _refuse_imports_from(original: Path, copy: Path) -> None:

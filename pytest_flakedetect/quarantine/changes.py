@@ -11,6 +11,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.names import find_test
 from pytest_flakedetect.quarantine import editor
 from pytest_flakedetect.quarantine.marker import Marker, join_id, split_id
 from pytest_flakedetect.quarantine.policy import Policy, assess
@@ -129,6 +130,8 @@ def _resolve(test: str, folder: Path) -> _Target:
     # pytest prints ids from the rootdir and takes them from the current folder: allow both.
     candidates = (base / path.replace("\\", "/") for base in (folder, *folder.parents))
     file = next((one for one in candidates if os.path.isfile(one)), None)
+    if file is None and not name and not re.search(r"[/\\]|\.py$", path):
+        return _resolve_name(test.strip(), folder)
     if file is None:
         raise InputError(
             f"There is no file {path!r}. Give a node id, such as tests/test_a.py::test_usd."
@@ -140,6 +143,13 @@ def _resolve(test: str, folder: Path) -> _Target:
     root = survey.root.resolve()
     shown = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
     return _Target(file, read_source(file, shown), name, case, survey)
+
+
+def _resolve_name(name: str, folder: Path) -> _Target:
+    survey = ask_pytest(folder)
+    functions = [join_id(*split_id(test)[:2], None) for test in survey.tests]
+    known = dict.fromkeys(survey.tests if "[" in name else functions)
+    return _resolve(find_test(name, known, "that pytest collects"), survey.root)
 
 
 _BY_HOOK = "Add the marker to its tests from pytest_collection_modifyitems in a conftest.py."

@@ -57,7 +57,9 @@ class LiveProgress:
         self._topic = topic
 
     def _rounds_line(self) -> str:
-        line = f"{self._rounds_done} of {self._rounds} rounds done"
+        # The first round of --flake-changed decides how many follow.
+        total = f"of {self._rounds} rounds" if self._rounds > 1 else "round"
+        line = f"{self._rounds_done} {total} done"
         if self._failing:
             line += f", {text.count(len(self._failing), 'test')} failed so far"
         if self._done and self._rounds_done < self._rounds:

@@ -110,7 +110,9 @@ def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
         low, high = score.failure_rate_interval
         runs = text.count(score.runs, "detection round" if score.basis == "rounds" else "execution")
         rate = f"{score.failure_rate:.1%}, {score.failures} of {runs}"
-        yield "failure rate", f"{rate} (95% interval {low:.1%} to {high:.1%})"
+        # A clean test's status has its one-sided bound already.
+        interval = "" if score.status == "clean" else f" (95% interval {low:.1%} to {high:.1%})"
+        yield "failure rate", rate + interval
         yield "flip rate", f"{score.flip_rate:.2f}, {text.count(score.flips, 'flip')}"
     if score.rounds and score.basis != "rounds":
         yield "detection", f"failed {score.round_failures} of {text.count(score.rounds, 'round')}"

@@ -110,6 +110,15 @@ def _section(title: str, findings: list[Finding], colour: str) -> Iterator[Line]
         groups[_story(finding)].append(finding)
     for group in groups.values():
         yield from describe(group, colour)
+        if _may_be_repaired(group[0]):
+            yield Line(f"  fix:        {shell_line(['flakedetect', 'fix', group[0].test])}")
+
+
+def _may_be_repaired(finding: Finding) -> bool:
+    """`fix` needs no model where a test leaks state that can be named."""
+    by_tests = all("::" in culprit for culprit in finding.culprits)
+    leaks = finding.cause is Cause.POLLUTED and by_tests and bool(finding.state)
+    return leaks and text.is_typeable(finding.test)
 
 
 def _story(finding: Finding) -> object:

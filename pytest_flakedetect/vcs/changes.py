@@ -56,6 +56,8 @@ class Changes:
         ref = next(filter(self.commit_of, names), None) if names else self.default_branch()
         if ref is not None:
             return ref
+        if self.commit_of("HEAD") is None:
+            raise GitError("this checkout has no commit yet. Commit, or leave the option out.")
         wanted = given or target_branch
         problem = (
             f"git does not know the base {wanted!r}" if wanted else "no default branch is known"

@@ -54,7 +54,7 @@ class Origin:
 
     def commit_of(self, ref: str) -> str:
         if self.git_trouble:
-            raise GitError(f"--base needs a git checkout: {self.git_trouble}.")
+            raise GitError(f"The unfixed code comes from git, and that failed: {self.git_trouble}.")
         commit = self._git.commit_of(str(self.top), ref)
         if commit is None:
             raise GitError(f"git does not know {ref!r}. Fetch it, or name another --base.")

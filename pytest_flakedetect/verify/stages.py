@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from pytest_flakedetect.detection.detector import Detector
+from pytest_flakedetect.detection.detector import Detector, Progress
 from pytest_flakedetect.detection.plan import HASH_SEEDS_PER_WAVE, Plan
 from pytest_flakedetect.detection.suite import Suite
 from pytest_flakedetect.diagnosis.investigation import Investigation
@@ -28,6 +28,9 @@ class Stage(Protocol):
 
     @property
     def plan(self) -> Plan: ...
+
+    @property
+    def progress(self) -> Progress: ...
 
     @property
     def suite(self) -> Suite: ...
@@ -105,14 +108,15 @@ def _baseline(test: str, traces: Sequence[Trace], stage: Stage) -> Baseline:
     baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
     jobs += [replace(jobs[0], seeds=stage.plan.seeds(number)) for number in range(SEEDS_TO_TRY)]
     conditions = [Condition(job) for job in dict.fromkeys(jobs)]
-    for condition in conditions * BASE_TRIALS:
+    for number, condition in enumerate(conditions * BASE_TRIALS, 1):
+        stage.progress.status(f"trial: {number} of {len(conditions) * BASE_TRIALS}")
         result = _try(condition, test, stage.engine)
         if condition is conditions[0]:
             ran = (each for each in result.executions if each.outcome is not Outcome.SKIPPED)
             baseline.accomplices = {each.test for each in ran} - {test}
     baseline.by_chance |= 0 < conditions[0].failures < conditions[0].runs
     if baseline.by_chance:
-        _measure_rate(conditions, test, stage.engine)
+        _measure_rate(conditions, test, stage)
     # Chance has no conditions that spare a test, and leaving any out would flatter the rate.
     baseline.conditions = [c for c in conditions if c.failures or baseline.by_chance]
     if not baseline.conditions:  # seen in the search, and never again
@@ -131,6 +135,7 @@ def _persist(test: str, stage: Stage, baseline: Baseline) -> list[Job]:
     for number in range(CHANCE_TRIALS if stage.engine.forking else 20):
         job = Job(alone, stage.plan.seeds_in_lane(number % HASH_SEEDS_PER_WAVE, 100 + number))
         baseline.tried += 1
+        stage.progress.status(f"search: run {baseline.tried}")
         if has_failed(stage.engine.run(job), test):
             return [job]
     return []
@@ -144,11 +149,13 @@ def _try(condition: Condition, test: str, engine: Engine) -> JobResult:
     return result
 
 
-def _measure_rate(conditions: list[Condition], test: str, engine: Engine) -> None:
+def _measure_rate(conditions: list[Condition], test: str, stage: Stage) -> None:
     short = [each for each in conditions if each.job.tests == conditions[0].job.tests]
     for number in range(CHANCE_TRIALS):
-        if sum(each.failures for each in conditions) < CHANCE_FAILURES and not engine.stopped:
-            _try(short[number % len(short)], test, engine)
+        if sum(each.failures for each in conditions) >= CHANCE_FAILURES or stage.engine.stopped:
+            return
+        stage.progress.status(f"failure rate: run {number + 1} of at most {CHANCE_TRIALS}")
+        _try(short[number % len(short)], test, stage.engine)
 
 
 @dataclass
@@ -171,6 +178,7 @@ def rerun(
         endings = found.endings[test] = []
         found.gone |= baseline.accomplices - suite.cases.keys()
         for job in _rotation(baseline, runs[test], stage) if test in suite.cases else ():
+            stage.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
             order = [each for each in job.tests if each in suite.cases]
             tests = suite.ending_with(order[:-1], test) if keep_declared_order else tuple(order)
             result = stage.engine.run(replace(job, tests=tests, carry_on=True))
@@ -213,8 +221,9 @@ def _rotation(baseline: Baseline, runs: int, stage: Stage) -> list[Job]:
 
 
 def run_jobs(jobs: Sequence[Job], stage: Stage) -> list[JobResult]:
-    cases = stage.suite.cases
-    return [
-        stage.engine.run(replace(job, tests=tuple(test for test in job.tests if test in cases)))
-        for job in jobs
-    ]
+    results = []
+    for number, job in enumerate(jobs, 1):
+        stage.progress.status(f"whole suite: round {number} of {len(jobs)}")
+        tests = tuple(test for test in job.tests if test in stage.suite.cases)
+        results.append(stage.engine.run(replace(job, tests=tests)))
+    return results

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _SECONDS_TO_TEAR_DOWN = 10
+_SECONDS_BETWEEN_LOOKS = 1
 
 
 class StageFailed(InputError):
@@ -36,12 +37,18 @@ class StageFailed(InputError):
 class Workspace:
     """A tree is the top folder of one copy. All are removed at the end, even if we are killed."""
 
-    def __init__(self, root: Path, pytest_args: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        pytest_args: Sequence[str] = (),
+        say: Callable[[str], None] = lambda line: None,
+    ) -> None:
         self.origin = Origin(root)
         self.prefix = self.origin.root.relative_to(self.origin.top)  # the rootdir within a tree
         self._janitor = Janitor()
         self.scratch = Path(self._janitor.folder)
         self._pytest_args = pytest_args
+        self._say = say
         self._numbers = itertools.count()
 
     def __enter__(self) -> Workspace:
@@ -95,7 +102,7 @@ class Workspace:
             "--flake-ci=none",
         ]
         options += [*self._pytest_args, f"--flake-stage={letter}", f"--flake-db={letter}.db"]
-        code = self._pytest(options, tree, letter.with_suffix(".log"))
+        code = self._pytest(options, tree, letter)
         answer_path = letter.with_suffix(".answer")
         if not answer_path.exists():
             output = letter.with_suffix(".log").read_bytes().decode(errors="replace")[-3_000:]
@@ -105,8 +112,9 @@ class Workspace:
             raise answer
         return answer
 
-    def _pytest(self, options: Sequence[str], tree: Path, log: Path) -> int:
-        with log.open("wb") as output:
+    def _pytest(self, options: Sequence[str], tree: Path, letter: Path) -> int:
+        letter.with_suffix(".progress").touch()
+        with letter.with_suffix(".log").open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", *options],
                 cwd=tree / self.prefix,
@@ -118,7 +126,7 @@ class Workspace:
             )
         self._janitor.watch(process.pid)
         try:
-            process.wait()
+            self._relay(process, letter.with_suffix(".progress"))
         except KeyboardInterrupt:  # the janitor kills what is slow to tear its fixtures down
             system.interrupt(process.pid)
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -128,6 +136,15 @@ class Workspace:
             if process.returncode is not None:
                 self._janitor.forget(process.pid)
         return process.returncode
+
+    def _relay(self, process: subprocess.Popen[bytes], path: Path) -> None:
+        """Pass on the lines that the process adds to this file, until it ends."""
+        with path.open(encoding="utf-8", errors="replace") as progress:
+            while process.returncode is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_SECONDS_BETWEEN_LOOKS)
+                for line in progress.readlines():
+                    self._say(f"  {line.strip().removeprefix('flakedetect: ')}")
 
 
 def _editable_folders(top: Path) -> Iterator[Path]:
