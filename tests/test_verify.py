@@ -215,3 +215,15 @@ def test_a_patch_that_powershell_saved_is_read(repo, newline):
 def test_bad_input_is_explained(repo, args, words):
     result = repo.flakedetect("verify", *args)
     assert (result.code, words in result.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_reruns_share_their_interpreters(repo):
+    repo.write("pytest.ini", "[pytest]\npythonpath = .\n")
+    repo.write("app.py", APP + "from script import count\n")
+    repo.commit()
+    really_fix(repo)
+    repo.write("app.py", repo.read("app.py") + "count('starts')\n")
+    assert verify(repo, "--runs=80")["verdict"] == "verified"
+    # Eleven hash seeds at most, the whole-suite rounds and pytest itself.
+    assert repo.counter("starts") < 25

@@ -17,6 +17,7 @@ from pytest_flakedetect.names import find_test
 from pytest_flakedetect.plugin.bookkeeping import Books
 from pytest_flakedetect.plugin.director import Director, plan_of
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.text import count
 
 ROUNDS = 20
 
@@ -58,7 +59,8 @@ class Why(Director):
         for job in hunting_rounds(suite, self.plan, test, traces):
             if detector.verdict(test) is Verdict.FLAKY or self.engine.stopped:
                 break
-            self.progress.status(f"search: run {(job.round or 0) + 1}, {len(job.tests)} tests")
+            size = count(len(job.tests), "test")
+            self.progress.status(f"search: run {(job.round or 0) + 1}, {size}")
             detector.run_round(job)
         if detector.verdict(test) is not Verdict.FLAKY and not setting(config, "flake_no_probes"):
             investigation.probe([test], setting(config, "flake_probe_budget"), suite.ids)

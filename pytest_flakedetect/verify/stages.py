@@ -10,7 +10,7 @@ from pytest_flakedetect.detection.detector import Detector, Progress
 from pytest_flakedetect.detection.plan import HASH_SEEDS_PER_WAVE, Plan
 from pytest_flakedetect.detection.suite import Suite
 from pytest_flakedetect.diagnosis.investigation import Investigation
-from pytest_flakedetect.engine.jobs import Change, Engine, Job, JobResult
+from pytest_flakedetect.engine.jobs import Change, Engine, Job, JobResult, family
 from pytest_flakedetect.model import Cause, Finding, Outcome, Trace, Verdict
 from pytest_flakedetect.names import find_test
 
@@ -108,8 +108,9 @@ def _baseline(test: str, traces: Sequence[Trace], stage: Stage) -> Baseline:
     baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
     jobs += [replace(jobs[0], seeds=stage.plan.seeds(number)) for number in range(SEEDS_TO_TRY)]
     conditions = [Condition(job) for job in dict.fromkeys(jobs)]
-    for number, condition in enumerate(conditions * BASE_TRIALS, 1):
-        stage.progress.status(f"trial: {number} of {len(conditions) * BASE_TRIALS}")
+    trials = [condition for condition in conditions for _ in range(BASE_TRIALS)]
+    for number, condition in enumerate(trials, 1):
+        stage.progress.status(f"trial: {number} of {len(trials)}")
         result = _try(condition, test, stage.engine)
         if condition is conditions[0]:
             ran = (each for each in result.executions if each.outcome is not Outcome.SKIPPED)
@@ -217,7 +218,15 @@ def _rotation(baseline: Baseline, runs: int, stage: Stage) -> list[Job]:
             jobs.append(long.pop())
         else:
             jobs.append(short[(number - number // 4) % len(short)])
-    return jobs
+    return _by_interpreter(jobs)
+
+
+def _by_interpreter(jobs: Sequence[Job]) -> list[Job]:
+    """There are more hash seeds than warm interpreters, so taking turns would restart them all."""
+    groups: dict[tuple[int, int], list[Job]] = {}
+    for job in jobs:
+        groups.setdefault((job.seeds.hash, family(job.seeds.random)), []).append(job)
+    return [job for group in groups.values() for job in group]
 
 
 def run_jobs(jobs: Sequence[Job], stage: Stage) -> list[JobResult]:
