@@ -142,7 +142,7 @@ def _standings(
 def add(test: str, until: str | None, as_json: bool, **terms: Any) -> None:
     """Write a marker for TEST into its source, or renew the one that it has.
 
-    TEST is the node id of a test, one parameter case, a class or a file.
+    TEST is the node id of a test, one parameter case, a class or a file, or a test's unique name.
     """
     if until is not None and terms["days"] is not None:
         raise InputError("Give --days or --until, not both.")
