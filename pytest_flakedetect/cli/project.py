@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,25 +51,27 @@ def find_project() -> Project:
     """Without importing pytest, which would double the time that a query takes."""
     folders = (Path.cwd(), *Path.cwd().parents)
     top = next((folder for folder in folders if (folder / ".git").exists()), folders[-1])
-    for path, settings in _configurations(folders[: folders.index(top) + 1]):
+    if found := _nearest_settings(folders[: folders.index(top) + 1]):
+        path, settings = found
         return Project(path.parent, settings)
     # We stop at the checkout, since `fix` would copy all that is below the file. pytest goes on.
     with contextlib.suppress(InputError):
-        for path, _ in itertools.islice(_configurations(top.parents), 1):
+        if outer := _nearest_settings(top.parents):
             say(
-                f"warning: pytest takes its rootdir from {path}, outside this checkout, and keeps "
-                f"another history there. Add an empty pytest.ini to {top}"
+                f"warning: pytest takes its rootdir from {outer[0]}, outside this checkout, and "
+                f"keeps another history there. Add an empty pytest.ini to {top}"
             )
     roots = (folder for folder in folders if any((folder / sign).exists() for sign in _ROOT_SIGNS))
     return Project(next(roots, folders[0]), {})
 
 
-def _configurations(folders: Iterable[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _nearest_settings(folders: Iterable[Path]) -> tuple[Path, dict[str, Any]] | None:
     for folder in folders:
         for name, section in _CONFIG_FILES.items():
             path = folder / name
             if os.path.isfile(path) and (settings := _read(path, section)) is not None:
-                yield path, settings
+                return path, settings
+    return None
 
 
 def _read(path: Path, section: str) -> dict[str, Any] | None:
