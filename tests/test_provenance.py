@@ -67,6 +67,7 @@ def test_a_clean_checkout_is_its_commit_and_the_index_is_untouched(project):
 
 
 def test_every_edit_gives_new_code_and_undoing_it_the_old(either):
+    either.write("test_a.py", "FOLDER = 'data'")
     seen = [look(either).code]
     for name in ("shop.py", "data/new rates.json", "data/ünï\ncode.log"):
         for text in ("", "2", "3"):
@@ -112,7 +113,38 @@ def test_edits_inside_a_nested_checkout_count(project):
     assert len(seen) == 3
 
 
+@pytest.mark.parametrize(
+    ("source", "name", "counts"),
+    [
+        ("", "notes.txt", False),
+        ("", "reports/report.html", False),
+        ("notes = 1  # see notes.txt", "tests/notes.txt", False),
+        ("open('rates.json')", "coverage.json", False),
+        ("open('../rates.json')", "rates.json", True),
+        ("open('new rates.json')", "new rates.json", True),
+        ("open(f'{name}.json')", "eur.json", True),
+        ("open(name + '.json')", "eur.json", True),
+        ("ROOT.glob('*.csv')", "a.csv", True),
+        ("HERE.iterdir()", "tests/a.csv", True),
+        ("load(ROOT / 'cases')", "cases/deep/a.csv", True),
+        ("", "tests/test_a/expected.yml", True),
+        ("", "cassettes/a.yaml", True),
+        ("", "helper.py", True),
+        ("", "speedups.c", True),
+        ("", ".env.local", True),
+    ],
+)
+def test_an_untracked_file_counts_only_if_a_test_may_read_it(either, source, name, counts):
+    either.write("tests/test_a.py", source)
+    if (either.root / ".git").exists():
+        either.commit()
+    before = look(either)
+    either.write(name, "x")
+    assert (look(either) != before) == counts
+
+
 def test_a_file_that_runs_leave_is_not_code_until_someone_edits_it(either):
+    either.write("test_a.py", "open('out/state.txt')")
     before, leftovers = look(either), {}
     for text in ("first", "second"):
         leftovers = during_a_run(either, leftovers, "out/state.txt", text).leftovers
@@ -124,6 +156,7 @@ def test_a_file_that_runs_leave_is_not_code_until_someone_edits_it(either):
 
 
 def test_a_data_file_changed_during_one_run_is_an_edit_and_during_each_an_output(either):
+    either.write("test_a.py", "open('data.txt')")
     either.write("data.txt", "red")
     before = look(either)
     leftovers = during_a_run(either, {}, "data.txt", "green").leftovers
@@ -240,16 +273,6 @@ def test_runs_add_up_whatever_they_and_plain_runs_write(either):
         assert result.code == 0, result.out
     first, second, third = stored(either.root)
     assert first == second == third
-
-
-def test_a_report_that_someone_edited_is_data(project):
-    project.write("test_a.py", "def test_a(): pass")
-    project.commit()
-    project.pytest("--junitxml=sample.xml")
-    assert look(project).fingerprint == ""
-    later = (project.root / "sample.xml").stat().st_mtime + 5
-    os.utime(project.root / "sample.xml", (later, later))
-    assert look(project).fingerprint != ""
 
 
 def test_a_moved_checkout_keeps_its_history(either):

@@ -12,7 +12,6 @@ import re
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 
 # By path: the digest with which a run left a file, and the one that stands in for it in a
 # fingerprint for as long as nobody else changes the file.
@@ -29,12 +28,6 @@ _TOOL_FOLDER_SIGNS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _TOOL_FILES = re.compile(
     r"\.coverage(\..*)?|\.DS_Store|\.git|\..*\.sw[a-p]|.*(\.py[co]|~|\.py,cover|\.flakedetect-lock)"
 )
-_OUR_REPORT = re.compile(rb'\{\s*"schema": \d+,\s*"commit": [^{]*"seed": ')
-_TERMINAL_OUTPUT = re.compile(rb"(\x1b\[\d+m)?=+ test session starts =")
-_JUNIT = re.compile(rb'<testsuite [^>]* time="([\d.]+)" timestamp="([^"]+)" hostname=')
-_COVERAGE_XML = re.compile(rb'<coverage version="[^"]+" timestamp="(\d+)"')
-_COVERAGE_JSON = re.compile(rb'\{\s*"meta": \{[^}]*"timestamp": "([^"]+)",\s*"branch_coverage"')
-_WRITING_SECONDS = 1.0
 
 
 def is_source(path: str) -> bool:
@@ -56,27 +49,8 @@ def is_tool_file(name: str) -> bool:
     return _TOOL_FILES.fullmatch(name) is not None
 
 
-def is_report(content: bytes, modified: float) -> bool:
-    """Whether a file is a history or a report, going by its first bytes."""
-    head = content[:1024]
-    if head.startswith(b"SQLite format 3\0"):
-        return head[68:72] == b"flkd"
-    if _OUR_REPORT.match(head) or _TERMINAL_OUTPUT.match(head):
-        return True
-    # Common formats may be some project's test data, so they must be as their tool wrote them.
-    written = _stated_time(head)
-    return written is not None and abs(modified - written) < _WRITING_SECONDS
-
-
-def _stated_time(head: bytes) -> float | None:
-    with suppress(ValueError, OverflowError, OSError):
-        if match := _JUNIT.search(head):
-            return datetime.fromisoformat(match[2].decode()).timestamp() + float(match[1])
-        if match := _COVERAGE_XML.search(head):
-            return int(match[1]) / 1000
-        if match := _COVERAGE_JSON.match(head):
-            return datetime.fromisoformat(match[1].decode()).timestamp()
-    return None
+def is_history(content: bytes) -> bool:
+    return content.startswith(b"SQLite format 3\0") and content[68:72] == b"flkd"
 
 
 def redirect_targets() -> set[tuple[int, int]]:

@@ -6,10 +6,12 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_flakedetect.vcs import outputs
 from pytest_flakedetect.vcs.git import Git, GitError, Status
+from pytest_flakedetect.vcs.inputs import Mentions
 
 MAX_FILES = 20_000
 DELETED = "deleted"
@@ -23,6 +25,7 @@ class Snapshot:
     digests: dict[str, str] = field(default_factory=dict)  # by path from the top
     tracked: set[str] = field(default_factory=set)
     redirects: set[str] = field(default_factory=set)  # the files that our own output goes to
+    checkouts: set[str] = field(default_factory=set)  # nested ones
     complete: bool = True
 
 
@@ -39,6 +42,7 @@ class Worktree:
         self._wanted = dict.fromkeys([self.root, *map(os.path.realpath, test_paths)])
         self._redirects = outputs.redirect_targets()
         self._tool_folders = {"": False}
+        self._mentions: Mentions | None = None
         self._known: dict[tuple[object, ...], tuple[str, bool]] = {}
 
     def relative(self, path: str) -> str:
@@ -55,7 +59,32 @@ class Worktree:
             if not any(is_inside(folder, parent) for parent in walked):
                 walked.append(folder)
                 self._add_all(snapshot, self._walk(folder))
+        self._drop_unread(snapshot)
         return snapshot
+
+    def _drop_unread(self, snapshot: Snapshot) -> None:
+        """Leave out the untracked files that no test reads, such as notes and reports."""
+        untracked = snapshot.digests.keys() - snapshot.tracked
+        others = [path for path in untracked if not outputs.is_source(path)]
+        if not (others and snapshot.complete):
+            return
+        # A run's later snapshots must go by the same rule as its first.
+        if self._mentions is None:
+            self._mentions = Mentions(self._sources(snapshot), self.relative(self.root))
+        for path in others:
+            if not (path in snapshot.checkouts or self._mentions.may_be_read(path)):
+                del snapshot.digests[path]
+
+    def _sources(self, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+        paths = set(snapshot.digests)
+        for prefix in ("", *(f"{path}/" for path in snapshot.checkouts)):
+            with suppress(GitError):
+                listed = self.git.run(os.path.join(self.top, prefix), "ls-files", "-z")
+                paths.update(prefix + path for path in listed.split("\0"))
+        for path in filter(outputs.is_source, paths):
+            if os.path.isfile(location := os.path.join(self.top, path)):
+                with suppress(OSError), open(location, encoding="utf-8", errors="replace") as file:
+                    yield path, file.read(_MAX_BYTES_READ)
 
     def _scan_checkout(self, snapshot: Snapshot) -> Iterable[str]:
         """Add what git reports, and return the wanted paths that it does not see."""
@@ -119,8 +148,8 @@ class Worktree:
         if (info.st_dev, info.st_ino) in self._redirects:
             snapshot.redirects.add(path)
         elif stat.S_ISREG(info.st_mode):
-            digest, is_report = self._read(location, info)
-            if path in snapshot.tracked or not is_report:
+            digest, is_history = self._read(location, info)
+            if path in snapshot.tracked or not is_history:
                 snapshot.digests[path] = digest
         elif os.path.islink(location):
             snapshot.digests[path] = os.path.relpath(os.path.realpath(location), self.top)
@@ -136,11 +165,12 @@ class Worktree:
         except GitError:
             self._add_all(snapshot, self._walk(location))
         else:
+            snapshot.checkouts.add(path)
             snapshot.digests[path] = f"commit {status.commit}"
             self._add_status(snapshot, status, f"{path}/")
 
     def _read(self, location: str, info: os.stat_result) -> tuple[str, bool]:
-        """A file's digest, and whether it is a report."""
+        """A file's digest, and whether it is a history."""
         key = (location, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         if key not in self._known:
             whole = info.st_size <= _MAX_BYTES_READ
@@ -151,7 +181,7 @@ class Worktree:
                 content, whole = b"", False
             digest = hashlib.sha256(b"x" if info.st_mode & stat.S_IXUSR else b"-")
             digest.update(content if whole else f"{info.st_size} {info.st_mtime_ns}".encode())
-            self._known[key] = digest.hexdigest()[:24], outputs.is_report(content, info.st_mtime)
+            self._known[key] = digest.hexdigest()[:24], outputs.is_history(content)
         return self._known[key]
 
 
