@@ -13,8 +13,8 @@ from pytest_flakedetect import extras
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database, HistoryError, is_url
 from pytest_flakedetect.history.database_sqlite import SqliteDatabase
-from pytest_flakedetect.history.evidence import Evidence
 from pytest_flakedetect.history.names import Names
+from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.history.traces import delete_trace, read_trace, write_trace
 from pytest_flakedetect.model import Finding, Provenance, Purpose, Trace, Verdict, new_uid
 
@@ -227,20 +227,12 @@ class History:
 
     def clean_rounds(self, provenance: Provenance, except_run: str | None = None) -> dict[str, int]:
         """Each test's passes in rounds on this code. A test that failed on it is left out."""
-        with self.reading(provenance.repo) as names:
-            if names is None:
-                return {}
-            evidence = self._evidence(names, _SAME_CODE, *_code(provenance))
-        return {names.by_number[test]: n for test, n in evidence.clean_rounds(except_run).items()}
+        timeline = Timeline(self, provenance.repo, None, None, provenance.code[1:])
+        return timeline.clean_rounds(except_run)
 
     def known_flaky(self, provenance: Provenance, branch: str | None = None) -> set[str]:
         """The tests that this repository's runs, or those of one branch, hold as flaky."""
-        where, values = ("1 = 1", []) if branch is None else ("branch = ?", [branch])
-        with self.reading(provenance.repo) as names:
-            if names is None:
-                return set()
-            evidence = self._evidence(names, where, *values)
-        return {names.by_number[test] for test in evidence.held_as_flaky(provenance.code[1:])}
+        return Timeline(self, provenance.repo, None, branch).held_as_flaky(provenance.code[1:])
 
     def latest_findings(self, provenance: Provenance) -> dict[str, Finding]:
         """Each test's newest finding on this code. `not-run` never hides an older one."""
@@ -279,10 +271,6 @@ class History:
                 limit,
             )
             return [read_trace(self._database, names, trace_id) for (trace_id,) in ids]
-
-    def _evidence(self, names: Names, where: str, *values: Any) -> Evidence:
-        width = len(names.by_number)
-        return Evidence(self._database, width, f"repo = ? AND {where}", names.repo, *values)
 
     def _query(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         with self._database.reading() as exists:

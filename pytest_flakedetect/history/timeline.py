@@ -5,13 +5,15 @@ from __future__ import annotations
 import struct
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_flakedetect.history import evidence, packing
-from pytest_flakedetect.history.evidence import Code, StoredTrace
-from pytest_flakedetect.history.store import History
+from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, StoredTrace, failures_in
 from pytest_flakedetect.model import Cause, Finding, Outcome, Purpose, Verdict
+
+if TYPE_CHECKING:
+    from pytest_flakedetect.history.store import History
 
 # A cell is 0 where the test did not run. PASS and FAIL are one bit each.
 PASS, FAIL = int(Outcome.PASSED), int(Outcome.FAILED)
@@ -63,7 +65,14 @@ class DroppedRun(NamedTuple):
 class Timeline:
     """Rows, oldest first, by test numbers. Probes and runs read from logs are not in it."""
 
-    def __init__(self, history: History, repo: str, since: float | None, branch: str | None):
+    def __init__(
+        self,
+        history: History,
+        repo: str,
+        since: float | None,
+        branch: str | None,
+        code: Code | None = None,
+    ) -> None:
         self.rows: list[Row] = []
         self.tests: list[str] = []
         self.numbers: dict[str, int] = {}
@@ -75,17 +84,73 @@ class Timeline:
             if names is not None:
                 self.tests, self.numbers = list(names.by_number), dict(names.numbers)
                 terms = {"repo = ?": names.repo, "started_at >= ?": since, "branch = ?": branch}
+                if code is not None:
+                    terms["COALESCE(commit_sha, '') = ?"] = code[0] or ""
+                    terms |= {"fingerprint = ?": code[1], "environment = ?": code[2]}
                 given = {term: value for term, value in terms.items() if value is not None}
                 self._load(" AND ".join([*given, "kind <> 'log'"]), *given.values())
         self.width = len(self.tests)
         self._cells = b"".join(line.ljust(self.width, b"\0") for line in self._lines)
         self._lines.clear()
+        self.rows_of_code: dict[Code, list[int]] = defaultdict(list)
+        for index, row in enumerate(self.rows):
+            self.rows_of_code[row.code].append(index)
+        # For each row, the rows on the same code. Rows on one code share one list.
+        self.same_code = [self.rows_of_code[row.code] for row in self.rows]
 
     def column(self, test: int) -> bytes:
         return self._cells[test :: self.width]
 
     def line(self, row: int) -> bytes:
         return self._cells[row * self.width : (row + 1) * self.width]
+
+    def flakes(self, column: bytes) -> list[int]:
+        """The rows in which a test failed on code on which it also passed, or was judged flaky."""
+        same_code, failures = self.same_code, list(failures_in(column))
+        codes = {same_code[index][0] for index in failures}  # each by its first row
+        flaky_on = {code for code in codes if PASS in map(column.__getitem__, same_code[code])}
+        flaky_on.update(same_code[row][0] for row in failures if self.rows[row].purpose == VERDICT)
+        return [index for index in failures if same_code[index][0] in flaky_on]
+
+    def release(self, column: bytes, flakes: Sequence[int], end: int | None = None) -> int | None:
+        """The row, between the last of `flakes` and `end`, at which a test had earned release."""
+        rows = self.rows
+        # Passes prove a fix only on other source: another environment is no fix. And what only
+        # detection exposed may pass for ever in the collected order, so it takes rounds to clear.
+        unfixed = {rows[index].code[:2] for index in flakes}
+        needs_rounds = all(rows[index].detection for index in flakes)
+        streak = 0
+        for index in range(flakes[-1] + 1, len(rows) if end is None else end):
+            if column[index] == FAIL:
+                streak = 0
+            elif column[index] == PASS and rows[index].code[:2] not in unfixed:
+                streak += rows[index].detection or not needs_rounds
+                if streak == PASSES_TO_RELEASE:
+                    return index
+        return None
+
+    def held_as_flaky(self, current: Code) -> set[str]:
+        """The tests that flaked and are not released, or that flaked on this very code."""
+        held = set()
+        for test in {index % self.width for index in failures_in(self._cells)}:
+            flakes = self.flakes(column := self.column(test))
+            here = any(self.rows[index].code == current for index in flakes)
+            if here or (flakes and self.release(column, flakes) is None):
+                held.add(self.tests[test])
+        return held
+
+    def clean_rounds(self, except_run: str | None) -> dict[str, int]:
+        """Passes in rounds, for each test that has some and never failed."""
+        rounds = b"".join(
+            self.line(index)
+            for index, row in enumerate(self.rows)
+            if row.purpose == _ROUND and row.run.uid != except_run
+        )
+        return {
+            name: passes
+            for test, name in enumerate(self.tests)
+            if (passes := rounds[test :: self.width].count(PASS)) and FAIL not in self.column(test)
+        }
 
     def finding(self, test: int) -> tuple[RunFacts, Finding] | None:
         """The newest flaky or fragile verdict. One without a cause never hides a diagnosed one."""

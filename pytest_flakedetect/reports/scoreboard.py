@@ -38,6 +38,8 @@ def table(scores: Sequence[Score], with_repo: bool = False) -> Iterator[Line]:
         yield Line("! flagged. The score is the share of commits on which a test was flaky.")
     if any(score.basis == "rounds" for score in scores):
         yield Line("* in detection rounds, which provoke failures; it has no ordinary runs.")
+    if any(score.probe_findings and not score.failures for score in scores):
+        yield Line("A flaky test with no failure counted was exposed by a probe: see `show`.")
 
 
 def _cells(score: Score, with_repo: bool) -> tuple[str, ...]:
@@ -116,6 +118,9 @@ def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
         yield "flip rate", f"{score.flip_rate:.2f}, {text.count(score.flips, 'flip')}"
     if score.rounds and score.basis != "rounds":
         yield "detection", f"failed {score.round_failures} of {text.count(score.rounds, 'round')}"
+    if score.probe_findings:
+        runs = text.count(score.probe_findings, "run")
+        yield "probes", f"only a probe made it fail in {runs}; the rates leave probes out"
     advice = score.recommendation or "none: too few executions"
     yield "advice", advice + ("; it often needs a retry" if score.retry_heavy else "")
     yield "priority", f"{score.priority}, {score.urgency}"
@@ -136,6 +141,7 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
         yield label, _where(sighting) if sighting else None
     if detail.diagnosis:
         yield "cause", wording.cause_sentence(detail.diagnosis)
+        yield from (("note", note) for note in detail.diagnosis.notes)
     yield "replay", detail.score.replay
     if detail.owner:
         yield "owner", f"{detail.owner.name} ({detail.owner.source})"

@@ -11,7 +11,7 @@ from pytest_flakedetect.hints import history_hint_for
 from pytest_flakedetect.history import History, details
 from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE
 from pytest_flakedetect.history.timeline import FAIL, LEFT_OUT, PASS, SKIP
-from pytest_flakedetect.model import Cause, Finding
+from pytest_flakedetect.model import Cause, Failure, Finding
 from pytest_flakedetect.scores.formulas import normalised
 from pytest_flakedetect.scores.records import Record, last_rows, masked
 from pytest_flakedetect.scores.results import (
@@ -72,14 +72,22 @@ def messages(history: History, record: Record) -> list[Message]:
     for one in sorted(stored, key=lambda one: (age[one.trace], one.position), reverse=True):
         groups[patterns[one.failure.message]].append(one)
     found = []
-    for pattern, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:MESSAGES]:
+    for group in sorted(groups.values(), key=len, reverse=True)[:MESSAGES]:
         latest = group[0].failure
         # A run formats each failure once, so later copies have no traceback.
         texts = (details.traceback_of(history, n) for n in dict.fromkeys(one.id for one in group))
-        hint = history_hint_for(f"{latest.kind} {latest.message[:2_000]}")
-        traceback = next(filter(None, texts), "")
-        found.append(Message(pattern, len(group), hint, latest.message, latest.location, traceback))
+        found.append(_message(latest, len(group), next(filter(None, texts), "")))
+    # Probes are not in the timeline, but the finding keeps the failure that one of them saw.
+    _, finding = record.layout.timeline.finding(record.number) or (None, None)
+    if finding and not found:
+        return [_message(one, 1, one.traceback) for one in finding.failed_attempts[:1]]
     return found
+
+
+def _message(latest: Failure, count: int, traceback: str) -> Message:
+    hint = history_hint_for(f"{latest.kind} {latest.message[:2_000]}")
+    pattern = normalised(latest.message)
+    return Message(pattern, count, hint, latest.message, latest.location, traceback)
 
 
 def standing(history: History, record: Record, score: Score) -> Standing:

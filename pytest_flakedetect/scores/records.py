@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import compress, islice, pairwise
 from operator import itemgetter
 
-from pytest_flakedetect.history.evidence import Code, failures_in, release_row
+from pytest_flakedetect.history.evidence import failures_in
 from pytest_flakedetect.history.timeline import (
     AS_EVIDENCE,
     FAIL,
@@ -38,14 +38,9 @@ class Layout:
         self.ordinary = as_int(bytes(0 if row.detection else 255 for row in rows))
         self.rounds = as_int(bytes(255 * (row.purpose == Purpose.ROUND.value) for row in rows))
         self.retries = as_int(bytes(255 * (row.purpose == Purpose.RETRY.value) for row in rows))
-        self.rows_of_code: dict[Code, list[int]] = defaultdict(list)
         branches: dict[str | None, list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
-            self.rows_of_code[row.code].append(index)
             branches[row.run.branch].append(index)
-        # For each row, the rows on the same code. Rows on one code share one list.
-        self.same_code = [self.rows_of_code[row.code] for row in rows]
-        self.verdict_rows = {index for index, row in enumerate(rows) if row.purpose == VERDICT}
         self.before_on_branch = {
             later: earlier for indexes in branches.values() for earlier, later in pairwise(indexes)
         }
@@ -80,7 +75,7 @@ class Layout:
         ones = as_int(b"\1" * width)
         by_commit: dict[str | None, int] = dict.fromkeys([*self.commits, None], 0)
         overall = 0
-        for code, indexes in self.rows_of_code.items():
+        for code, indexes in self.timeline.rows_of_code.items():
             seen = 0
             for index in indexes:
                 cells = as_int(line(index).translate(AS_EVIDENCE))
@@ -116,7 +111,7 @@ class Record:
         """Each failure that came first on its commit, with the commit that ran before, and it."""
         rows, rated, before = self.layout.rows, self.rated, self.layout.before_on_branch
         for index in self.failures:
-            same_code = self.layout.same_code[index]
+            same_code = self.layout.timeline.same_code[index]
             if next(filter(rated.__getitem__, same_code), None) != index:
                 continue
             earlier = before.get(index)
@@ -137,17 +132,18 @@ class Record:
 
     @cached_property
     def flakes(self) -> list[int]:
-        """The rows in which it failed on code on which it also passed."""
-        same_code, cell = self.layout.same_code, self.evidence.__getitem__
-        codes = {same_code[index][0] for index in self.failures}  # each by its first row
-        flaky_on = {code for code in codes if PASS in map(cell, same_code[code])}
-        flaky_on.update(same_code[row][0] for row in self.layout.verdict_rows if cell(row))
-        return [index for index in self.failures if same_code[index][0] in flaky_on]
+        return self.layout.timeline.flakes(self.evidence)
+
+    def probe_findings(self) -> int:
+        """The flaky verdicts from runs in which only a probe saw it fail."""
+        rows = self.layout.rows
+        verdicts = {rows[index].run.id for index in self.failures}
+        return len(verdicts - {rows[index].run.id for index in failures_in(self.real)})
 
     def release(self, flakes: int) -> int | None:
         """The row at which it earned release between this many flakes and the next."""
         end = self.flakes[flakes] if flakes < len(self.flakes) else len(self.evidence)
-        return release_row(self.evidence, self.layout.rows, self.flakes[:flakes], end)
+        return self.layout.timeline.release(self.evidence, self.flakes[:flakes], end)
 
     def retried_share(self) -> float:
         """The share of its runs in which a failure was followed by a retry."""
@@ -166,8 +162,8 @@ class Record:
         return len(retried) / max(1, retries.count(0) - evidence.count(0))
 
     def last(self, cell: int) -> int | None:
-        """The row of its latest real execution with this outcome."""
-        index = self.real.rfind(cell)
+        """The row of its latest pass or failure. A verdict stands for a probe's failure."""
+        index = self.evidence.rfind(cell)
         return None if index < 0 else index
 
     def failing_streak(self) -> int:

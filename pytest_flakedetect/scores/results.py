@@ -45,6 +45,7 @@ class Score:
     last_flake: datetime | None
     cause: str | None
     replay: str | None
+    probe_findings: int = 0  # flaky verdicts from runs in which only a probe saw it fail
 
 
 @dataclass(frozen=True)
