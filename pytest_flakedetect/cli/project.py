@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,11 +35,23 @@ class Project:
     root: Path
     settings: dict[str, Any]  # pytest's ini values, as written
 
+    def _db_flag(self) -> str | None:
+        """The last --flake-db in addopts and PYTEST_ADDOPTS."""
+        words: list[str] = []
+        for given in (self.settings.get("addopts", ""), os.environ.get("PYTEST_ADDOPTS", "")):
+            with contextlib.suppress(ValueError):  # pytest refuses these itself
+                words += given if isinstance(given, list) else shlex.split(str(given))
+        found = None
+        for word, following in pairwise([*map(str, words), ""]):
+            if word.partition("=")[0] == "--flake-db":
+                found = word.partition("=")[2] or following
+        return found
+
     def history_path(self, chosen: str | None) -> str | None:
-        """The history that was asked for, or None for the default one."""
-        if chosen:
-            return chosen
-        named: str | None = self.settings.get("flake_db")
+        """The history that was asked for, or None for the default one. The order is pytest's."""
+        if given := chosen or self._db_flag() or os.environ.get("FLAKEDETECT_DB"):
+            return os.path.expanduser(given)
+        named = str(self.settings.get("flake_db", ""))
         if is_url(named):
             return named
         return str(self.root / os.path.expanduser(named)) if named else None
@@ -106,7 +120,6 @@ def db_option(command: Command) -> Command:
     return click.option(
         "--db",
         metavar="PATH",
-        envvar="FLAKEDETECT_DB",
         help="The history: a file or a postgresql:// URL. "
         "Default: FLAKEDETECT_DB, flake_db, then .flakedetect/history.db.",
     )(command)

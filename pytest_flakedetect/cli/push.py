@@ -18,7 +18,7 @@ from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.history import is_url
+from pytest_flakedetect.history import default_path, is_url
 from pytest_flakedetect.importers.sources import Reader, Refused
 from pytest_flakedetect.model import Provenance
 from pytest_flakedetect.scores.board import chosen_repos
@@ -143,7 +143,7 @@ def _local_runs(db: str | None, repo: str | None, since: float, tally: Tally) ->
     project = find_project()
     if is_url(project.history_path(db)):
         # pytest does the same, and the team's database would be sent to itself.
-        project, db = replace(project, settings={}), None
+        db = default_path(project.root)
     with project.history(db) as history:
         known = history.repos()
         if not known:

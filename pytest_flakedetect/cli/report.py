@@ -47,7 +47,7 @@ def report(
     markers = scan_project(project.root)
     workspace = Workspace(project.root, markers)
     with project.history(db) as history:
-        if html and os.path.realpath(html) == os.path.realpath(history.path):
+        if html and os.path.realpath(os.path.expanduser(html)) == os.path.realpath(history.path):
             raise InputError(f"{html} is the history itself. Give --html another path.")
         filters = Filters(days, branch, repo)
         board = Scoreboard(history, filters, limits, workspace=workspace, now=now())

@@ -71,6 +71,6 @@ def _location(db: str | None) -> str | None:
         return db
     if not is_url(url):
         raise InputError("DATABASE_URL is not a postgresql:// URL. Correct it, or unset it.")
-    if db and db != url:
+    if (db or os.environ.get("FLAKEDETECT_DB") or url) != url:
         say("DATABASE_URL is set, so --db and FLAKEDETECT_DB are not used")
     return url

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from functools import partial
 
 import click
@@ -15,6 +16,7 @@ from pytest_flakedetect.detection.verdicts import FAILING
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history import merge as merging
+from pytest_flakedetect.history.database import decoding
 from pytest_flakedetect.reports import ci, json_report, markdown, terminal
 from pytest_flakedetect.vcs.provenance import Checkout
 
@@ -30,7 +32,7 @@ def merge(histories: tuple[str, ...], db: str | None, as_json: bool) -> None:
     with find_project().history(db) as target:
         for path in histories:
             try:
-                with History(path) as source:
+                with History(os.path.expanduser(path)) as source:
                     for name, number in merging.merge(source, target)._asdict().items():
                         totals[name] += number
             except HistoryError as error:
@@ -49,7 +51,7 @@ def merge(histories: tuple[str, ...], db: str | None, as_json: bool) -> None:
     "--fail-on",
     "--flake-fail-on",
     type=click.Choice(list(FAILING)),
-    help="The mildest verdict that fails. Default: flaky.",
+    help="The mildest verdict that fails. Default: flake_fail_on, then flaky.",
 )
 @click.option("--markdown", "markdown_path", metavar="PATH", help="Also write Markdown.")
 @db_option
@@ -57,13 +59,19 @@ def merge(histories: tuple[str, ...], db: str | None, as_json: bool) -> None:
 def verdicts(fail_on: str | None, markdown_path: str | None, db: str | None, as_json: bool) -> None:
     """Judge the latest seed's rounds on the current code, from all shards."""
     project = find_project()
-    with project.history(db) as history:
-        checkout = Checkout(
-            str(project.root), outputs=[history.path, markdown_path or history.path]
+    # Not the flag in addopts: shards are told `--flake-fail-on=never` so that this gate decides.
+    fail_on = fail_on or str(project.settings.get("flake_fail_on", "flaky"))
+    if fail_on not in FAILING:
+        raise InputError(
+            f"flake_fail_on={fail_on!r} is not valid: give one of {', '.join(FAILING)}."
         )
+    with project.history(db) as history:
+        outputs = [history.path, os.path.expanduser(markdown_path or history.path)]
+        checkout = Checkout(str(project.root), outputs=outputs)
         leftovers = {k: v for repo in history.repos() for k, v in history.leftovers(repo).items()}
         code = checkout.provenance(leftovers)
-        report = joint_report(history, code.commit, code.fingerprint, fail_on)
+        with decoding(history.path):
+            report = joint_report(history, code.commit, code.fingerprint, fail_on)
     ci.publish(report, "auto", project.root, partial(click.echo, err=as_json))
     if as_json:
         click.echo(json_report.to_json(report), nl=False)

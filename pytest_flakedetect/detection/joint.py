@@ -44,11 +44,10 @@ def _plan(run: Run) -> tuple[object, ...]:
     return run.details["seed"], run.details["rounds"], _shard(run)[1]
 
 
-def joint_report(
-    history: History, commit: str | None, fingerprint: str, fail_on: str | None
-) -> Report:
+def joint_report(history: History, commit: str | None, fingerprint: str, fail_on: str) -> Report:
     """For the latest seed on this code. The merging machine's own environment plays no part."""
-    detections = [run for run in history.runs() if run.kind == "detect"]
+    # A run that has lost its plan belongs to no shard, and so shows as a missing one.
+    detections = [run for run in history.runs() if run.kind == "detect" and "seed" in run.details]
     runs = [run for run in detections if run.provenance.code[1:3] == (commit, fingerprint)]
     if not runs:
         same_commit = any(run.provenance.commit == commit for run in detections)
@@ -77,7 +76,7 @@ def joint_report(
     report.warnings = warnings
     apply_gate(
         report,
-        fail_on or "flaky",
+        fail_on,
         lost_rounds=flag("lost_rounds"),
         expired=flag("expired"),
         min_runs=latest.details.get("min_runs", 1),

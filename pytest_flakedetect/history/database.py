@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from pytest_flakedetect.errors import InputError
@@ -21,6 +22,26 @@ class HistoryError(InputError):
 
 class HistoryLocked(HistoryError):
     """Another process holds the history. Trying again later may work."""
+
+
+@contextmanager
+def decoding(path: str) -> Iterator[None]:
+    """Around code that interprets stored fields, any of which may hold anything."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        StopIteration,
+        zlib.error,
+    ) as error:
+        raise HistoryError(
+            f"The history {path} has a damaged field ({type(error).__name__}: {error}). "
+            "Fetch it again, or repeat the runs that wrote it."
+        ) from error
 
 
 def is_url(location: str | None) -> bool:
@@ -61,6 +82,9 @@ class Database(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def check_fields(self) -> None:  # noqa: B027
+        """Inside `reading`: raise unless all fields fit their columns. A server sees to that."""
 
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.rows(sql, *values)

@@ -22,6 +22,13 @@ from pytest_flakedetect.history.database import (
 )
 
 _SMALLEST_PAGE = 512
+_STORED_AS = {
+    "INTEGER": "integer",
+    "BIGINT": "integer",
+    "DOUBLE PRECISION": "real",
+    "TEXT": "text",
+    "BLOB": "blob",
+}
 _ELSEWHERE = "choose another file with FLAKEDETECT_DB, --db or pytest's --flake-db"
 
 
@@ -70,6 +77,18 @@ class SqliteDatabase(Database):
     def reclaim_space(self, *tables: str) -> None:
         with self._translated_errors():
             self.execute("VACUUM")
+
+    def check_fields(self) -> None:
+        self._refuse_damage()
+        if self.rows("PRAGMA foreign_key_check"):
+            raise self._damaged()
+        for table, column, declared in self.rows(
+            "SELECT m.name, c.name, c.type FROM sqlite_master m, pragma_table_info(m.name) c"
+            " WHERE m.type = 'table'"
+        ):
+            misfit = f'SELECT 1 FROM "{table}" WHERE typeof("{column}") NOT IN (?, ?) LIMIT 1'
+            if declared in _STORED_AS and self.rows(misfit, _STORED_AS[declared], "null"):
+                raise ValueError(f"{table}.{column} is not {declared}")
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

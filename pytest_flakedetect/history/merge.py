@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+from datetime import datetime, timezone
 from typing import NamedTuple
 
-from pytest_flakedetect.history.database import HistoryError, is_url
+from pytest_flakedetect.history.database import HistoryError, decoding, is_url
 from pytest_flakedetect.history.store import History, Run
+
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=timezone.utc).timestamp()
 
 
 class Merged(NamedTuple):
@@ -18,6 +21,7 @@ class Merged(NamedTuple):
 def merge(source: History, target: History) -> Merged:
     if not (is_url(source.path) or os.path.isfile(source.path)):
         raise HistoryError(f"There is no history at {source.path}. Check the path.")
+    _refuse_damage(source)
     known = {run.uid: run for run in target.runs()}
     runs = executions = already_there = 0
     for run in source.runs():
@@ -32,6 +36,25 @@ def merge(source: History, target: History) -> Merged:
         if new := dict(source.leftovers(repo).items() - target.leftovers(repo).items()):
             target.update_leftovers(repo, new)
     return Merged(runs, executions, already_there)
+
+
+def _refuse_damage(source: History) -> None:
+    """Read it all first, so that a damaged history adds nothing."""
+    with decoding(source.path):
+        with source.database.reading() as exists:
+            if not exists:
+                raise HistoryError(
+                    f"The history {source.path} is empty, so its runs are lost. "
+                    "Fetch it again, or repeat the runs that wrote it."
+                )
+            source.database.check_fields()
+        for run in source.runs():
+            if not isinstance(run.details, dict):
+                raise ValueError("runs.details is not a JSON object")
+            if not abs(run.started_at) < _END_OF_TIME:
+                raise ValueError("runs.started_at is not a time")
+            source.traces(run.uid)
+            source.findings(run.uid)
 
 
 def _is_further_on(run: Run, source: History, copy: Run, target: History) -> bool:

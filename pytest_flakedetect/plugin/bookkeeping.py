@@ -188,8 +188,8 @@ def _outputs(config: pytest.Config) -> list[str]:
     coverage = getattr(config.option, "cov_report", None)
     if isinstance(coverage, dict):
         named += [path for kind, path in coverage.items() if kind not in ("html", "annotate")]
-    named += [path_setting(config, name) for name in ("flake_json", "flake_markdown")]
-    return [
+    ours = [path_setting(config, name) for name in ("flake_json", "flake_markdown")]
+    return [path for path in ours if path] + [
         os.path.join(config.invocation_params.dir, os.path.expanduser(os.path.expandvars(path)))
         for path in named
         if path and isinstance(path, str | os.PathLike)

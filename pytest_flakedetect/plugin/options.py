@@ -247,3 +247,14 @@ def path_setting(config: pytest.Config, name: str) -> str | None:
 def validate(config: pytest.Config) -> None:
     for name in OPTIONS:
         setting(config, name)
+    if setting(config, "flake_detect") and (path := getattr(config.option, "xmlpath", None)):
+        _refuse_unwritable(os.path.abspath(os.path.expanduser(os.path.expandvars(path))))
+
+
+def _refuse_unwritable(path: str) -> None:
+    """pytest would find out only after the last round, and lose the verdicts in a traceback."""
+    nearest = path
+    while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.access(nearest, os.W_OK) or os.path.isdir(nearest) == (nearest == path):
+        raise pytest.UsageError(f"--junitxml cannot write {path}. Choose another path.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,8 @@ class Retried(NamedTuple):
 @contextmanager
 def editing(path: str, commit: str | None, recount: bool = True) -> Iterator[Element]:
     """The file's test suite. Afterwards its counts are redone, and it names the commit."""
+    if not os.path.isfile(path):  # reading a pipe or a terminal would wait for ever
+        raise OSError("it is not a regular file")
     tree = ElementTree.parse(path)
     suite = next(tree.iter("testsuite"))
     yield suite
@@ -98,12 +101,18 @@ def _add_retries(case: Element, retried: Retried) -> None:
 
 
 def add_verdicts(path: str, report: Report, prefix: str | None) -> None:
-    with editing(path, report.commit) as suite:
-        for finding in report.findings + report.shared_failures:
-            case = SubElement(suite, "testcase", case_names(finding.test, prefix))
-            case.set("time", f"{finding.seconds:.3f}")
-            _add_properties(case, finding, report.properties.get(finding.test, []))
-            _add_result(case, finding, finding.test in report.failing)
+    """Trouble with the file becomes one of the report's warnings."""
+    if os.path.realpath(path) == os.devnull:
+        return
+    try:
+        with editing(path, report.commit) as suite:
+            for finding in report.findings + report.shared_failures:
+                case = SubElement(suite, "testcase", case_names(finding.test, prefix))
+                case.set("time", f"{finding.seconds:.3f}")
+                _add_properties(case, finding, report.properties.get(finding.test, []))
+                _add_result(case, finding, finding.test in report.failing)
+    except (OSError, ElementTree.ParseError) as error:
+        report.warnings.append(f"{path} has no verdicts: {error}. Give --junitxml another file.")
 
 
 def _add_properties(case: Element, finding: Finding, users: list[tuple[str, str]]) -> None:
