@@ -82,12 +82,14 @@ def from_rootdir(name: str, project: Project) -> str:
     return name
 
 
-def _candidate(workspace: Workspace, base: Path, patch_file: Path | None) -> Path:
+def _candidate(
+    workspace: Workspace, base: Path, patch_file: Path | None, names: Sequence[str]
+) -> Path:
     if patch_file:
         patches.apply_file(patch_file, tree := workspace.copy_of(base))
         return tree
     tree = workspace.working_tree()
-    if dropped := leftovers.drop_untracked(workspace, base, tree):
+    if dropped := leftovers.drop_untracked(workspace, base, tree, names):
         say(
             f"left out of the change, as running the tests writes them: {text.some(dropped)}. "
             "To count one, `git add` it"
@@ -135,7 +137,7 @@ def verify(
                 f"undone by the change. Merge them, or use --base {fork[:12]}"
             )
         before = workspace.commit_tree(commit)
-        candidate = _candidate(workspace, before, patch_file)
+        candidate = _candidate(workspace, before, patch_file, names)
         traces = ledger.failures_of(names)
         gate = Gate(
             workspace, before, names, commit=commit, traces=traces, runs=runs, allow=allow, say=say

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import errno
 import io
 import itertools
 import os
 import re
-import shutil
-import tempfile
 import tokenize
 import warnings
 from functools import cached_property
@@ -114,22 +114,33 @@ def read_source(path: Path, name: str) -> Source:
     return source
 
 
+def overwrite(path: Path, data: bytes) -> None:
+    """In place, since only the same file has the same owner, permissions and other names."""
+    with path.open("r+b", buffering=0) as file:
+        old, second = file.readall(), int(path.stat().st_mtime)
+        # One write that covers all the old text, so that being killed leaves no mixture.
+        padded = data.ljust(len(old), b"\n")
+        try:
+            file.seek(0)
+            if file.write(padded) != len(padded):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        except OSError:
+            file.seek(0)
+            file.write(old)
+            file.truncate()
+            raise
+        file.truncate(len(data))
+    # Bytecode is keyed by size and whole seconds, and a renewal keeps the size.
+    if int(path.stat().st_mtime) == second:
+        with contextlib.suppress(PermissionError):
+            os.utime(path, (second, second + 1))
+
+
 def write_source(path: Path, source: Source) -> None:
-    """Replace the file in one step. It keeps its mode, and a symbolic link stays one."""
-    target = path.resolve()
-    if not os.access(target, os.W_OK):
+    if not os.access(path, os.W_OK):
         raise InputError(f"{source.name} is read-only. Make it writable and try again.")
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".flakedetect-") as folder:
-            draft = Path(folder, "draft")
-            draft.write_bytes(source.encode())
-            if hasattr(os, "geteuid") and os.geteuid() == 0:  # in a container, on a mounted tree
-                os.chown(draft, target.stat().st_uid, target.stat().st_gid)
-            shutil.copymode(target, draft)
-            # Bytecode is keyed by size and whole seconds, and a renewal keeps the size.
-            if int(written := draft.stat().st_mtime) == int(target.stat().st_mtime):
-                os.utime(draft, (written, written + 1))
-            os.replace(draft, target)
+        overwrite(path, source.encode())
     except OSError as error:
         raise InputError(
             f"{source.name} cannot be written: {error.strerror}. It is unchanged."

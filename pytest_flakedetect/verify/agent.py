@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +15,6 @@ from pytest_flakedetect.verify.gate import Gate
 from pytest_flakedetect.verify.patches import Patch
 
 _QUOTED_CHARACTERS = 8_000
-_REPLAYS = Path(".flakedetect", "replays")
 _TASK = """\
 Fix the cause of a flaky pytest test by editing files in the current folder, which is a
 temporary copy of the project. Change as little as you can, and nothing outside this copy.
@@ -70,19 +68,20 @@ class Agent:
 
     def _propose(self, gate: Gate, task: str, sieve: Sieve) -> Patch | None:
         workspace = gate.workspace
-        tree = workspace.copy_of(gate.base)
-        _bring_replay_files(gate, tree)
-        variables = workspace.environment(tree)
-        # The replay's `python` must be ours, and git must find no repository above the copy.
-        variables["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-        variables["GIT_CEILING_DIRECTORIES"] = str(tree.parent)
-        answer = self._command.ask(task, tree / workspace.prefix, variables)
+        with workspace.sandbox(gate.base) as sandbox:
+            variables = workspace.environment(sandbox.top)
+            # The replay's `python` must be ours, and git must find no repository above the copy.
+            folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+            variables["PATH"] = os.pathsep.join(folders)
+            variables["GIT_CEILING_DIRECTORIES"] = str(sandbox.top.parent)
+            answer = self._command.ask(task, sandbox.top / workspace.prefix, variables)
+            unfit = sieve.unfit(edits := sandbox.changes(), sandbox.top)
         if answer.status is None:
             self._say(f"the agent {answer.trouble}, and its edits are dropped; see --agent-timeout")
             return None
         if answer.trouble:
             self._say(f"warning: the agent {answer.trouble}")
-        patch, left_out = sieve.sift(tree)
+        patch, left_out = sieve.sift(edits, unfit)
         for name, why in list(left_out.items())[:10]:
             self._say(f"left out of the patch: {name} ({why})")
         if len(left_out) > 10:
@@ -130,14 +129,3 @@ def _task(gate: Gate, diagnosis: str) -> str:
         replay=replay,
         failure=_quoted("\n".join(failures.values()) or "(rare, and no message was kept)"),
     )
-
-
-def _bring_replay_files(gate: Gate, tree: Path) -> None:
-    """A long replay keeps its ids in a file of the copy in which it was diagnosed."""
-    workspace, replay = gate.workspace, gate.baselines[0].finding.replay or ""
-    folder = workspace.prefix / _REPLAYS
-    for other in list(workspace.scratch.glob("*/*/")):
-        for file in (other / folder).glob("*.json"):
-            if file.name in replay and not (tree / folder / file.name).exists():
-                (tree / folder).mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, tree / folder)

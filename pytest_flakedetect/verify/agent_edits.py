@@ -25,19 +25,23 @@ _FOUND_BY_NAME = frozenset(
 
 class Sieve:
     def __init__(self, gate: Gate) -> None:
-        self._base, self._workspace = gate.base, gate.workspace
+        self._base, self._workspace, self._tests = gate.base, gate.workspace, gate.tests
 
-    def sift(self, tree: Path) -> tuple[Patch, dict[str, str]]:
-        """The patch in this copy of the base, and why each other changed file is no part of it."""
-        files = Patch.between(self._base, tree).files
+    def unfit(self, edits: Patch, copy: Path) -> dict[str, str]:
+        """The files changed in this copy of the base that no patch can hold, and why."""
         origin = self._workspace.origin
-        ignored = set() if origin.git_trouble else ignored_in_copy(origin.top, tree)
+        ignored = set() if origin.git_trouble else ignored_in_copy(origin.top, copy)
         left_out = {}
-        for name in files:
+        for name in edits.files:
             if name in ignored:
                 left_out[name] = "git ignores it"
-            elif (tree / name).is_symlink() or (self._base / name).is_symlink():
+            elif (copy / name).is_symlink() or (self._base / name).is_symlink():
                 left_out[name] = "it is a link"
+        return left_out
+
+    def sift(self, edits: Patch, unfit: dict[str, str]) -> tuple[Patch, dict[str, str]]:
+        """The patch among the edits, and why each other changed file is no part of it."""
+        files, left_out = edits.files, dict(unfit)
         kept = Patch({})
         while wanted := [
             name
@@ -68,4 +72,4 @@ class Sieve:
 
     @cached_property
     def _written_by_tests(self) -> set[str]:
-        return written_by_tests(self._workspace, self._base)
+        return written_by_tests(self._workspace, self._base, self._tests)

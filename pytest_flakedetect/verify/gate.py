@@ -82,14 +82,18 @@ class Gate:
         self._say("reproducing the failure on the base")
         task = partial(stages.reproduce, self._names, self._traces)
         try:
-            return self.workspace.run(self.workspace.copy_of(self.base), task)
+            return self.workspace.run(self.base, task, self._names)
         except StageFailed as error:
             raise InputError(f"The base's tests cannot be run. {error}") from None
+
+    @property
+    def tests(self) -> list[str]:
+        return [baseline.test for baseline in self.baselines]
 
     def judge(self, candidate: Path) -> Evidence:
         """The candidate tree stays as it is, too."""
         patch, baselines = Patch.between(self.base, candidate), self.baselines
-        tests = [baseline.test for baseline in baselines]
+        tests = self.tests
         evidence = Evidence(NOT_PROVEN, tests, self._commit, patch.digest, list(patch.files))
         evidence.allowed_kinds = sorted(self._allow)
         for found in self._scan(patch, candidate):
@@ -126,10 +130,9 @@ class Gate:
         changes = {
             posixpath.relpath(name, prefix.as_posix()): pair for name, pair in patch.files.items()
         }
-        tests = [baseline.test for baseline in self.baselines]
         culprits = [culprit for each in self.baselines for culprit in each.finding.culprits]
         return bandaids.scan(
-            changes, tests, culprits, lambda name: content(candidate / prefix / name)
+            changes, self.tests, culprits, lambda name: content(candidate / prefix / name)
         )
 
     def _rerun(self, candidate: Path, evidence: Evidence) -> Rerun:
@@ -138,7 +141,7 @@ class Gate:
         runs = {t: self._runs or min(MOST_RUNS, max(DEFAULT_RUNS, n)) for t, n in wanted.items()}
         self._say(f"rerunning the changed code {max(runs.values())} times")
         task = partial(stages.rerun, self.baselines, runs, "pinned-order" in self._allow)
-        rerun = self.workspace.run(self.workspace.copy_of(candidate), task)
+        rerun = self.workspace.run(candidate, task, self.tests)
         for test, endings in rerun.endings.items():
             evidence.reasons += _shortfalls(test, [outcome for _, outcome in endings], rerun)
             if runs[test] < wanted[test] and not evidence.reasons:
@@ -170,10 +173,9 @@ class Gate:
         suspects = {result.job: set(result.failures) for result in rounds if result.failures}
         if suspects:
             self._say("checking whether other failures are new")
-            before, after = self.workspace.copy_of(self.base), self.workspace.copy_of(candidate)
             for more, on_base in _REPEATS:
-                suspects = self._narrow(suspects, before, on_base, set.difference)
-                suspects = self._narrow(suspects, after, more, set.intersection)
+                suspects = self._narrow(suspects, self.base, on_base, set.difference)
+                suspects = self._narrow(suspects, candidate, more, set.intersection)
         new = sorted(set().union(*suspects.values()))
         if new:
             self.objection = (new[0], [trace for result in rounds for trace in result.traces])
@@ -190,7 +192,8 @@ class Gate:
         keep: Callable[[set[str], set[str]], set[str]],
     ) -> dict[Job, set[str]]:
         jobs = list(suspects) * times
-        results = self.workspace.run(tree, partial(stages.run_jobs, jobs)) if jobs else []
+        task = partial(stages.run_jobs, jobs)
+        results = self.workspace.run(tree, task, self.tests) if jobs else []
         left = dict(suspects)
         for job, result in zip(jobs, results, strict=True):
             left[job] = keep(left[job], set(result.failures))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_flakedetect.vcs.git import Git
 from pytest_flakedetect.vcs.outputs import is_source
 from pytest_flakedetect.verify import stages
-from pytest_flakedetect.verify.patches import Patch
 from pytest_flakedetect.verify.workspace import StageFailed, Workspace
 
 
@@ -17,14 +17,16 @@ def _run_suite(stage: stages.Stage) -> None:
     stages.run_jobs(replace(stage.plan, rounds=1).jobs(stage.suite), stage)
 
 
-def written_by_tests(workspace: Workspace, tree: Path) -> set[str]:
+def written_by_tests(workspace: Workspace, tree: Path, asked: Sequence[str]) -> set[str]:
     """Found by a control: the suite, run once in a copy of the tree."""
-    copy = workspace.copy_of(tree)
-    workspace.run(copy, _run_suite)
-    return set(Patch.between(tree, copy).files)
+    with workspace.sandbox(tree) as sandbox:
+        workspace.run_in(sandbox, _run_suite, asked)
+        return set(sandbox.changes().files)
 
 
-def drop_untracked(workspace: Workspace, base: Path, candidate: Path) -> list[str]:
+def drop_untracked(
+    workspace: Workspace, base: Path, candidate: Path, asked: Sequence[str]
+) -> list[str]:
     """Take out of a copy of the working tree the untracked files that either side's tests write.
 
     The base lacks them, so they would count as the change, and could pass or fail a test for it.
@@ -39,7 +41,7 @@ def drop_untracked(workspace: Workspace, base: Path, candidate: Path) -> list[st
     for tree in (base, without):
         if not written.issuperset(suspects):
             with contextlib.suppress(StageFailed):  # the gate will say why
-                written |= written_by_tests(workspace, tree)
+                written |= written_by_tests(workspace, tree, asked)
     leftovers = sorted(written.intersection(suspects))
     _remove(candidate, leftovers)
     return leftovers

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import difflib
 import hashlib
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.quarantine.source import overwrite
 from pytest_flakedetect.vcs.copies import apply_patch, files_under
 from pytest_flakedetect.vcs.git import GitError
 
 
 def content(path: Path) -> bytes | None:
     try:
-        return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+        if path.is_symlink():
+            return os.fsencode(os.readlink(path))
+        return path.read_bytes() if path.is_file() else None  # reading a pipe would block
     except OSError:
         return None
 
@@ -30,8 +33,8 @@ class Patch:
     files: dict[str, tuple[bytes | None, bytes | None]]
 
     @classmethod
-    def between(cls, old: Path, new: Path) -> Patch:
-        names = sorted({*files_under(old), *files_under(new)})
+    def between(cls, old: Path, new: Path, only: Collection[str] | None = None) -> Patch:
+        names = sorted({*files_under(old), *files_under(new)} if only is None else only)
         pairs = ((name, (content(old / name), content(new / name))) for name in names)
         return cls({name: pair for name, pair in pairs if pair[0] != pair[1]})
 
@@ -67,10 +70,15 @@ class Patch:
     def write_to(self, top: Path) -> None:
         """Nothing is written unless every file is still as it was."""
         for name, (old, _) in self.files.items():
-            if content(top / name) != old or (top / name).is_symlink():
+            path = top.resolve() / name
+            if content(path) != old or os.path.realpath(path) != str(path):
                 raise InputError(
                     f"{name} changed meanwhile or is a link, so nothing was written. "
                     "Apply the diff by hand."
+                )
+            if old is not None and not os.access(path, os.W_OK):
+                raise InputError(
+                    f"{name} is read-only, so nothing was written. Make it writable and try again."
                 )
         try:
             for name, (_, new) in self.files.items():
@@ -87,14 +95,17 @@ def _split(data: bytes) -> list[bytes]:
 def _replace(path: Path, data: bytes | None) -> None:
     if data is None:
         path.unlink()
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".flakedetect-") as folder:
-        draft = Path(folder, "draft")
-        draft.write_bytes(data)
-        if path.exists():
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
+    elif path.exists():
+        overwrite(path, data)
+    else:
+        new = [each for each in (path, *path.parents) if not each.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        if hasattr(os, "geteuid") and os.geteuid() == 0:  # in a container, on a mounted tree
+            folder = new[-1].parent.stat()
+            for each in new:
+                with contextlib.suppress(OSError):
+                    os.chown(each, folder.st_uid, folder.st_gid)
 
 
 def apply_file(path: Path, tree: Path) -> None:

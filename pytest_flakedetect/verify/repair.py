@@ -53,7 +53,7 @@ def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
         # Another test may leak too, or the first leak may have been hiding a second.
         test, traces = gate.objection
         task = partial(stages.reproduce, [test], traces)
-        (baseline,) = gate.workspace.run(gate.workspace.copy_of(tree), task)
+        (baseline,) = gate.workspace.run(tree, task, gate.tests)
 
 
 def learn(leaks: dict[str, list[Change]], baseline: Baseline) -> bool:

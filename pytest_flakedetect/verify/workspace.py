@@ -9,18 +9,19 @@ import itertools
 import json
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.janitor import Janitor
+from pytest_flakedetect.engine.janitor import Janitor, remove_tree
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.vcs.copies import Origin
+from pytest_flakedetect.vcs.copies import Origin, add_tree, files_under
+from pytest_flakedetect.verify.patches import Patch
 
 if TYPE_CHECKING:
     from pytest_flakedetect.verify.stages import Stage
@@ -28,14 +29,36 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _SECONDS_TO_TEAR_DOWN = 10
 _SECONDS_BETWEEN_LOOKS = 1
+_REPLAYS = Path(".flakedetect", "replays")
 
 
 class StageFailed(InputError):
     """pytest could not collect or run in a copy."""
 
 
+def _stamps(top: Path) -> set[tuple[str, int, int]]:
+    stats = ((name, (top / name).lstat()) for name in files_under(top))
+    return {(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats}
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """A disposable copy of a tree, with the project's data and with no link that leads out."""
+
+    top: Path
+    _tree: Path
+    _at_first: set[tuple[str, int, int]]
+
+    def changes(self) -> Patch:
+        touched = {name for name, *_ in self._at_first ^ _stamps(self.top)}
+        return Patch.between(self._tree, self.top, touched)
+
+
 class Workspace:
-    """A tree is the top folder of one copy. All are removed at the end, even if we are killed."""
+    """A tree is one version of the project's code. Nothing runs in it, only in a sandbox.
+
+    All are removed at the end, even if we are killed.
+    """
 
     def __init__(
         self,
@@ -61,15 +84,33 @@ class Workspace:
         return self.scratch / str(next(self._numbers)) / (self.origin.top.name or "project")
 
     def working_tree(self) -> Path:
-        self.origin.copy_working_tree(tree := self._new_tree())
+        self.origin.copy_code(tree := self._new_tree())
         return tree
 
     def commit_tree(self, commit: str) -> Path:
-        self.origin.copy_commit(commit, tree := self._new_tree())
+        self.origin.copy_code(tree := self._new_tree(), commit)
         return tree
 
     def copy_of(self, tree: Path) -> Path:
-        return Path(shutil.copytree(tree, self._new_tree(), symlinks=True))
+        add_tree(tree, copy := self._new_tree())
+        return copy
+
+    @cached_property
+    def _data(self) -> Path:
+        """Read once, so that the base and the change meet the same."""
+        self.origin.copy_data(folder := self._new_tree())
+        return folder
+
+    @contextlib.contextmanager
+    def sandbox(self, tree: Path) -> Iterator[Sandbox]:
+        add_tree(self._data, top := self.copy_of(tree))
+        self.origin.contain_links(top)
+        try:
+            yield Sandbox(top, tree, _stamps(top))
+            # A long replay keeps its ids in a file, which an agent needs in its own sandbox.
+            add_tree(top / self.prefix / _REPLAYS, self._data / self.prefix / _REPLAYS)
+        finally:
+            remove_tree(str(top.parent))
 
     @cached_property
     def _import_folders(self) -> list[Path]:
@@ -91,10 +132,16 @@ class Workspace:
         ]
         return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
-    def run(self, tree: Path, task: Callable[[Stage], T]) -> T:
-        """Call `task` in a pytest process that has collected this tree."""
+    def run(self, tree: Path, task: Callable[[Stage], T], asked: Sequence[str]) -> T:
+        """Call `task` in a pytest process that has collected a sandbox of this tree."""
+        with self.sandbox(tree) as sandbox:
+            return self.run_in(sandbox, task, asked)
+
+    def run_in(self, sandbox: Sandbox, task: Callable[[Stage], T], asked: Sequence[str]) -> T:
+        """The tests named in `asked` run even if their quarantine says not to."""
         letter = self.scratch / f"stage-{next(self._numbers)}"
         letter.write_bytes(pickle.dumps((task, str(self.origin.top))))
+        letter.with_suffix(".asked").write_text(json.dumps(list(asked)), encoding="utf-8")
         options = [
             "-q",
             "--continue-on-collection-errors",
@@ -102,7 +149,7 @@ class Workspace:
             "--flake-ci=none",
         ]
         options += [*self._pytest_args, f"--flake-stage={letter}", f"--flake-db={letter}.db"]
-        code = self._pytest(options, tree, letter)
+        code = self._pytest(options, sandbox.top, letter)
         answer_path = letter.with_suffix(".answer")
         if not answer_path.exists():
             output = letter.with_suffix(".log").read_bytes().decode(errors="replace")[-3_000:]
