@@ -347,3 +347,37 @@ def test_run_loads_only_what_it_needs(project, marked):
     assert not modules & {"sqlite3", "click", "rich"}
     assert ("pytest_flakedetect.quarantine" in modules) == marked
     assert ("= quarantine =" in result.out) == marked
+
+
+@pytest.mark.parametrize("mode", [[], ["-n", "2"], ["--flake-detect=2", "--flake-no-probes"]])
+def test_a_marker_that_fails_the_run_is_a_failure_in_junit(project, mode):
+    one_test(project, 'until="2026-12-31"', body="pass")
+    project.write("test_b.py", "import pytest\n@pytest.mark.quarantine\ndef test_b(): pass\n")
+    assert project.pytest("--junitxml=out.xml", *mode).code == 1
+    suite = ElementTree.parse(project.root / "out.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("4", "2")
+    failed = {case.get("name"): case[0] for case in suite.findall("testcase[failure]")}
+    assert set(failed) == {"EXPIRED test_a.py::test_pay", "INVALID test_b.py::test_b"}
+    assert "1 day overdue" in failed["EXPIRED test_a.py::test_pay"].get("message")
+
+
+@pytest.mark.parametrize("command", [["why"], ["fix", "--runs=4"]], ids=["why", "fix"])
+def test_only_the_test_asked_about_runs_against_its_marker(project, command):
+    project.write("pytest.ini", "[pytest]\nflake_vary = order\n")
+    project.write(
+        "test_a.py",
+        """
+        import pytest, script
+        SEEN = []
+        @pytest.mark.quarantine(until="2027-01-08", run=False)
+        def test_pay_for_real(): script.count("forbidden")
+        def test_polluter():
+            SEEN.append(1)
+        @pytest.mark.quarantine(until="2027-01-08", run=False)
+        def test_pay(): assert not SEEN
+        """,
+    )
+    project.write("test_b.py", "def test_other(): pass")
+    result = project.flakedetect(*command, "test_pay", "--json")
+    assert result.json().get("diagnosis", result.json())["cause"] == "polluted", result.out
+    assert project.counter("forbidden") == 0

@@ -58,9 +58,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     options.validate(config)
     if config.pluginmanager.has_plugin(ROUND_PLUGIN):
-        # Asking about one test means running it, even if its quarantine says not to.
-        about_one_test = config.option.flake_stage or config.option.flake_why
-        quarantine.register(config, "replay" if about_one_test else "round")
+        quarantine.register(config, "round")
         return
 
     detecting = config.pluginmanager.has_plugin(DETECT_PLUGIN)

@@ -73,7 +73,7 @@ class Lookout:
         self.items = list(dict.fromkeys([*self.items, *session.items]))
         self._read()  # again, for markers that hooks have added
         if self.reader:
-            self._open_gate().collected(self.reader)
+            self._open_gate().collected(self.reader, session.items)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

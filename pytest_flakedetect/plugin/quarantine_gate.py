@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
+import os
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from datetime import date
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -16,12 +20,15 @@ from pytest_flakedetect.engine.outcomes import (
     reduce_reports,
     shared_fixture_of,
 )
+from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Outcome
+from pytest_flakedetect.names import find_test
+from pytest_flakedetect.plugin import DETECT_PLUGIN
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.quarantine import wording
 from pytest_flakedetect.quarantine.marker import Marker, Quarantine
 from pytest_flakedetect.quarantine.policy import Assessment, Policy, assess, assess_all
-from pytest_flakedetect.text import inert_line
+from pytest_flakedetect.text import inert_line, printable
 
 if TYPE_CHECKING:
     from pytest_flakedetect.plugin.quarantine_items import MarkerReader
@@ -29,6 +36,8 @@ if TYPE_CHECKING:
 # Report attributes, of plain values so that xdist carries them to its controller.
 EXCUSED = "flakedetect_excused"
 TRUE_FAILURE = "flakedetect_failure"
+_JUNIT_CLASS = "flakedetect.quarantine"
+_ASKED = "FLAKEDETECT_ASKED"
 
 
 class Gate:
@@ -52,14 +61,18 @@ class Gate:
     def failed(self) -> bool:
         return self._gating and any(one.fails for one in self.assessments)
 
-    def collected(self, reader: MarkerReader) -> None:
+    def collected(self, reader: MarkerReader, items: list[pytest.Item]) -> None:
         chosen: dict[str, Marker] = {}
+        asked = _asked_about(self._config, items) if self._role in ("detect", "round") else []
+        if director := self._config.pluginmanager.get_plugin(DETECT_PLUGIN):
+            # A round that collects only some files gets none of our options.
+            director.invocation.environment[_ASKED] = json.dumps(asked)
         for item, carried in reader.carried.items():
             for _, marker, selected, holds in carried:
                 terms = marker.terms()
                 if terms and selected and holds and assess(marker, self._policy).in_force:
                     chosen[item.nodeid] = marker
-                    self._apply(item, terms)
+                    self._apply(item, terms, item.nodeid in asked)
                     break
         self._note(reader.markers(), chosen)
         if self._role != "ordinary":
@@ -77,8 +90,9 @@ class Gate:
         chosen = {test: Marker.from_plain(plain) for test, plain in found["chosen"].items()}
         self._note([Marker.from_plain(plain) for plain in found["markers"]], chosen)
 
-    def _apply(self, item: pytest.Item, terms: Quarantine) -> None:
-        if not terms.run and self._role != "replay" and item not in self._in_force:
+    def _apply(self, item: pytest.Item, terms: Quarantine, asked: bool) -> None:
+        # Asking about a test means running it, even if its quarantine says not to.
+        if not (terms.run or asked or self._role == "replay") and item not in self._in_force:
             item.add_marker(pytest.mark.skip(reason=_why(terms)))
         self._in_force[item] = terms
 
@@ -87,7 +101,7 @@ class Gate:
         self.assessments = assess_all(self._markers, self._policy)
         self.active |= {test: terms for test, marker in chosen.items() if (terms := marker.terms())}
 
-    # Last, so that it has the final word on the exit code.
+    # Last, so that it has the final word on the exit code, and finds the JUnit file written.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         green = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -96,6 +110,26 @@ class Gate:
         if self.failed and not session.shouldfail:
             # pytest prints this just above its last line, which may well say "passed".
             session.shouldfail = f"the run fails: {wording.failure_count(self.assessments)}"
+        if self.failed and getattr(self._config.option, "xmlpath", None):
+            self._add_to_junit()
+
+    def _add_to_junit(self) -> None:
+        """A case for each marker, since a failure on its test would make that look flaky."""
+        from xml.etree.ElementTree import ParseError, SubElement
+
+        from pytest_flakedetect.plugin.output import junit_path
+        from pytest_flakedetect.reports import junit
+
+        path = str(junit_path(self._config))  # it may be /dev/null, and not read back
+        with contextlib.suppress(OSError, ParseError), junit.editing(path, None) as suite:
+            for one in (one for one in self.assessments if one.fails):
+                lines = [printable(line) for line, _ in wording.findings([one])]
+                case = SubElement(
+                    suite, "testcase", classname=_JUNIT_CLASS, name=lines[0], time="0"
+                )
+                message = printable(f"{one.marker.path}:{one.marker.line}: {one.message}")
+                failure = SubElement(case, "failure", type="quarantine", message=message)
+                failure.text = "\n".join(lines)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._gating:
@@ -120,6 +154,21 @@ class Gate:
             colour = "yellow" if word == "failed" else None
             yield inert_line(f"{word:<7} {test}  ({about})"), colour
             yield from ((f"  {inert_line(note)}", None) for note in notes)
+
+
+def _asked_about(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
+    """The ids that `why` or `verify` was given."""
+    if letter := config.option.flake_stage:
+        names = json.loads(Path(letter).with_suffix(".asked").read_bytes())
+    elif name := config.option.flake_why:
+        names = [name]
+    else:
+        return list(json.loads(os.environ.get(_ASKED, "[]")))
+    known, tests = [item.nodeid for item in items], []
+    for name in names:
+        with contextlib.suppress(InputError):  # the director says what is wrong with it
+            tests.append(find_test(name, known, ""))
+    return tests
 
 
 def _true_outcome(reports: list[pytest.TestReport], terms: Quarantine) -> tuple[str, list[str]]:
