@@ -228,3 +228,12 @@ def test_lines_reached_through_caches_shared_fixtures_and_other_test_files_count
     at_risk = {"test_c1", "test_c2", "test_f1", "test_f2", "test_imports_helper"}
     assert set(chosen(project.detect(1, *FAST))) == at_risk
     assert set(chosen(project.detect(1, *FAST, "--cov=cached"))) == at_risk
+
+
+def test_a_test_that_fails_both_whole_suite_rounds_gets_more_runs(project):
+    project.write("test_old.py", "from script import count\ndef test_coin(): assert count('c') > 2")
+    project.commit()
+    project.git("checkout", "-qb", "feature")
+    project.write("test_new.py", "def test_new(): pass")
+    entry = project.detect(4, *FAST, "--flake-isolation=spawn").entry("test_coin")
+    assert (entry["verdict"], entry["runs"]) == ("flaky", 6)

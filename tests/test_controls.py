@@ -229,7 +229,8 @@ def test_a_file_that_a_collision_leaves_makes_a_test_fragile_not_broken(project)
     )
     result = project.detect(4, "-n", "2", "--flake-vary=order")
     assert (result.code, result.entry("test_a")["cause"]) == (0, "not-parallel-safe")
-    assert not (project.root / "log.txt").exists()
+    assert (project.root / "log.txt").exists()
+    assert "left log.txt" in result.out
 
 
 def test_what_a_killed_process_could_not_tear_down_harms_no_other_test(project):
@@ -248,7 +249,8 @@ def test_what_a_killed_process_could_not_tear_down_harms_no_other_test(project):
     )
     result = project.detect(2, "--flake-vary=order")
     assert result.entry("test_after")["outcomes"] == ".."
-    assert "what killed or failed trials left (work) is now in" in result.out
+    assert "left work. Later runs used a copy" in result.out
+    assert (project.root / "work").is_dir()
 
 
 def test_a_group_keeps_its_turn_while_its_shared_fixture_lives(project):

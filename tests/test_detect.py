@@ -111,7 +111,7 @@ def test_a_round_that_cannot_start_is_shown_and_is_no_pass(project):
     assert "cannot start" in result.out
 
 
-def test_an_unstable_id_is_reported(project):
+def test_an_id_that_differs_between_processes_is_matched(project):
     project.write(
         "test_a.py",
         """
@@ -123,8 +123,9 @@ def test_an_unstable_id_is_reported(project):
         """,
     )
     result = project.detect(3)
-    assert sorted(result.verdicts.values()) == ["not-run", "passed", "passed", "passed"]
-    assert "give those parameters fixed ids" in result.out
+    assert (result.code, [test["outcomes"] for test in result.report["tests"]]) == (0, ["..."] * 4)
+    assert "matched by position" in result.out
+    assert "1 passed" in project.pytest("--flake-replay=1", "test_a.py::test_moves[1]").out
 
 
 def test_quarantine_excuses_a_flake_until_its_date(project):

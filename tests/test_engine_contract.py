@@ -112,7 +112,7 @@ def test_a_crash_or_hang_is_charged_and_later_tests_still_run(project, isolation
         from script import count
         def test_first(): pass
         def test_killed():
-            if count("killed") == 1:
+            if count("killed") <= 2:  # once might be someone else's doing
                 os.kill(os.getpid(), signal.SIGKILL)
         def test_exits(): os._exit(0)
         def test_quits(): pytest.exit("enough")

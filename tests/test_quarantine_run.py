@@ -359,6 +359,8 @@ def test_a_marker_that_fails_the_run_is_a_failure_in_junit(project, mode):
     failed = {case.get("name"): case[0] for case in suite.findall("testcase[failure]")}
     assert set(failed) == {"EXPIRED test_a.py::test_pay", "INVALID test_b.py::test_b"}
     assert "1 day overdue" in failed["EXPIRED test_a.py::test_pay"].get("message")
+    assert project.flakedetect("import", "out.xml", "--commit=abc1234").code == 0
+    assert project.flakedetect("show", "EXPIRED").code == 2
 
 
 @pytest.mark.parametrize("command", [["why"], ["fix", "--runs=4"]], ids=["why", "fix"])

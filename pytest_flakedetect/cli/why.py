@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pytest_flakedetect.engine import system
+from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.errors import InputError
 
 _USAGE_ERROR = 4
@@ -19,18 +20,18 @@ _USAGE_ERROR = 4
 
 def run_pytest(args: list[str], quiet: bool, folder: Path | None = None) -> tuple[int, Any]:
     """Run pytest, and return its exit code and its --flake-json report, if it wrote one."""
-    with tempfile.TemporaryDirectory(prefix="flakedetect-") as scratch:
-        path = Path(scratch, "report.json")
+    with contextlib.closing(Janitor()) as janitor:
+        path = Path(janitor.folder, "report.json")
         command = [sys.executable, "-m", "pytest", *args, f"--flake-json={path}"]
         with subprocess.Popen(command, cwd=folder, stdout=sys.stderr if quiet else None) as child:
+            janitor.watch(child.pid)
             # Ctrl-C reaches pytest by itself, and pytest still has its report to write.
-            before = {
-                signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-                signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: child.terminate()),
-            }
-            code = child.wait()
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            with (
+                system.handling(["SIGINT"], lambda: None),
+                system.handling(["SIGTERM"], child.terminate),
+            ):
+                code = child.wait()
+            janitor.forget(child.pid)
         return code, json.loads(path.read_bytes()) if path.exists() else None
 
 

@@ -40,6 +40,7 @@ def read_suite(
             band=_django_band(item) if django else 0,
             needs=needs.get(item.nodeid, ()),
             groups=tuple(LASTING_GROUP if g in lasting else g for g in _xdist_groups(item)),
+            fixtures=internals.shared_fixtures(item),
             repeatable=not hasattr(getattr(item, "obj", None), "is_hypothesis_test"),
         )
         for item in items

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterator
 
 from pytest_flakedetect.detection.evidence import Evidence
 from pytest_flakedetect.detection.suite import Suite
-from pytest_flakedetect.engine.files import moved_aside
-from pytest_flakedetect.engine.jobs import Coverage, Engine, Job, JobResult
+from pytest_flakedetect.engine.jobs import Coverage, Disk, Engine, Job, JobResult
 from pytest_flakedetect.model import Failure, Outcome, Purpose
 from pytest_flakedetect.stats import chance_of_split, is_outage
 
@@ -29,21 +28,39 @@ class Controls:
     """A subject is a test, or a shared fixture whose teardown failed."""
 
     def __init__(
-        self, engine: Engine, suite: Suite, evidence: Evidence, deadline: float | None
+        self,
+        engine: Engine,
+        suite: Suite,
+        evidence: Evidence,
+        deadline: float | None,
+        budget: float,
     ) -> None:
         self._engine = engine
         self._suite = suite
         self._evidence = evidence
         self._deadline = deadline
+        self._budget = budget
         self.warnings: list[str] = []
         self.lost_rounds = 0
         self.not_parallel_safe: dict[str, Failure] = {}
         self.notes: dict[str, str] = {}
 
     @property
-    def _has_time(self) -> bool:
+    def has_time(self) -> bool:
         in_time = self._deadline is None or time.monotonic() < self._deadline
         return in_time and not self._engine.stopped
+
+    @property
+    def _last_moment(self) -> float | None:
+        """Short runs go on a little past the budget, which must not cause a false alarm."""
+        grace = max(2.0, self._budget * 0.15, 4 * self._engine.start_seconds)
+        return self._deadline and self._deadline + grace
+
+    def _run(self, job: Job, short: bool = True) -> JobResult:
+        deadline = self._last_moment if short else self._deadline
+        if deadline is not None and time.monotonic() >= deadline:
+            return JobResult(job)
+        return self._engine.run(job, deadline)
 
     def run(self, only: str | None = None) -> None:
         self._set_aside_outages()
@@ -61,7 +78,7 @@ class Controls:
             suspects -= self._check_parallelism(suspects)
         if self._engine.forking:
             suspects -= self._check_forking(suspects)
-        ending = "a replay did not repeat it" if self._has_time else "no time was left to check"
+        ending = "a replay did not repeat it" if self.has_time else "no time was left to check"
         for subject in suspects:
             self.notes[subject] = f"failed in {' and '.join(conditions)} rounds; {ending}"
 
@@ -76,9 +93,9 @@ class Controls:
         for result in candidates:
             failed = set(result.failures)
             known = any(len(failed & other) * 10 >= len(failed) * 8 for other in polluted)
-            if known or not mostly_failed(result, can_pass) or not self._has_time:
+            if known or not mostly_failed(result, can_pass) or not self.has_time:
                 continue
-            again = self._engine.run(dataclasses.replace(result.job, coverage=Coverage.OFF))
+            again = self._run(dataclasses.replace(result.job, coverage=Coverage.OFF), short=False)
             if not again.finished:
                 continue
             if not mostly_failed(again):
@@ -102,18 +119,24 @@ class Controls:
             self._evidence.add(instead)
 
     def _replay(
-        self, result: JobResult, upto: Collection[str] = (), fresh: bool = False
+        self,
+        result: JobResult,
+        upto: Collection[str] = (),
+        fresh: bool = False,
+        disk: Disk | None = None,
     ) -> JobResult:
         tests = result.job.tests
         if upto and all(subject in self._suite.cases for subject in upto):
             tests = tests[: max(map(tests.index, upto)) + 1]
-        return self._engine.run(Job(tests, result.job.seeds, carry_on=True, fresh=fresh))
+        return self._run(
+            Job(tests, result.job.seeds, carry_on=True, fresh=fresh, disk=disk), short=False
+        )
 
     def _covering_rounds(self, subjects: set[str]) -> Iterator[tuple[JobResult, set[str]]]:
         """Few rounds that hold a failure of each subject. Callers may shrink `subjects`."""
         failed = [(result, set(result.failures)) for result in self._evidence.rounds]
         covered: set[str] = set()
-        while self._has_time and failed:
+        while self.has_time and failed:
             left = subjects - covered
             result, here = max(failed, key=lambda pair: len(pair[1] & left))
             if not here & left:
@@ -142,32 +165,32 @@ class Controls:
         engine, files = self._engine, self._engine.made_files
         tests = suspects & self._suite.cases.keys() if files else set()
 
-        def passing(fresh: bool) -> set[str]:
-            result = engine.run(self._job_of(tests, fresh)) if tests else None
-            return (
-                {e.test for e in result.executions if e.outcome is Outcome.PASSED}
-                if result
-                else set()
-            )
+        clean = Disk(tuple(files))
+
+        def passing(fresh: bool, disk: Disk | None) -> set[str]:
+            if not tests:
+                return set()
+            result = self._run(dataclasses.replace(self._job_of(tests, fresh), disk=disk))
+            return {e.test for e in result.executions if e.outcome is Outcome.PASSED}
 
         def survive_a_round(fresh: bool) -> set[str]:
-            with moved_aside(files):
-                self._replay(max(self._evidence.rounds, key=lambda r: len(r.job.tests)), (), fresh)
-                return tests & passing(fresh)
+            longest = max(self._evidence.rounds, key=lambda result: len(result.job.tests))
+            if not self._replay(longest, (), fresh, clean).finished:
+                return set()
+            return tests & passing(fresh, Disk(used=True))
 
         for pair in range(6):
-            with moved_aside(files if tests else ()):
-                tests &= passing(fresh=True)
-            tests -= passing(fresh=False)  # an interpreter's exit might clean them up
+            tests &= passing(True, clean)
+            tests -= passing(False, Disk())  # an interpreter's exit might clean them up
             if pair == 0 and tests:
                 tests = survive_a_round(fresh=True)
         if not tests:
             return set()
         by_forks = tests - survive_a_round(fresh=False) if engine.slots > 1 else tests
-        engine.shelve(files)
+        engine.avoid(files)
         for test in tests - by_forks:
             self._blame_parallelism(test, [])
-            self._evidence.note(engine.run(self._job_of([test])), [test])
+            self._evidence.note(self._run(self._job_of([test])), [test])
         if by_forks:
             self._redo_by_spawn(by_forks, every_time=True)
         return tests
@@ -180,7 +203,7 @@ class Controls:
         for test in sorted(tests):
             for neighbour, lag in self._neighbours(test):
                 beside = dataclasses.replace(job, tests=self._suite.ending_with((), neighbour))
-                if self._has_time and not self._collide(self._job_of([test]), beside, lag, {test}):
+                if self.has_time and not self._collide(self._job_of([test]), beside, lag, {test}):
                     tests.discard(test)
                     break
         self._compare_whole_rounds(tests | (suspects - self._suite.cases.keys()))
@@ -195,14 +218,15 @@ class Controls:
         innocent: set[str] = set()
         for trial in range(1, 31):
             # This much is done even past the budget, which must not cause a false alarm.
-            if not open_cases or self._engine.stopped or (trial > 8 and not self._has_time):
+            over = self._engine.stopped or time.monotonic() > (self._last_moment or float("inf"))
+            if not open_cases or over or (trial > 8 and not self.has_time):
                 break
             runs += watched
-            for result in self._engine.run_together(job, beside, lag)[:watched]:
+            for result in self._engine.run_together(job, beside, lag, self._last_moment)[:watched]:
                 for test, failure in result.failures.items():
                     failures.get(test, []).append(failure)
             for _ in range(watched):
-                control = self._engine.run(job)
+                control = self._run(job)
                 self._evidence.note(control, open_cases - control.failures.keys())
                 open_cases -= control.failures.keys()
             for test in sorted(open_cases):
@@ -242,7 +266,7 @@ class Controls:
         left = {subject for subject in subjects if clear(subject, 16)}
         for replays in range(2, 17):
             left -= self._recur(left, fresh=False)
-            if not self._has_time:
+            if not self.has_time:
                 return
             for subject in [subject for subject in left if clear(subject, replays)]:
                 self._blame_parallelism(subject, failures[subject])
@@ -252,7 +276,7 @@ class Controls:
         seen = [r.failures[subject] for r in self._evidence.rounds if subject in r.failures]
         self.not_parallel_safe[subject] = max(seen + failures, key=lambda f: len(f.traceback))
         # With time, a serial replay has cleared its other failures too.
-        kinds = None if self._has_time else {failure.fingerprint for failure in failures}
+        kinds = None if self.has_time else {failure.fingerprint for failure in failures}
         self._evidence.discount(
             lambda test, failure: test == subject and (not kinds or failure.fingerprint in kinds)
         )
@@ -262,15 +286,15 @@ class Controls:
         left = set(suspects)
         for _ in range(3):  # chance failures show in these short runs, which spares long replays
             if tests := left & self._suite.cases.keys():
-                control = self._engine.run(self._job_of(tests, fresh=True))
+                control = self._run(self._job_of(tests, fresh=True))
                 left -= control.failures.keys()
                 self._evidence.note(control, left)
         settled = suspects - left
         recurred: Counter[str] = Counter()
         # Past the budget, which must not cause a false alarm, only short runs are affordable.
-        for _ in range(0 if self._has_time else 3):
+        for _ in range(0 if self.has_time else 3):
             if tests := left & self._suite.cases.keys():
-                recurred.update(self._engine.run(self._job_of(tests)).failures.keys())
+                recurred.update(self._run(self._job_of(tests)).failures.keys())
         for trial in range(6):
             recurred.update(self._recur(left, fresh=False))
             left = {subject for subject in left if recurred[subject] or trial == 0}
@@ -297,9 +321,9 @@ class Controls:
             self._engine.stop_forking(reason)
         self._evidence.discount(lambda test, _: test in subjects)
         for result in affected:
-            if self._has_time:
+            if self.has_time:
                 job = dataclasses.replace(result.job, purpose=Purpose.ROUND, fresh=True)
-                again = self._engine.run(job)
+                again = self._run(job)
                 # A test that can pass only once, on a clean disk, must not lose that pass.
                 self._evidence.note(result, again.failures.keys() - result.failures.keys())
                 self._evidence.remove(result)

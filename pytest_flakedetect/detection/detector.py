@@ -35,6 +35,7 @@ class Progress(Protocol):
 class Limits:
     deadline: float | None = None
     min_runs: int = 1
+    budget: float = 0.0
 
 
 def _xfails_at_times(record: Record) -> bool:
@@ -62,7 +63,7 @@ class Detector:
         self.planned_tests: set[str] = set()
         self.spared: set[str] = set()  # meant to get only a run or two
         self._planned = 0
-        self._controls = Controls(engine, suite, self.evidence, limits.deadline)
+        self._controls = Controls(engine, suite, self.evidence, limits.deadline, limits.budget)
         self._strays: list[Finding] = []
 
     def run_rounds(
@@ -86,7 +87,7 @@ class Detector:
     def run_round(self, job: Job) -> None:
         began = time.monotonic()
         self._planned += 1
-        self.evidence.add(self.engine.run(job))
+        self.evidence.add(self.engine.run(job, self.limits.deadline))
         self.round_seconds += time.monotonic() - began
 
     def run_controls(self, only: str | None = None) -> None:
@@ -94,6 +95,10 @@ class Detector:
             self.progress.status("checking that the failures are the tests' own")
             self._strays = wandering.take_stray_failures(self.evidence)
             self._controls.run(only)
+
+    @property
+    def has_time(self) -> bool:
+        return self._controls.has_time
 
     @property
     def lost_rounds(self) -> bool:
@@ -182,6 +187,11 @@ class Detector:
                 errors.setdefault(error, []).append(str((result.job.round or 0) + 1))
         troubles = [f"round {', '.join(numbers)}: {error}" for error, numbers in errors.items()]
         troubles[3:] = [f"and {len(errors) - 3} more errors in rounds"] if len(errors) > 3 else []
+        if renamed := sorted(set().union(*(result.renamed for result in rounds))):
+            troubles.append(
+                "these ids differ from process to process, so they were matched by position, and "
+                f"the history cannot follow them. Fix them with ids=:{listing(renamed)}"
+            )
         if missing := sorted(set().union(*(result.missing for result in rounds))):
             troubles.append(
                 "these ids were not collected in every round. If they are made from random values, "

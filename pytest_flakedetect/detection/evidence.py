@@ -89,6 +89,21 @@ def commonest_failure(failed: Collection[Sighting]) -> Sighting:
     return min(failed, key=lambda each: (-counts[each.failure.fingerprint], each.place))
 
 
+def discounted(trace: Trace, is_ours: Callable[[str, Failure], bool]) -> Trace:
+    executions = tuple(
+        Execution(each.test, Outcome.DISCOUNTED, each.seconds)
+        if each.failure and is_ours(each.test, each.failure)
+        else each
+        for each in trace.executions
+    )
+    return dataclasses.replace(trace, executions=executions)
+
+
+def about(trace: Trace, tests: Collection[str]) -> Trace:
+    """Without the failures of bystanders, which no control has checked."""
+    return discounted(trace, lambda test, _: test not in tests)
+
+
 class Evidence:
     """The rounds' results, kept in step with the history, and what other experiments added."""
 
@@ -129,14 +144,8 @@ class Evidence:
         self._records = None
         for result in self.rounds:
             for number, trace in enumerate(result.traces):
-                executions = tuple(
-                    Execution(each.test, Outcome.DISCOUNTED, each.seconds)
-                    if each.failure and is_ours(each.test, each.failure)
-                    else each
-                    for each in trace.executions
-                )
-                if executions != trace.executions:
-                    result.traces[number] = dataclasses.replace(trace, executions=executions)
+                if (changed := discounted(trace, is_ours)) != trace:
+                    result.traces[number] = changed
                     self._store.add_trace(result.traces[number])
 
     def note(self, result: JobResult, tests: Collection[str]) -> None:

@@ -49,13 +49,13 @@ class Plan:
 
     def seeds_in_lane(self, lane: int, number: int = 0) -> Seeds:
         """Rounds in one lane can fork from one interpreter."""
-        if "hash" not in self.vary:
-            lane = 0
         if "random" not in self.vary:
             number = 0
         rng = self.rng("seeds")
         hash_start, family, offset = (rng.randrange(1, 9_000) for _ in range(3))
-        hash_seed = _HASH_SEEDS[(hash_start + 7_919 * lane) % len(_HASH_SEEDS)]
+        hash_seed = _HASH_SEEDS[
+            (hash_start + 7_919 * lane * ("hash" in self.vary)) % len(_HASH_SEEDS)
+        ]
         if "hash" not in self.vary and self.pinned_hash_seed is not None:
             hash_seed = self.pinned_hash_seed
         family += lane if "random" in self.vary else 0

@@ -127,7 +127,7 @@ class Risk:
     def add_users_of_sources(self, contexts: Contexts | None) -> None:
         """Without a measured run, every test that imports a changed module counts."""
         known = {item.nodeid for item in self._items}
-        shared = {item.nodeid: internals.shared_fixtures(item) for item in self._items}
+        shared = {item.nodeid: set(internals.shared_fixtures(item)) for item in self._items}
         graph = ImportGraph(self._top)
         for path in self.sources:
             edits, name = self._edits[path], self._shown(path)

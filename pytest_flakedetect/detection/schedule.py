@@ -85,6 +85,14 @@ class Schedule:
             later += self._whole_round(backward, reverse, chosen)
         detector.run_rounds(later if wholes else self._measuring(later))
 
+    def repeat_failures(self, spared: Collection[str]) -> list[str]:
+        """Two runs cannot tell a coin flip from a broken test, so these get the N rounds too."""
+        records = self._detector.evidence.records
+        failed = [test for test in self._suite.ids if test in spared and records[test].failed]
+        if failed:
+            self._detector.run_rounds(self._rounds(failed, self._plan.own_rounds()))
+        return failed
+
     def _whole_round(self, number: int, order: Sequence[str], edited: Collection[str]) -> list[Job]:
         """One sequence of files for each slot.
 

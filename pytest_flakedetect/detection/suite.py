@@ -17,6 +17,7 @@ class Case:
     band: int = 0  # a lower band always runs first
     needs: tuple[str, ...] = ()  # tests declared to come before it
     groups: tuple[str, ...] = ()  # xdist_group names
+    fixtures: tuple[str, ...] = ()  # the project's own that outlive it
     repeatable: bool = True  # false where a second run in one process fails by design
 
     @property

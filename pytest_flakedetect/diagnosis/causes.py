@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,8 +12,7 @@ from pytest_flakedetect.diagnosis.lab import Lab, Setup, failed_as, passed
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim, Prover, race
 from pytest_flakedetect.diagnosis.search import minimise
-from pytest_flakedetect.engine.files import moved_aside
-from pytest_flakedetect.engine.jobs import FAMILY_SIZE, JobResult, family
+from pytest_flakedetect.engine.jobs import FAMILY_SIZE, Disk, JobResult, family
 from pytest_flakedetect.model import Cause, Execution, Seeds
 
 FIRST_LOOK = 3
@@ -32,6 +31,7 @@ class Subject:
     guesses: list[tuple[str, ...]] = field(default_factory=list)
     alone: list[Execution | None] = field(default_factory=list)
     reproduced: bool = False
+    suspect_files: Sequence[str] = ()
 
 
 class CauseFinder:
@@ -218,12 +218,20 @@ class CauseFinder:
             return None
         candidates = leftovers.candidates(lab.engine.made_files, self._subject.failure_text)
 
+        text = self._subject.failure_text
+        named = [path for path in candidates if os.path.basename(path) in text]
+        self._subject.suspect_files = list(map(leftovers.shown, named))
+
         def without(paths: Sequence[str], setup: Setup = self._alone) -> JobResult:
-            with moved_aside(paths) if paths else contextlib.nullcontext():
-                return lab.attempt(setup, test)
+            return lab.attempt(replace(setup, disk=Disk(tuple(paths))), test)
 
         if not candidates or not passed(without(candidates).last(test)):
             return None
+        # In a copy, installed code lies outside the rootdir, which moves a failure's location.
+        with_them = without(()).last(test)
+        if with_them is None or with_them.failure is None:
+            return None
+        self._fingerprints[test] = with_them.failure.fingerprint
         paths = minimise(candidates, lambda some: passed(without(some).last(test)))
 
         def pair(setup: Setup = self._alone) -> tuple[set[str], set[str]]:

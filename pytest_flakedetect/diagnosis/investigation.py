@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.evidence import Sighting, commonest_failure, sightings
+from pytest_flakedetect.detection.evidence import Sighting, about, commonest_failure, sightings
 from pytest_flakedetect.detection.replay import Replays
 from pytest_flakedetect.diagnosis import leaks
 from pytest_flakedetect.diagnosis.causes import Subject
@@ -22,7 +22,7 @@ from pytest_flakedetect.diagnosis.probes import Probes
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.hints import hint_for
 from pytest_flakedetect.model import Cause, Finding, Outcome, Report, Trace, Verdict
-from pytest_flakedetect.text import duration, listing
+from pytest_flakedetect.text import duration, listing, some
 
 LEAST_PROBE_SECONDS = 10.0
 LEAST_DIAGNOSIS_SECONDS = 60.0
@@ -79,7 +79,7 @@ class Investigation:
         probes.leads.check()
         for result in probes.leads.confirmed:
             for trace in result.traces:
-                self._memory.add_trace(trace)
+                self._memory.add_trace(about(trace, probes.leads.notes))
 
     def diagnose(self, tests: Sequence[str], seconds: float | None) -> None:
         detector = self._detector
@@ -113,7 +113,8 @@ class Investigation:
         diagnoser.diagnose(sorted(self._subjects.values(), key=lambda each: each.smallest.place))
         for test, subject in self._subjects.items():
             if test not in diagnoser.claims and subject.smallest.trace.round is None:
-                self._memory.add_trace(subject.smallest.trace)  # for a later run to resume from
+                # For a later run to resume from.
+                self._memory.add_trace(about(subject.smallest.trace, [test]))
         with contextlib.suppress(OutOfTime):
             for test, sighting in skipping:
                 diagnoser.current = test
@@ -226,7 +227,7 @@ class Investigation:
         test, suite = finding.test, self._detector.suite
         subject, claim = self._subjects[test], self._diagnoser.claims.get(test)
         hint = hint_for(subject.smallest.failure.message)
-        hints = (f"hint, from the message alone: {hint}",) if hint else ()
+        hints: tuple[str, ...] = (f"hint, from the message alone: {hint}",) if hint else ()
         if claim is None:
             smallest = subject.smallest
             if test in self._diagnoser.out_of_time:
@@ -235,6 +236,9 @@ class Investigation:
                 why = "it failed again in trials, but no experiment settled why"
             else:
                 why = f"it did not fail again in its order, or in {len(subject.alone)} trials alone"
+            if subject.suspect_files:
+                files = some(subject.suspect_files)
+                hints += (f"a lead, which no trial has proved: earlier runs left {files}",)
             replay = replays.command([*smallest.before, test], smallest.seeds)
             return replace(finding, replay=replay, notes=(*finding.notes, why, *hints))
         setup = claim.failing

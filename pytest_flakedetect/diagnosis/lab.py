@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_flakedetect.detection.suite import Suite
-from pytest_flakedetect.engine.jobs import Engine, Job, JobResult
+from pytest_flakedetect.engine.jobs import Disk, Engine, Job, JobResult
 from pytest_flakedetect.model import Execution, Outcome, Seeds
 
 
@@ -23,6 +23,7 @@ class Setup:
     seeds: Seeds
     # None: all that the user's command collects. Else only the tests' own files and these.
     imports: tuple[str, ...] | None = None
+    disk: Disk | None = None
 
 
 def passed(execution: Execution | None) -> bool:
@@ -56,7 +57,7 @@ class Lab:
         files = None
         if setup.imports is not None:
             files = tuple(dict.fromkeys((*setup.imports, *self.suite.files(order))))
-        return Job(order, setup.seeds, fresh=fresh, files=files)
+        return Job(order, setup.seeds, fresh=fresh, files=files, disk=setup.disk)
 
     def run(self, job: Job) -> JobResult:
         if self.seconds_left <= 0:

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 
-from pytest_flakedetect.engine.files import still_there
+from pytest_flakedetect.engine.disks import still_there
 
 MOST_PATHS = 300
 

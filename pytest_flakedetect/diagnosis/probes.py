@@ -42,6 +42,7 @@ class Probes:
         self.leaked: dict[str, list[Change]] = {}
         self.reaches: list[Reach] = []
         self.hash_seeds = {result.job.seeds.hash for result in evidence.rounds}
+        self._families = {family(result.job.seeds.random) for result in evidence.rounds}
         self._lab = lab
         self._plan = plan
         self._words = words
@@ -78,7 +79,7 @@ class Probes:
         all_tests = "hash" in vary and start < QUICK_START_SECONDS
         # Where a round costs little more than its start, its hash seeds serve all tests at once.
         cheap = lab.engine.forking and self._cost(self._tests) < 2 * start
-        covered = "hash" not in vary or (all_tests and cheap)
+        covered = not vary & {"hash", "random"} or (all_tests and cheap)
         weighted = [(self._never_passed(hash_seeds=not covered), 24), (self._alone_and_twice(), 4)]
         if "order" in vary:
             weighted += [(self._likely_pairs(), 8), (self._all_pairs(), 1)]
@@ -144,7 +145,9 @@ class Probes:
         lab, plan = self._lab, self._plan
         lanes = [plan.seeds_in_lane(lane) for lane in range(HASH_SEEDS_IN_ALL)]
         wanted = max(0, HASH_SEEDS_IN_ALL - len(self.hash_seeds))
-        untried = [seeds for seeds in lanes if seeds.hash not in self.hash_seeds][:wanted]
+        untried = [seeds for seeds in lanes if family(seeds.random) not in self._families]
+        if "hash" in plan.vary:
+            untried = [seeds for seeds in lanes if seeds.hash not in self.hash_seeds][:wanted]
 
         def chosen() -> list[str]:
             return self._tests if whole_suite else list(filter(self.leads.is_broken, self._tests))

@@ -54,16 +54,23 @@ def fixture_functions(item: pytest.Item) -> Iterator[tuple[str, object]]:
             yield name, definition.func
 
 
-def shared_fixtures(item: pytest.Item) -> set[object]:
+def shared_fixture_name(definition: Any) -> str | None:
+    """A fixture's name in every process, if it outlives a test."""
+    if definition.scope == "function":
+        return None
+    return f"{definition.baseid}::{definition.argname}".lstrip(".:")
+
+
+def shared_fixtures(item: pytest.Item) -> tuple[str, ...]:
     """The project's own fixtures that the test uses and that outlive it."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    return {
-        definition
+    return tuple(
+        name
         for overrides in definitions.values()
         for definition in overrides
-        if definition.scope != "function"
+        if (name := shared_fixture_name(definition))
         if definition.baseid or "conftest" in (definition.func.__module__ or "")
-    }
+    )
 
 
 def conftest_session_hooks(config: pytest.Config) -> list[Any]:

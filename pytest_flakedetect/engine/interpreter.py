@@ -3,35 +3,56 @@
 from __future__ import annotations
 
 import json
+import math
+import os
+import re
+import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.files import Shelf
+from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
 from pytest_flakedetect.engine.jobs import Change, Job, JobResult, family
 from pytest_flakedetect.engine.link import Link
+from pytest_flakedetect.engine.sequencing import function_of
+from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
+from pytest_flakedetect.vcs.worktree import is_inside
 
 POLL_SECONDS = 0.05
 NAP_PER_TEST = 0.0002  # less than any test takes, so the job never waits for us
 START_SECONDS = 900.0
-TEARDOWN_SECONDS = 10.0  # after an interrupt
 FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
-OVERTIME_SECONDS = 15.0
+OVERTIME_SECONDS = 5.0
+LONGEST_TICK = 1.0
 EXIT_SECONDS = 3.0  # for threads that tests left running
 _HELD = (
     "\nThe main pytest process has also loaded the project, and may still hold this. "
-    "Take ports and make folders in a session fixture, not at import."
+    "Take ports and locks, and make folders, in a session fixture, not at import."
 )
+_FROM_OUTSIDE = {-number for number in system.signals("SIGKILL", "SIGTERM", "SIGHUP")}
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 class StartError(Exception):
-    """An interpreter did not get as far as running tests."""
+    """An interpreter did not get as far as running tests. No text means that we gave up on it."""
+
+
+class Stopwatch:
+    """Counts only the time in which this process was not suspended. Read it often."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._read_at = time.monotonic()
+
+    def read(self) -> float:
+        before, self._read_at = self._read_at, time.monotonic()
+        self._seconds += min(LONGEST_TICK, self._read_at - before)
+        return self._seconds
 
 
 @dataclass
@@ -39,16 +60,26 @@ class Shared:
     """What all interpreters of one engine share."""
 
     timeout: float
-    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    project: str
+    tests: Sequence[str] = ()
+    conduct: Conduct = field(default_factory=Conduct)
+    start_allowance: float = START_SECONDS
+    late_start: str | None = None
+    stuck: str | None = None  # why no interpreter gets through its start-up
+    quiet_start: bool = False  # starting does nothing outside the process
+    pauses: int = 0
+    killed: list[str] = field(default_factory=list)  # a test for each kill from outside
     stop: threading.Event = field(default_factory=threading.Event)
     hurry: threading.Event = field(default_factory=threading.Event)  # a second interrupt
     formatted: dict[str, list[str]] = field(default_factory=dict)  # test -> fingerprints
     # Path -> whether it is ours. A file that a test removed and made anew is still the user's.
     files: dict[str, bool] = field(default_factory=dict)
-    shelf: Shelf = field(default_factory=Shelf)
+    avoided: list[str] = field(default_factory=list)  # left by our own way of running
+    no_copy: str | None = None  # why a copy cannot stand in for the project
     show_output: bool = False
     coverage_folder: str = ""
     measured_files: Sequence[str] = ()
+    coverage_run: dict[str, Any] | None = None
 
 
 @dataclass
@@ -62,6 +93,7 @@ class Segment:
     parallel: bool
     wait_turn: Callable[[str], None]
     on_progress: Callable[[int], None]
+    in_copy: bool
     executions: list[Execution] = field(default_factory=list)
     # Path -> whether a fixture made it, whose teardown may have been meant to remove it.
     made: dict[str, bool] = field(default_factory=dict)
@@ -71,6 +103,10 @@ class Segment:
     cut_short: bool = False
     done: bool = False
     ended_by_test: bool = False  # pytest.exit, which the process has reported itself
+    interrupted: bool = False  # it says so itself, and has then torn down
+    timed_out: bool = False  # the running test
+    pauses: int = 0  # as the running test began
+    redo: bool = False
     error: str | None = None
 
     @property
@@ -83,9 +119,11 @@ class Segment:
 
 class Interpreter:
     def __init__(self, link: Link, job: Job, spec: dict[str, Any], shared: Shared) -> None:
+        self.in_copy = spec["original"] is not None
         self.job = job  # the one that it was started for
         self.ready: dict[str, Any] | None = None
         self.alive = True
+        self.stalled = False  # it gave no sign while starting
         self._link = link
         self._shared = shared
         self._events: deque[list[Any]] = deque()
@@ -98,22 +136,49 @@ class Interpreter:
         mine = self.job.seeds
         if not self.alive or self.job.needs_own_interpreter or mine.hash != job.seeds.hash:
             return False
-        draws = self.ready is None or self.ready["draws"]
+        draws = self.ready is not None and self.ready["draws"]
         return not draws or family(mine.random) == family(job.seeds.random)
 
-    def wait_until_ready(self) -> dict[str, Any]:
+    def wait_until_ready(self, deadline: float | None = None) -> dict[str, Any]:
         if self.ready is None:
+            shared = self._shared
             self.release()
-            event = self._wait_for("ready", START_SECONDS, self._shared.stop)
+            left = math.inf if deadline is None else deadline - time.monotonic()
+            event = self._wait_for("ready", min(shared.start_allowance, left), shared.stop)
             if event[0] != "ready":
-                ending = system.describe_exit(event[1]) if event[0] == "gone" else "gave no answer"
-                log = self._link.take_log()
+                problem = self._why_not_ready(event, out_of_time=left < shared.start_allowance)
                 self.close()
-                advice = _HELD if "already in use" in log or "FileExistsError" in log else ""
-                raise StartError(f"its interpreter {ending} while starting\n{log}{advice}".strip())
+                raise StartError(problem)
             self.ready = event[1]
         assert self.ready is not None
         return self.ready
+
+    def _why_not_ready(self, event: list[Any], out_of_time: bool) -> str:
+        shared = self._shared
+        if event[0] == "gone":
+            log = self._link.take_log()
+            held = ("already in use", "FileExistsError", "BlockingIOError", "is locked")
+            advice = _HELD if any(words in log for words in held) else ""
+            ending = system.describe_exit(event[1])
+            return f"its interpreter {ending} while starting\n{log}{advice}".strip()
+        self.stalled = True
+        if shared.stop.is_set():
+            return ""
+        self._link.ask_for_stacks()
+        frames = re.findall(r'File "(.*)", line (\d+)', self._link.take_log())
+        own = [
+            f" at {os.path.relpath(file, shared.project)}:{line}"
+            for file, line in frames
+            if is_inside(file, shared.project) and "site-packages" not in file
+        ]
+        where = "".join(own[:1])
+        if out_of_time:
+            shared.late_start = f"the time ran out while starting{where}{where and _HELD}"
+            return ""
+        problem = f"its interpreter is stuck{where} while starting{_HELD}"
+        if not self.in_copy:
+            shared.stuck = problem
+        return problem
 
     def release(self) -> None:
         """Let start-up go on past its first effect on the world outside."""
@@ -131,7 +196,7 @@ class Interpreter:
         self._link.adopt(event[1] if fork else 0)
         self._link.take_log()
         self._send(["job", self._describe(segment)])
-        status, timed_out = self._follow(segment)
+        status = self._follow(segment)
         self._link.adopt(0)
         log = self._link.take_log()
         if self._shared.show_output:
@@ -139,12 +204,12 @@ class Interpreter:
         if not fork or not self.alive:
             self.close()
         explained = segment.done or segment.error or segment.ended_by_test
-        if not explained and not segment.cut_short:
-            self._charge(segment, status, timed_out, log)
+        if segment.timed_out or not (explained or segment.cut_short):
+            self._charge(segment, status, log)
 
     def _describe(self, segment: Segment) -> dict[str, Any]:
         shared, job = self._shared, segment.result.job
-        groups = shared.groups if segment.parallel else {}
+        locks = {t: shared.conduct.locks(t) for t in segment.tests} if segment.parallel else {}
         return {
             "tests": segment.tests,
             "seed": job.seeds.random,
@@ -153,15 +218,15 @@ class Interpreter:
             "seconds": None if segment.deadline is None else segment.deadline - time.monotonic(),
             "lockstep": segment.lockstep,
             "spans": segment.parallel,
-            "groups": {test: groups[test] for test in segment.tests if test in groups},
+            "locks": {test: names for test, names in locks.items() if names},
             "formatted": {t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
         }
 
-    def _follow(self, segment: Segment) -> tuple[int, bool]:
-        """Take events until the process ends. Returns its status, and whether it timed out."""
-        shared = self._shared
-        limit = time.monotonic() + max(shared.timeout, FINISH_SECONDS)
-        interrupted = timed_out = killed = False
+    def _follow(self, segment: Segment) -> int:
+        """Take events until the process ends, and return its status."""
+        shared, clock = self._shared, Stopwatch().read
+        limit = max(shared.timeout, FINISH_SECONDS)
+        killed = False
         while True:
             self._receive()
             before = len(segment.executions)
@@ -169,26 +234,32 @@ class Interpreter:
                 event = self._events.popleft()
                 if event[0] in ("exited", "gone"):
                     segment.on_progress(len(segment.executions) - before)
-                    return event[1], timed_out
+                    return int(event[1])
                 allowed = self._apply(segment, event)
-                if allowed is not None and not interrupted:
-                    limit = time.monotonic() + allowed
+                if allowed is not None and not segment.cut_short:
+                    limit = clock() + allowed
             segment.on_progress(len(segment.executions) - before)
             if not segment.has_turns:
                 # Waking a waiting reader costs a tiny test's process a quarter of its time.
                 time.sleep(min(POLL_SECONDS, (len(segment.tests) - segment.reached) * NAP_PER_TEST))
-            if not interrupted and (shared.stop.is_set() or segment.is_overdue):
-                interrupted = segment.cut_short = True
-                limit = time.monotonic() + TEARDOWN_SECONDS
+            ending = segment.cut_short or segment.timed_out or killed
+            late = clock() > limit
+            if not ending and (shared.stop.is_set() or segment.is_overdue):
+                segment.cut_short = True
                 self._link.interrupt()
-            if time.monotonic() > limit or shared.hurry.is_set():
-                if killed:  # not even SIGKILL brought an answer
-                    self.alive = False
-                    return -9, timed_out
-                timed_out = segment.running is not None and not interrupted
-                self._link.kill(dump_stacks=timed_out)
+            elif late and not ending and segment.running is not None:
+                segment.timed_out = True
+                self._link.ask_for_stacks()
+                self._link.interrupt()
+            elif not late and not shared.hurry.is_set():
+                continue
+            elif killed:  # not even SIGKILL brought an answer
+                self.alive = False
+                return -9
+            else:
+                self._link.kill()
                 killed = True
-                limit = time.monotonic() + TEARDOWN_SECONDS
+            limit = clock() + TEARDOWN_SECONDS
 
     def _apply(self, segment: Segment, event: list[Any]) -> float | None:
         """Note one event. Returns how long the process may now stay silent, if that changes."""
@@ -196,12 +267,20 @@ class Interpreter:
             case ["begin", index]:
                 segment.running = index
                 segment.reached = index + 1
+                segment.pauses = self._shared.pauses
                 return self._shared.timeout
             case ["end", outcome, seconds, *extras] if segment.running is not None:
                 test = segment.tests[segment.running]
                 failure = self._note_extras(test, extras[0], segment.result) if extras else None
-                segment.executions.append(Execution(test, _OUTCOMES[outcome], seconds, failure))
-                segment.running = None
+                execution = Execution(test, _OUTCOMES[outcome], seconds, failure)
+                if segment.timed_out:  # it swallowed our interrupt
+                    execution = self._timeout(test, self._link.take_log())
+                elif failure and segment.pauses != self._shared.pauses:
+                    execution = Execution(test, Outcome.DISCOUNTED, 0.0)
+                segment.executions.append(execution)
+                segment.running, segment.timed_out = None, False
+                if execution.outcome is not Outcome.SKIPPED:
+                    self._shared.conduct.ran(test)
                 return max(self._shared.timeout, FINISH_SECONDS)
             case ["wait", index]:
                 segment.has_turns = True
@@ -215,10 +294,19 @@ class Interpreter:
                     segment.executions.append(
                         Execution(test, Outcome.FAILED, 0.0, Failure(**fields))
                     )
-            case ["removed", path]:
-                self._shared.files.setdefault(path, False)
-            case ["made" | "borrowed" as how, path] if self._shared.files.setdefault(path, True):
-                segment.made[path] = how == "borrowed"
+            case ["cases", functions]:
+                cases: dict[str, list[str]] = {function: [] for function in functions}
+                for test in self._shared.tests:
+                    cases.get(function_of(test), []).append(test)
+                self._send(["cases", cases])
+            case ["renamed", tests]:
+                segment.result.renamed.update(tests)
+            case ["wrote", how, path, fixture] if not segment.in_copy:
+                self._note_write(segment, how, path, fixture)
+            case ["escaped", path]:
+                segment.error = f"it writes to {path} from a copy of the project too"
+            case ["interrupted"]:
+                segment.interrupted = True
             case ["error", text]:
                 segment.error = text
                 return FINISH_SECONDS
@@ -232,6 +320,17 @@ class Interpreter:
             case ["finished"]:
                 return EXIT_SECONDS
         return None
+
+    def _note_write(self, segment: Segment, how: str, path: str, fixture: str) -> None:
+        shared, conduct = self._shared, self._shared.conduct
+        test = segment.tests[segment.running or 0]
+        conduct.writers.add(test)
+        if how == "changed" and not shared.files.setdefault(path, False) and fixture:
+            conduct.rewriting_fixtures.add(fixture)
+        if how in ("made", "borrowed") and shared.files.setdefault(path, True):
+            segment.made[path] = how == "borrowed"
+            if not is_inside(path, shared.project) and not is_inside(path, tempfile.gettempdir()):
+                conduct.write_elsewhere.add(test)
 
     def _note_extras(self, test: str, extras: dict[str, Any], result: JobResult) -> Failure | None:
         if "changes" in extras:
@@ -249,23 +348,32 @@ class Interpreter:
             self._shared.formatted.setdefault(test, []).append(failure.fingerprint)
         return failure
 
-    def _charge(self, segment: Segment, status: int, timed_out: bool, log: str) -> None:
-        ending = system.describe_exit(status)
+    def _charge(self, segment: Segment, status: int, log: str) -> None:
+        ending = "was interrupted" if segment.interrupted else system.describe_exit(status)
         if segment.running is None or self._link.lost:
             segment.error = f"its process {ending} outside any test\n{log}".strip()
             return
         test = segment.tests[segment.running]
-        file = test.partition("::")[0]
-        if timed_out:
-            seconds = self._shared.timeout
-            message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so killed"
-            failure = Failure("call", "Timeout", file, message, f"{message}\n{log}")
-            segment.executions.append(Execution(test, Outcome.TIMED_OUT, seconds, failure))
+        if segment.timed_out:
+            segment.executions.append(self._timeout(test, log))
         else:
+            if segment.interrupted or status in _FROM_OUTSIDE:
+                self._shared.killed.append(test)
+                # Lack of memory or a person may have done it. It is the test's if it recurs.
+                segment.redo = self._shared.killed.count(test) == 1
+                if segment.redo:
+                    return
             message = f"Crash: the test's process {ending}"
+            file = test.partition("::")[0]
             failure = Failure("call", "Crash", file, message, f"{message}\n{log}".strip())
             segment.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
         segment.on_progress(1)
+
+    def _timeout(self, test: str, log: str) -> Execution:
+        seconds = self._shared.timeout
+        message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
+        failure = Failure("call", "Timeout", test.partition("::")[0], message, f"{message}\n{log}")
+        return Execution(test, Outcome.TIMED_OUT, seconds, failure)
 
     def ask_to_quit(self) -> None:
         if self.alive and self.ready is not None:
@@ -285,8 +393,8 @@ class Interpreter:
             self._link.close()
 
     def _wait_for(self, name: str, seconds: float, give_up: threading.Event) -> list[Any]:
-        limit = time.monotonic() + seconds
-        while time.monotonic() < limit and not give_up.is_set():
+        clock = Stopwatch().read
+        while clock() < seconds and not give_up.is_set():
             self._receive()
             while self._events:
                 if (event := self._events.popleft())[0] in (name, "gone"):

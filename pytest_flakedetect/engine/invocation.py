@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -31,6 +32,7 @@ class Invocation:
 
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
         self._parser = parser
+        self.began = time.monotonic()
         self.args = [str(arg) for arg in config.invocation_params.args]
         self.folder = str(config.invocation_params.dir)
         self.root = str(config.rootpath)

@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 
 from pytest_flakedetect.engine import system
 
+TEARDOWN_SECONDS = 10.0  # after an interrupt
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BOOT = (
     f"import sys; sys.path.append(sys.argv[1]); from {__name__} import sweep; sweep(sys.argv[2])"
@@ -24,6 +26,7 @@ class Janitor:
         if parent:
             os.makedirs(parent, exist_ok=True)
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix="flakedetect-", dir=parent))
+        self.groups: set[int] = set()
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-B", "-c", _BOOT, _PACKAGE_PARENT, self.folder],
             stdin=subprocess.PIPE,
@@ -34,9 +37,11 @@ class Janitor:
         )
 
     def watch(self, pid: int) -> None:
+        self.groups.add(pid)
         self._tell(pid)
 
     def forget(self, pid: int) -> None:
+        self.groups.discard(pid)
         self._tell(-pid)
 
     def _tell(self, number: int) -> None:
@@ -59,6 +64,13 @@ def sweep(folder: str) -> None:
             groups.add(number)
         else:
             groups.discard(-number)
+    # A fixture may have something of the user's to put back.
+    for pid in groups:
+        system.interrupt(pid)
+        system.freeze_group(pid, frozen=False)
+    limit = time.monotonic() + TEARDOWN_SECONDS
+    while not all(map(system.has_ended, groups)) and time.monotonic() < limit:
+        time.sleep(0.02)
     for pid in groups:
         system.kill_group(pid)
     remove_tree(folder)

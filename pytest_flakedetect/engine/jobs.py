@@ -28,6 +28,14 @@ class Coverage(enum.Enum):
 
 
 @dataclass(frozen=True)
+class Disk:
+    """A disposable copy of the project as it is now."""
+
+    without: tuple[str, ...] = ()
+    used: bool = False  # as the slot's last job in a copy left it
+
+
+@dataclass(frozen=True)
 class Job:
     """Run these tests in this order in one process. A repeated id gets a newly collected item."""
 
@@ -40,6 +48,7 @@ class Job:
     files: tuple[str, ...] | None = None  # collect only these, as a replay command would
     watch: bool = False  # report the state that each test leaves changed
     coverage: Coverage = Coverage.OFF
+    disk: Disk | None = None  # None: the project itself
 
     @property
     def needs_own_interpreter(self) -> bool:
@@ -61,6 +70,7 @@ class JobResult:
     traces: list[Trace] = field(default_factory=list)
     finished: bool = False  # false if a deadline, an interrupt or an error cut it short
     missing: set[str] = field(default_factory=set)  # ids that this interpreter did not collect
+    renamed: set[str] = field(default_factory=set)  # ids that it spelled in another way
     errors: list[str] = field(default_factory=list)  # our trouble or pytest's, not a test's
     shared_failures: list[Failure] = field(default_factory=list)  # of shared fixtures' teardown
     changes: dict[str, list[Change]] = field(default_factory=dict)
@@ -116,13 +126,15 @@ class Engine(Protocol):
     ) -> None:
         """Share jobs among the slots. The callbacks are called one at a time."""
 
-    def run_together(self, first: Job, second: Job, lag: float = 0.0) -> list[JobResult]:
+    def run_together(
+        self, first: Job, second: Job, lag: float = 0.0, deadline: float | None = None
+    ) -> list[JobResult]:
         """Run two jobs in lockstep. Each test of the second begins `lag` seconds later."""
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         """Start the interpreters for jobs that will soon run, side by side where that is safe."""
 
-    def shelve(self, paths: Sequence[str]) -> None:
-        """Move files that our own way of running left out of the project."""
+    def avoid(self, paths: Sequence[str]) -> None:
+        """Our own way of running left these files, so go on in a copy without them."""
 
     def stop_forking(self, reason: str) -> None: ...

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from pytest_flakedetect.engine import system
+from pytest_flakedetect.engine.disks import ProjectCopy
 from pytest_flakedetect.engine.janitor import Janitor
 
 LOG_TAIL_BYTES = 16_000
@@ -36,7 +37,9 @@ class Link(Protocol):
 
     def interrupt(self) -> None: ...
 
-    def kill(self, dump_stacks: bool) -> None: ...
+    def ask_for_stacks(self) -> None: ...
+
+    def kill(self) -> None: ...
 
     def take_log(self) -> str:
         """The end of what was printed since the last call."""
@@ -65,16 +68,21 @@ class LocalHost:
         self._janitor = Janitor(temp_parent)
         self.scratch = self._janitor.folder
 
-    def start(self, variables: Mapping[str, str]) -> LocalLink:
+    def start(self, variables: Mapping[str, str], copy: ProjectCopy | None = None) -> LocalLink:
+        folder, sys_path, environment = self._folder, self._sys_path, dict(self._environment)
+        if copy is not None:
+            folder, sys_path = copy.translate(folder), list(map(copy.translate, sys_path))
+            environment = {name: copy.translate(value) for name, value in environment.items()}
+            environment["TMPDIR"] = copy.temp
         stem = os.path.join(self.scratch, str(next(self._numbers)))
         # -E and -I would make Python ignore the hash seed.
         flags: list[str] = getattr(subprocess, "_args_from_interpreter_flags", list)()
         flags = [flag for flag in flags if flag not in ("-E", "-I")]
         with open(f"{stem}.log", "ab") as log:
             process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _BOOT, os.pathsep.join(self._sys_path), stem],
-                cwd=self._folder,
-                env={**self._environment, **variables},
+                [sys.executable, *flags, "-c", _BOOT, os.pathsep.join(sys_path), stem],
+                cwd=folder,
+                env={**environment, **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -83,6 +91,10 @@ class LocalHost:
             )
         self._janitor.watch(process.pid)
         return LocalLink(process, log.name, self._janitor)
+
+    def freeze(self, frozen: bool) -> None:
+        for pid in list(self._janitor.groups):
+            system.freeze_group(pid, frozen)
 
     def close(self) -> None:
         self._janitor.close()
@@ -127,11 +139,11 @@ class LocalLink:
     def interrupt(self) -> None:
         system.interrupt(self._fork or self._process.pid)
 
-    def kill(self, dump_stacks: bool) -> None:
-        pid = self._fork or self._process.pid
-        if dump_stacks:
-            system.ask_for_stacks(pid)
-        system.kill_group(pid)
+    def ask_for_stacks(self) -> None:
+        system.ask_for_stacks(self._fork or self._process.pid)
+
+    def kill(self) -> None:
+        system.kill_group(self._fork or self._process.pid)
 
     def take_log(self) -> str:
         try:

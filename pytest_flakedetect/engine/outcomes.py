@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from pytest_flakedetect.engine import internals
 from pytest_flakedetect.model import Execution, Failure, Outcome
 
 # A report attribute made of plain values, so that xdist carries it to its controller.
@@ -95,9 +96,7 @@ def _shared_fixture(tracebacks: list[TracebackType | None]) -> str | None:
             if type(owner).__name__ == "FixtureDef":
                 fixture = owner
             traceback = traceback.tb_next
-    if fixture is None or fixture.scope == "function":
-        return None
-    return f"{fixture.baseid}::{fixture.argname}".lstrip(".:")
+    return fixture and internals.shared_fixture_name(fixture)
 
 
 def _message(error: BaseException) -> str:

@@ -7,21 +7,31 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.files import still_there
-from pytest_flakedetect.engine.interpreter import Shared, StartError
+from pytest_flakedetect.engine.disks import still_there
+from pytest_flakedetect.engine.interpreter import START_SECONDS, Shared, StartError
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import Job, JobResult, family
 from pytest_flakedetect.engine.link import Host, LocalHost
-from pytest_flakedetect.engine.slot import WARM_LIMIT, Slot, Turns
+from pytest_flakedetect.engine.slot import WARM_LIMIT, Slot
+from pytest_flakedetect.engine.turns import Conduct, Turns
 from pytest_flakedetect.text import some
+from pytest_flakedetect.vcs.worktree import is_inside
 
 T = TypeVar("T")
+
+
+def _project_of(invocation: Invocation) -> str:
+    """The folder that holds the user's files: the checkout, or else the rootdir."""
+    root = Path(invocation.root)
+    top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
+    return str(top)
 
 
 class PytestEngine:
@@ -34,7 +44,7 @@ class PytestEngine:
     ) -> None:
         self._invocation = invocation
         self._insists_on_fork = isolation == "fork"
-        self._shared = Shared(timeout)
+        self._shared = Shared(timeout, _project_of(invocation))
         self._local = LocalHost(
             invocation.folder, invocation.environment, invocation.sys_path, temp_parent
         )
@@ -43,7 +53,6 @@ class PytestEngine:
         self.coverage_folder = self._shared.coverage_folder = os.path.join(self.scratch, "coverage")
         self._slots = [self._slot(self._local, None)]
         self._group_locks: dict[str, threading.Lock] = {}
-        self._quiet_start = False
         self.start_seconds = 0.0
         self.forking = isolation != "spawn"
         self.fork_warning: str | None = None
@@ -64,9 +73,21 @@ class PytestEngine:
         """The files that `Coverage.CONTEXTS` follows."""
         self._shared.measured_files = paths
 
-    def describe_suite(self, groups: Mapping[str, Sequence[str]], show_output: bool) -> None:
-        self._shared.groups = groups
+    def measure_as(self, options: dict[str, Any]) -> None:
+        """Have `Coverage.USERS` use these options of coverage.py, and not pytest-cov."""
+        self._shared.coverage_run = options
+
+    def describe_suite(self, tests: Sequence[str], conduct: Conduct, show_output: bool) -> None:
+        """Call it once the user's own process has collected, which shows how long that takes."""
+        self._shared.tests = tests
+        self._shared.conduct = conduct
         self._shared.show_output = show_output
+        seconds = time.monotonic() - self._invocation.began
+        self._shared.start_allowance = min(START_SECONDS, 20 + 10 * seconds * self.slots)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._shared.stuck is not None
 
     @property
     def slots(self) -> int:
@@ -80,16 +101,45 @@ class PytestEngine:
     def made_files(self) -> Sequence[str]:
         return still_there(path for path, ours in self._shared.files.items() if ours)
 
-    def shelve(self, paths: Sequence[str]) -> None:
-        self._shared.shelf.take(paths)
+    def avoid(self, paths: Sequence[str]) -> None:
+        self._shared.avoided += paths
 
     @property
-    def shelf_note(self) -> str | None:
-        shelf = self._shared.shelf
-        names = list(dict.fromkeys(os.path.basename(path) for _, path in shelf.moved))
-        if not names:
-            return None
-        return f"what killed or failed trials left ({some(names)}) is now in {shelf.folder}"
+    def warnings(self) -> Iterator[str]:
+        shared = self._shared
+        if shared.late_start and not shared.conduct.seen:
+            yield f"no round could begin: {shared.late_start}"
+        if left := still_there(shared.avoided):
+            names = [
+                os.path.relpath(path, shared.project) if is_inside(path, shared.project) else path
+                for path in left
+            ]
+            then = (
+                f"Later failures may be down to that: no copy could serve, since {shared.no_copy}"
+                if shared.no_copy
+                else "Later runs used a copy of the project without that"
+            )
+            yield f"a killed, forked or parallel run left {some(names)}. {then}. Remove it yourself"
+        if once := [test for test in shared.killed if shared.killed.count(test) == 1]:
+            yield (
+                f"a process was killed from outside during {some(once)}, perhaps for lack of "
+                "memory. It was run again, and that did not recur, so no test is charged"
+            )
+
+    @contextlib.contextmanager
+    def answering_signals(self) -> Iterator[None]:
+        with (
+            system.handling(("SIGINT", "SIGTERM"), self.stop),
+            system.handling(("SIGHUP",), self._shared.stop.set),  # a terminal may send it twice
+            system.handling(("SIGTSTP",), self.suspend),
+        ):
+            yield
+
+    def suspend(self) -> None:
+        self._shared.pauses += 1
+        self._local.freeze(True)
+        system.suspend()
+        self._local.freeze(False)
 
     def stop(self) -> None:
         """Let running tests tear down. A second call kills them. Safe in a signal handler."""
@@ -115,20 +165,22 @@ class PytestEngine:
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         # One interpreter's end may undo another's start, unless starting does nothing outside.
-        if self.forking and self._quiet_start:
+        if self.forking and self._shared.quiet_start:
             self._warm([jobs[: max(2, min(system.usable_cores(), 4))]])
 
-    def warm_for(self, jobs: Sequence[Job]) -> None:
+    def warm_for(self, jobs: Sequence[Job], deadline: float | None = None) -> None:
         """Start the interpreters that `run_all` will fork from, and settle whether it may."""
         shares = self._share(jobs)
-        self._warm([[job for job in share if not job.needs_own_interpreter] for share in shares])
+        forked = [[job for job in share if not job.needs_own_interpreter] for share in shares]
+        self._warm(forked, deadline)
 
-    def _warm(self, shares: Sequence[Sequence[Job]]) -> None:
+    def _warm(self, shares: Sequence[Sequence[Job]], deadline: float | None = None) -> None:
         starting: list[tuple[Slot, Job]] = []
         for slot, share in zip(self._slots, shares, strict=False):
             seen: set[int] = set()
             for job in share:
-                if not self.forking or len(seen) == WARM_LIMIT - 2:
+                elsewhere = job.disk is not None or self._shared.avoided
+                if elsewhere or not self.forking or len(seen) == WARM_LIMIT - 2:
                     break
                 interpreter = slot.interpreter_for(job, forking=True)
                 if id(interpreter) not in seen:
@@ -138,31 +190,30 @@ class PytestEngine:
         for slot, job in starting:
             if self.forking and not self.stopped:
                 with contextlib.suppress(StartError):  # the job itself will report it
-                    self._learn(slot.ready_interpreter(job, True).wait_until_ready())
+                    self._learn(slot.ready_interpreter(job, True, deadline).wait_until_ready())
 
     def _learn(self, ready: dict[str, Any]) -> None:
         if not self.start_seconds:
-            self._quiet_start = ready["quiet"]
+            self._shared.quiet_start = ready["quiet"]
             self.start_seconds = ready["seconds"]
         if ready["fork_hazard"]:
             self.note_fork_hazard(ready["fork_hazard"])
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
         slot = self._slots[0]
-        if not self.start_seconds and not self.stopped:
+        if not self.start_seconds and not self.stopped and job.disk is None:
             with contextlib.suppress(StartError):
-                self._learn(slot.ready_interpreter(job, self.forking).wait_until_ready())
+                self._learn(slot.ready_interpreter(job, self.forking, deadline).wait_until_ready())
         return slot.run(job, self.forking, deadline=deadline)
 
     def _share(self, jobs: Sequence[Job]) -> list[deque[Job]]:
         """Give each slot few hash seeds, and so few interpreters to start."""
-        ranks: dict[int, int] = {}
-        for job in jobs:
-            ranks.setdefault(job.seeds.hash, len(ranks))
+        starts = [(job.seeds.hash, family(job.seeds.random)) for job in jobs]
+        ranks = {start: rank for rank, start in enumerate(dict.fromkeys(starts))}
         order = list(range(len(jobs)))
         shares: list[list[int]] = [order[slot :: self.slots] for slot in range(self.slots)]
         if self.forking:
-            order.sort(key=lambda index: ranks[jobs[index].seeds.hash])
+            order.sort(key=lambda index: ranks[starts[index]])
             shares = [[] for _ in self._slots]
             for place, index in enumerate(order):
                 shares[place * min(self.slots, len(jobs)) // len(jobs)].append(index)
@@ -175,7 +226,7 @@ class PytestEngine:
         on_progress: Callable[[int], None],
         deadline: float | None = None,
     ) -> None:
-        self.warm_for(jobs)
+        self.warm_for(jobs, deadline)
         shares = self._share(jobs)
         lock = threading.Lock()
 
@@ -194,7 +245,7 @@ class PytestEngine:
                 on_progress(count)
 
         def work(slot: Slot, own: deque[Job]) -> None:
-            turns = Turns(self._shared, self._group_locks) if self.slots > 1 else None
+            turns = Turns(self._shared.conduct, self._group_locks) if self.slots > 1 else None
             while (job := take(own)) is not None:
                 result = slot.run(job, self.forking, turns, deadline, progress)
                 with lock:
@@ -202,13 +253,15 @@ class PytestEngine:
 
         self._side_by_side([partial(work, *pair) for pair in zip(self._slots, shares, strict=True)])
 
-    def run_together(self, first: Job, second: Job, lag: float = 0.0) -> list[JobResult]:
+    def run_together(
+        self, first: Job, second: Job, lag: float = 0.0, deadline: float | None = None
+    ) -> list[JobResult]:
         barrier = threading.Barrier(2)
 
         def work(slot: Slot, job: Job, wait: float) -> JobResult:
-            turns = Turns(self._shared, self._group_locks, barrier, max(0.0, wait))
+            turns = Turns(self._shared.conduct, self._group_locks, barrier, max(0.0, wait))
             try:
-                return slot.run(job, self.forking, turns)
+                return slot.run(job, self.forking, turns, deadline)
             finally:
                 barrier.abort()
 
@@ -229,7 +282,7 @@ class PytestEngine:
                 raise
 
     def _end_interpreters(self) -> None:
-        if self._quiet_start:
+        if self._shared.quiet_start:
             for slot in self._slots:
                 slot.ask_to_quit()
         for slot in self._slots:

@@ -62,8 +62,11 @@ class RemoteLink:
     def interrupt(self) -> None:
         self._host.call(self._number, "interrupt")
 
-    def kill(self, dump_stacks: bool) -> None:
-        self._host.call(self._number, "kill", dump_stacks)
+    def ask_for_stacks(self) -> None:
+        self._host.call(self._number, "ask_for_stacks")
+
+    def kill(self) -> None:
+        self._host.call(self._number, "kill")
 
     def take_log(self) -> str:
         log: str | None = self._host.call(self._number, "take_log")

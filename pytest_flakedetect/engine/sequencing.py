@@ -44,6 +44,12 @@ def in_collection_order(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: PurePath(path).parts)
 
 
+def function_of(test: str) -> str:
+    """An id without its parameters."""
+    file, colons, names = test.partition("::")
+    return file + colons + names.partition("[")[0]
+
+
 class ItemFinder:
     """A plugin that finds items by id, even those that -k or -m deselected."""
 
@@ -56,6 +62,15 @@ class ItemFinder:
     def add(self, items: Iterable[pytest.Item]) -> None:
         self.items.update((item.nodeid, item) for item in items)
 
+    def match(self, theirs: Sequence[str], ours: Sequence[pytest.Item]) -> list[str]:
+        """Let one function's cases also go by the ids that another process gave them."""
+        absent = [test for test in theirs if test not in self.items]
+        spare = [item for item in ours if item.nodeid not in theirs]
+        if len(absent) != len(spare):
+            return []
+        self.items.update(zip(absent, spare, strict=True))
+        return absent
+
     def resolve(self, tests: Sequence[str]) -> list[pytest.Item | None]:
         """An item for each id. No item object is ever used twice."""
         used: set[str] = set()
@@ -64,9 +79,9 @@ class ItemFinder:
         for test in tests:
             item = self.items.get(test)
             if item is not None and test in used:
-                if test not in spares:
+                if item.nodeid not in spares:
                     spares.update(_collect_again(item))
-                item = _like(item, spares.pop(test, None))
+                item = _like(item, spares.pop(item.nodeid, None))
             used.add(test)
             found.append(item)
         return found

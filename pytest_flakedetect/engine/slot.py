@@ -2,66 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
-import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from pytest_flakedetect.engine.files import still_there
+from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy, still_there
 from pytest_flakedetect.engine.interpreter import Interpreter, Segment, Shared, StartError
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import LASTING_GROUP, Coverage, Job, JobResult
-from pytest_flakedetect.engine.link import Host
+from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult
+from pytest_flakedetect.engine.link import Host, LocalHost
+from pytest_flakedetect.engine.turns import Turns
 from pytest_flakedetect.model import Trace
 
 WARM_LIMIT = 7  # interpreters a slot, each as large as the collected project
 ERROR_LIMIT = 3  # internal errors after which a round is given up
 
 
-@dataclass
-class Turns:
-    """Keeps the tests of one xdist_group apart, and lockstep jobs together."""
-
-    shared: Shared
-    locks: dict[str, threading.Lock]
-    barrier: threading.Barrier | None = None
-    lag: float = 0.0
-    held: dict[str, threading.Lock] = field(default_factory=dict)
-
-    def wait(self, test: str) -> None:
-        # Letting go first and taking in sorted order rules out a deadlock.
-        self.release(keep=LASTING_GROUP if self.barrier is None else None)
-        if self.barrier is not None:
-            with contextlib.suppress(threading.BrokenBarrierError):
-                self.barrier.wait()
-                time.sleep(self.lag)
-        for name in sorted({*self.shared.groups.get(test, ())} - self.held.keys()):
-            lock = self.locks.setdefault(name, threading.Lock())
-            lock.acquire()
-            self.held[name] = lock
-
-    def release(self, keep: str | None = None) -> None:
-        for name in self.held.keys() - {keep}:
-            self.held.pop(name).release()
-
-
-def _our_leftovers(segment: Segment) -> list[str]:
-    """Plain pytest would have torn down, and never runs a test twice or in lockstep."""
-    unnatural = segment.lockstep or len(set(segment.tests)) < len(segment.tests)
-    if unnatural and any(each.failure for each in segment.executions):
-        return list(segment.made)
-    killed = not (segment.done or segment.ended_by_test or segment.error)
-    return [path for path, by_fixture in segment.made.items() if killed and by_fixture]
+def _not_torn_down(segment: Segment) -> list[str]:
+    orderly = segment.done or segment.ended_by_test or segment.interrupted or segment.error
+    return [path for path, by_fixture in segment.made.items() if by_fixture and not orderly]
 
 
 class Slot:
     def __init__(
         self,
         host: Host,
-        local: Host,
+        local: LocalHost,
         invocation: Invocation,
         shared: Shared,
         identity: dict[str, Any] | None = None,
@@ -78,7 +48,8 @@ class Slot:
         self._warm = [each for each in self._warm if each.alive]
         forks = forking and not job.needs_own_interpreter
         for each in self._warm:
-            if each.can_fork_for(job) if forks else each.job is job:
+            same_disk = each.in_copy == (job.disk is not None)
+            if same_disk and each.can_fork_for(job) if forks else each.job is job:
                 self._warm.remove(each)
                 self._warm.append(each)
                 return each
@@ -95,8 +66,10 @@ class Slot:
                 "PYTEST_XDIST_WORKER_COUNT": str(self._identity["workercount"]),
                 "PYTEST_XDIST_TESTRUNUID": self._identity["testrunuid"],
             }
+        args = self._invocation.args_for(job.files)
         spec = {
-            "args": self._invocation.args_for(job.files),
+            "args": args if job.disk is None else list(map(self._copy.translate, args)),
+            "original": job.disk and self._shared.project,
             "argv": self._invocation.argv,
             "plugins": self._invocation.plugins,
             "seed": job.seeds.random,
@@ -105,22 +78,59 @@ class Slot:
             "coverage": job.coverage.value,
             "coverage_folder": self._shared.coverage_folder,
             "measured_files": self._shared.measured_files,
+            "coverage_run": job.coverage in (Coverage.USERS, Coverage.BOTH)
+            and self._shared.coverage_run,
         }
+        if job.disk is not None:
+            return Interpreter(self._local.start(variables, self._copy), job, spec, self._shared)
         # Coverage data has to land on this machine.
         host = self._host if job.coverage is Coverage.OFF else self._local
         return Interpreter(host.start(variables), job, spec, self._shared)
 
-    def ready_interpreter(self, job: Job, forking: bool) -> Interpreter:
+    def ready_interpreter(self, job: Job, forking: bool, deadline: float | None) -> Interpreter:
+        if self._shared.stuck:
+            raise StartError(self._shared.stuck)
+        if self._shared.late_start and deadline and time.monotonic() > deadline:
+            raise StartError
         interpreter = self.interpreter_for(job, forking)
         try:
-            interpreter.wait_until_ready()
+            interpreter.wait_until_ready(deadline)
         except StartError:
-            if self._shared.stop.is_set():
+            if interpreter.stalled:
                 raise
-            # It may have collided with another one's start-up.
-            interpreter = self.interpreter_for(job, forking)
-            interpreter.wait_until_ready()
+        # It may have collided with another's start-up, or have drawn what the job must not share.
+        interpreter = self.interpreter_for(job, forking)
+        interpreter.wait_until_ready(deadline)
         return interpreter
+
+    @cached_property
+    def _copy(self) -> ProjectCopy:
+        return ProjectCopy(self._shared.project, self._local.scratch)
+
+    def _on_its_disk(self, job: Job) -> Job:
+        """The job as it must run to leave nothing that plain pytest would not."""
+        shared = self._shared
+        repeated = {test for test, runs in Counter(job.tests).items() if runs > 1}
+        if repeated & shared.conduct.write_elsewhere:
+            raise NoCopy("a test that it repeats makes files outside the project")
+        needed = job.disk is not None or not repeated.isdisjoint(shared.conduct.writers)
+        if not needed and (not shared.avoided or shared.no_copy):
+            return job
+        disk = job.disk or Disk()
+        try:
+            if shared.no_copy:
+                raise NoCopy(shared.no_copy)
+            if not disk.used:
+                made = still_there(path for path, ours in list(shared.files.items()) if ours)
+                self._copy.reset(made, {*disk.without, *shared.avoided})
+        except NoCopy as error:
+            shared.no_copy = str(error)
+            if needed:
+                raise
+            return job
+        # A reset undoes what an interpreter did to the copy while starting.
+        fresh = job.fresh or not shared.quiet_start
+        return replace(job, disk=disk, fresh=fresh, coverage=Coverage.OFF)
 
     def run(
         self,
@@ -135,24 +145,31 @@ class Slot:
         remaining: Sequence[str] = job.tests
         internal_errors = 0
         while not self._shared.stop.is_set() and internal_errors < ERROR_LIMIT:
-            segment = Segment(
-                remaining,
-                result,
-                deadline,
-                lockstep=turns is not None and turns.barrier is not None,
-                parallel=turns is not None,
-                wait_turn=turns.wait if turns else lambda test: None,
-                on_progress=on_progress,
-            )
             try:
-                self._run_segment(segment, forking)
-            except StartError as error:
-                if not self._shared.stop.is_set():
+                placed = self._on_its_disk(job)
+                segment = Segment(
+                    remaining,
+                    result,
+                    deadline,
+                    lockstep=turns is not None and turns.barrier is not None,
+                    parallel=turns is not None,
+                    wait_turn=turns.wait if turns else lambda test: None,
+                    on_progress=on_progress,
+                    in_copy=placed.disk is not None,
+                )
+                self._run_segment(segment, placed, forking)
+            except (StartError, NoCopy) as error:
+                if str(error) and not self._shared.stop.is_set():
                     result.errors.append(str(error))
                 break
             finally:
                 if turns is not None:
-                    turns.release()
+                    turns.end_process()
+            if segment.redo:
+                continue
+            if segment.error and segment.in_copy:
+                result.errors.append(segment.error)
+                break
             if segment.error:
                 where = "" if segment.running is None else f"in {remaining[segment.running]}: "
                 result.errors.append(where + segment.error)
@@ -165,13 +182,15 @@ class Slot:
                 break
         return result
 
-    def _run_segment(self, segment: Segment, forking: bool) -> None:
-        result, job = segment.result, segment.result.job
-        interpreter = self.ready_interpreter(job, forking)
+    def _run_segment(self, segment: Segment, job: Job, forking: bool) -> None:
+        result = segment.result
+        interpreter = self.ready_interpreter(job, forking, segment.deadline)
         forked = forking and not job.needs_own_interpreter
         interpreter.run(segment, forked)
-        self._shared.shelf.take(still_there(_our_leftovers(segment)))
-        if segment.executions:
+        self._shared.avoided += still_there(_not_torn_down(segment))
+        void = segment.in_copy and segment.error
+        repeated = segment.redo and not any(each.failure for each in segment.executions)
+        if segment.executions and not void and not repeated:
             trace = Trace(
                 tuple(segment.executions),
                 job.purpose,

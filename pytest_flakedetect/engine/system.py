@@ -9,6 +9,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -24,6 +25,28 @@ def why_no_fork() -> str | None:
     if sys.platform == "darwin":
         return "macOS system libraries do not survive a fork"
     return None
+
+
+def signals(*names: str) -> list[int]:
+    """Those of them that this platform has."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
+@contextlib.contextmanager
+def handling(names: Sequence[str], action: Callable[[], object]) -> Iterator[None]:
+    """Answer these signals, unless they are ignored, as nohup does."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = signals(*names) if in_main_thread else ()
+    before = {
+        number: signal.signal(number, lambda *_: action())
+        for number in numbers
+        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def describe_exit(status: int) -> str:
@@ -108,6 +131,15 @@ if sys.platform == "win32":
     def ask_for_stacks(pid: int) -> None:
         """The round's own timer has dumped them already."""
 
+    def freeze_group(pid: int, frozen: bool) -> None:
+        """Nothing here suspends a process and its children."""
+
+    def has_ended(pid: int) -> bool:
+        return True
+
+    def suspend() -> None:
+        """There is no Ctrl-Z here."""
+
     def prepare_round_process(log: int) -> Callable[[float], None] | None:
         signal.signal(signal.SIGBREAK, signal.default_int_handler)
         return lambda seconds: faulthandler.dump_traceback_later(seconds, file=log)
@@ -136,8 +168,10 @@ else:
 
     OWN_GROUP: dict[str, Any] = {"start_new_session": True}
 
+    _new_poll = select.poll  # eventlet and gevent take it out of the module
+
     def readable(descriptor: int, seconds: float) -> bool:
-        poll = select.poll()
+        poll = _new_poll()
         poll.register(descriptor, select.POLLIN)
         return bool(poll.poll(seconds * 1000))
 
@@ -155,6 +189,22 @@ else:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGQUIT)
         time.sleep(0.2)
+
+    def freeze_group(pid: int, frozen: bool) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def has_ended(pid: int) -> bool:
+        try:
+            os.kill(pid, 0)
+        except OSError:
+            return True
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+            return status.read().rpartition(b") ")[2].startswith(b"Z")
+        return False
+
+    def suspend() -> None:
+        os.kill(os.getpid(), signal.SIGSTOP)
 
     def prepare_round_process(log: int) -> Callable[[float], None] | None:
         """Answer `interrupt` and `ask_for_stacks`. Any result is a timer to arm for each test."""

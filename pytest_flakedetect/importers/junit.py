@@ -85,6 +85,8 @@ class JUnitReader:
 
     def _attempts(self, case: Element, test: str, origin: Origin) -> list[Row]:
         classname, name = case.get("classname"), case.get("name", "")
+        if classname == "flakedetect.quarantine":  # an expired marker, which is no test
+            return []
         properties: dict[str, str] = {}
         for child in case:
             if tag_of(child) == "properties":

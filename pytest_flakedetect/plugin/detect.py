@@ -15,7 +15,6 @@ from pytest_flakedetect.detection.risk import Risk, read_contexts
 from pytest_flakedetect.detection.schedule import Schedule
 from pytest_flakedetect.detection.suite import Suite
 from pytest_flakedetect.detection.verdicts import apply_gate
-from pytest_flakedetect.engine.jobs import Coverage
 from pytest_flakedetect.model import Report, Verdict
 from pytest_flakedetect.plugin import changed, coverage, quarantine
 from pytest_flakedetect.plugin.bookkeeping import Books
@@ -86,8 +85,7 @@ class Detection(Director):
     ) -> list[str]:
         """Returns the tests that the report is about."""
         config, plan, engine, suite = self.config, self.plan, self.engine, detector.suite
-        measuring = coverage.is_measuring(config)
-        schedule = Schedule(detector, Coverage.USERS if measuring else Coverage.OFF)
+        schedule = Schedule(detector, coverage.prepare(config, engine))
         rounds, tests = text.count(plan.rounds, "round"), text.count(len(suite.ids), "test")
         share = f"shard {plan.shard[0]}/{plan.shard[1]} of " if plan.shard else ""
         whole = not setting(config, "flake_no_whole_suite")
@@ -107,6 +105,8 @@ class Detection(Director):
                 return risk.reasons
 
             schedule.run_changed(dict(risk.reasons), measure if sources else None, whole)
+            failed = schedule.repeat_failures(spared=set(suite.ids) - risk.reasons.keys())
+            risk.reasons |= dict.fromkeys(failed, "it failed in a round of the whole suite")
             detector.spared = set(suite.ids) - risk.reasons.keys()
         coverage.hand_over(config, engine.coverage_folder)
         # What --flake-changed left out on purpose is deselected, and not a test without evidence.

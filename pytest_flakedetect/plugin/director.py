@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import os
 import random
-import signal
-import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +23,7 @@ from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import family
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.engine.sequencing import override
+from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.model import Report
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.bookkeeping import Books
@@ -69,7 +66,6 @@ class Director(abc.ABC):
         self, config: pytest.Config, parser: pytest.Parser, plan: Plan, early_rounds: Sequence[int]
     ) -> None:
         options.validate(config)
-        self._began = time.monotonic()
         self.config = config
         self.plan = plan
         self.invocation = Invocation(config, parser)
@@ -108,7 +104,7 @@ class Director(abc.ABC):
         cannot_go_on = session.testsfailed and not config.option.continue_on_collection_errors
         if cannot_go_on or config.option.collectonly:
             return None
-        with _stopping_on_signals(self.engine):
+        with self.engine.answering_signals():
             report = self._report = self._run(session)
             self.engine.close()
         session.testsfailed += len(report.exit_reasons)
@@ -129,18 +125,23 @@ class Director(abc.ABC):
         books = Books(config)
         config.add_cleanup(books.close)
         self._prepare_engine(session)
-        groups = {case.id: case.groups for case in suite.cases.values() if case.groups}
-        self.engine.describe_suite(groups, show_output=config.option.capture == "no")
+        conduct = Conduct(
+            groups={case.id: case.groups for case in suite.cases.values() if case.groups},
+            fixtures={case.id: case.fixtures for case in suite.cases.values() if case.fixtures},
+        )
+        show_output = config.option.capture == "no"
+        self.engine.describe_suite(suite.ids, conduct, show_output)
         self.progress = output.live_progress(config)
         report = self.direct(session, suite, books)
         self.progress.clear()
-        report.notes += filter(None, [self.engine.fork_warning, self.engine.shelf_note])
-        report.warnings += books.warnings
+        report.notes += filter(None, [self.engine.fork_warning])
+        report.warnings += [*self.engine.warnings, *books.warnings]
         return report
 
     def detector_for(self, suite: Suite, books: Books) -> Detector:
         budget = setting(self.config, "flake_budget")
-        limits = Limits(budget and self._began + budget, setting(self.config, "flake_min_runs"))
+        min_runs = setting(self.config, "flake_min_runs")
+        limits = Limits(budget and self.invocation.began + budget, min_runs, budget or 0.0)
         return Detector(self.engine, suite, self.plan, limits, books, self.progress)
 
     def investigation_for(
@@ -234,15 +235,3 @@ def _engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:
         raise pytest.UsageError(
             f"--flake-detect needs a temporary folder: {error}. Set TMPDIR or --basetemp."
         ) from error
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(engine: PytestEngine) -> Iterator[None]:
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {number: signal.signal(number, lambda *_: engine.stop()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Generator
 from pathlib import Path
 
@@ -68,6 +69,12 @@ class Replay:
                 tests.append(exact[path, names])
             elif members := [item.nodeid for item in selected if _is_within(item, path, names)]:
                 tests += members
+            elif moved := [
+                test
+                for (file, own), test in exact.items()
+                if (file, _shape(own)) == (path, _shape(names))
+            ]:
+                tests += moved
             else:
                 raise pytest.UsageError(
                     f"--flake-replay: {path}{'::' if names else ''}{names} was not collected. "
@@ -81,6 +88,12 @@ class Replay:
         self._seeder.begin(session.config, self._seed)
         session.config.pluginmanager.register(self._seeder)
         return (yield)
+
+
+def _shape(names: str) -> str:
+    """What stays the same in an id whose parameters come from the clock."""
+    function, bracket, parameters = names.partition("[")
+    return function + bracket + re.sub(r"\d+", "0", parameters)
 
 
 def _is_within(item: pytest.Item, path: Path, names: str) -> bool:

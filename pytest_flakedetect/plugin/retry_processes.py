@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -13,9 +11,11 @@ from typing import Any
 
 import pytest
 
+from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
+from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.plugin.options import setting
 
 
@@ -44,15 +44,15 @@ class FreshProcesses:
 
     @property
     def stopped(self) -> bool:
-        return self.interrupted or (
-            self._deadline is not None and time.monotonic() > self._deadline
-        )
+        late = self._deadline is not None and time.monotonic() > self._deadline
+        return self.interrupted or late or (self._engine is not None and self._engine.is_stuck)
 
     def run(self, job: Job, worker: str) -> JobResult:
         try:
             engine = PytestEngine(self._invocation, "spawn", self._timeout, self._temp_parent)
             with contextlib.closing(engine):
                 self._engine = engine
+                engine.describe_suite((), Conduct(), show_output=False)
                 if self.interrupted:
                     engine.stop()
                 if worker:
@@ -65,13 +65,16 @@ class FreshProcesses:
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
-        with contextlib.ExitStack() as handlers:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    handlers.callback(signal.signal, number, signal.signal(number, self._interrupt))
+        with (
+            system.handling(("SIGINT", "SIGTERM", "SIGHUP"), self._interrupt),
+            system.handling(("SIGTSTP",), self._suspend),
+        ):
             yield
 
-    def _interrupt(self, *_: object) -> None:
+    def _suspend(self) -> None:
+        (self._engine or system).suspend()
+
+    def _interrupt(self) -> None:
         self.interrupted = True
         if self._engine is not None:
             self._engine.stop()

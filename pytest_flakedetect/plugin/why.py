@@ -57,7 +57,7 @@ class Why(Director):
         detector = self.detector_for(suite, books)
         investigation = self.investigation_for(session, detector, books)
         for job in hunting_rounds(suite, self.plan, test, traces):
-            if detector.verdict(test) is Verdict.FLAKY or self.engine.stopped:
+            if detector.verdict(test) is Verdict.FLAKY or not detector.has_time:
                 break
             size = count(len(job.tests), "test")
             self.progress.status(f"search: run {(job.round or 0) + 1}, {size}")
@@ -68,4 +68,5 @@ class Why(Director):
         # A diagnosis is confirmed in a fresh interpreter. Without one, the fork is a suspect.
         if not investigation.has_explained(test):
             detector.run_controls(only=test)
+        detector.evidence.discount(lambda other, _: other != test)  # no control has checked them
         return detector, investigation

@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_flakedetect.vcs import outputs
-from pytest_flakedetect.vcs.copies import files_under
 from pytest_flakedetect.vcs.git import Git, GitError
+from pytest_flakedetect.vcs.worktree import Worktree
 
 REMOTE = "origin"
 Files = Mapping[str, tuple[bytes | None, bytes | None]]  # before and after
@@ -54,19 +53,14 @@ class Brancher:
         status = self._git.status(self._top)
         if status.commit != self.head:
             raise GitError("HEAD moved while the patch was being verified. Run this again.")
-        copied = set(files_under(Path(self._top))) if status.untracked else set()
-        untracked = [n for n in status.untracked if n in copied and not self._is_report(n)]
+        inputs = Worktree(self._top).snapshot().digests
+        untracked = [name for name in status.untracked if name in inputs]
         if names := status.changed + untracked:
             shown = ", ".join(map(repr, names[:5])) + (" and more" if names[5:] else "")
             raise GitError(
                 f"The verdict would rest on uncommitted changes that a pull request lacks: "
                 f"{shown}. Commit and push, stash or ignore them, or leave out --pr."
             )
-
-    def _is_report(self, name: str) -> bool:
-        with contextlib.suppress(OSError), open(os.path.join(self._top, name), "rb") as file:
-            return outputs.is_report(file.read(1024), os.fstat(file.fileno()).st_mtime)
-        return False
 
     def _remote_tip(self, branch: str) -> str | None:
         try:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_flakedetect.vcs import outputs
 from pytest_flakedetect.vcs.git import Git, GitError
+from pytest_flakedetect.vcs.worktree import Worktree
 
 _HUNK = re.compile(r"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.M)
 _USUAL_BRANCHES = ("origin/main", "origin/master", "main", "master")
@@ -81,18 +80,15 @@ class Changes:
         return self._run("rev-parse", "--is-shallow-repository").strip() == "true"
 
     def since(self, commit: str) -> list[FileChange]:
-        """Committed, uncommitted and untracked changes, less what tools and runs wrote."""
+        """Committed, uncommitted and untracked changes, less what no test reads."""
         fields = self._run(*_DIFF, "--name-status", "-z", commit, "--").split("\0")
         changes = [
             self._change(commit, name) if status == "M" else FileChange(Path(self.top, name), True)
             for status, name in zip(fields[::2], fields[1::2], strict=False)
         ]
         untracked = self._run("ls-files", "--others", "--exclude-standard", "-z").split("\0")
-        tool_folders: dict[Path, bool] = {}
-        paths = [Path(self.top, name) for name in untracked if name]
-        return changes + [
-            FileChange(p, True) for p in paths if not self._is_output(p, tool_folders)
-        ]
+        inputs = Worktree(self.top).snapshot().digests
+        return changes + [FileChange(Path(self.top, n), True) for n in untracked if n in inputs]
 
     def _change(self, commit: str, name: str) -> FileChange:
         lines: set[int] = set()
@@ -103,20 +99,3 @@ class Changes:
                 lines.update(range(int(start), int(start) + int(count or 1)))
                 cuts.update([int(start)] if count == "0" else [])
         return FileChange(Path(self.top, name), False, frozenset(lines), frozenset(cuts))
-
-    def _is_output(self, path: Path, tool_folders: dict[Path, bool]) -> bool:
-        for folder in path.parents[: len(path.relative_to(self.top).parts) - 1]:
-            if folder not in tool_folders:
-                tool_folders[folder] = outputs.is_tool_folder(str(folder))
-            if tool_folders[folder]:
-                return True
-        if outputs.is_source(str(path)):
-            return False
-        try:
-            with open(path, "rb") as file:
-                head = file.read(4_096)
-            return outputs.is_tool_file(path.name) or outputs.is_report(
-                head, os.path.getmtime(path)
-            )
-        except OSError:
-            return False

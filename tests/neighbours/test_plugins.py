@@ -246,3 +246,10 @@ def test_with_an_option_in_addopts_and_a_src_layout(project, options, folder):
     result = project.detect(4, "--flake-vary=order", probes=True, diagnose=True, cwd=folder)
     assert project.shell(check(result)).code == 1
     assert result.entry("test_victim")["state"] == ["app.ran"]
+
+
+@pytest.mark.parametrize("mode", [[], ["-n", "2"]], ids=str)
+def test_with_a_conftest_that_makes_the_standard_library_green(project, mode):
+    project.write("conftest.py", "import eventlet\neventlet.monkey_patch()")
+    project.write("test_flake.py", FLAKE)
+    check(project.detect(4, *mode, "--flake-vary=order", probes=True, diagnose=True))

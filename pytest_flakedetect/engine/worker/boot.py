@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import os
 import sys
+from typing import Any
 
 import pytest
 
+from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.session import RoundSession
+
+
+def _measure(folder: str, options: dict[str, Any]) -> None:
+    """As the `coverage run` that started the user's pytest does."""
+    import coverage
+
+    os.makedirs(folder, exist_ok=True)
+    measurement = coverage.Coverage(os.path.join(folder, "run"), data_suffix=True, **options)
+    measurement.start()
+    atexit.register(measurement.save)
 
 
 def main(temp_stem: str) -> None:
     channel = Channel()
     faulthandler.enable(channel.log)
+    system.prepare_round_process(channel.log)
     spec = channel.receive()
     sys.argv[:] = spec["argv"]
+    if options := spec["coverage_run"]:
+        _measure(spec["coverage_folder"], options)
     session = RoundSession(channel, spec, temp_stem)
     code = int(pytest.main(spec["args"], plugins=[*spec["plugins"], session]))
     channel.send("finished")

@@ -24,6 +24,7 @@ class Channel:
         self._incoming = b""
         self._outgoing = "\n"
         self._owner = os.getpid()
+        self._abandoned = False
 
     def claim(self) -> None:
         self._owner = self._getpid()
@@ -50,13 +51,20 @@ class Channel:
             while data:
                 data = data[self._write(self._events, data) :]
         except OSError:
-            self.exit(1)
+            self._abandon()
+
+    def _abandon(self) -> None:
+        """Nobody is listening any more. End as after Ctrl-C, so that fixtures tear down."""
+        if not self._abandoned:
+            self._abandoned = True
+            raise KeyboardInterrupt
 
     def receive(self) -> Any:
         chunks = [self._incoming]
         while b"\n" not in chunks[-1]:
             chunks.append(self._read(self._commands, 1 << 16))
-            if not chunks[-1]:  # nobody is listening any more
+            if not chunks[-1]:
+                self._abandon()
                 self.exit(1)
         line, _, self._incoming = b"".join(chunks).partition(b"\n")
         return self._decode(line.decode())

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.worker.channel import Channel
 
 MOST_PATHS_A_TEST = 200
@@ -19,33 +20,52 @@ _CREATING = {
     **dict.fromkeys(("os.rename", "os.link", "os.symlink"), 1),
 }
 _REMOVING = ("os.remove", "os.rmdir", "shutil.rmtree")
-_OTHER = ("socket.connect", "socket.bind", "subprocess.Popen", "os.system", "os.posix_spawn")
-_EVENTS = frozenset((*_CREATING, *_REMOVING, *_OTHER))
+_CHANGING = ("os.truncate", "os.chmod")
+# Event -> its argument for an open folder, to which the path is then relative.
+_FOLDER_ARGUMENT = {"os.mkdir": 2, "os.remove": 1, "os.rmdir": 1}
+_STARTING = ("subprocess.Popen", "os.system", "os.posix_spawn")
+_CONNECTING = ("socket.connect", "socket.bind")
+_RANDOM_NAMES = ("tempfile.mkstemp", "tempfile.mkdtemp")
+_EVENTS = frozenset((*_CREATING, *_REMOVING, *_CHANGING, *_STARTING, *_CONNECTING, *_RANDOM_NAMES))
 _CACHES = ("__pycache__", ".pytest_cache", "pytest-cache-files-", ".hypothesis", ":memory:")
 
 
-def _in_yield_fixture() -> bool:
-    """Whether what is being made now has a teardown that may remove it."""
+class Escape(PermissionError):
+    """A test in a copy of the project tried to write into the original."""
+
+
+def _fixture_at_work() -> tuple[bool, str]:
+    """Whether a teardown may undo what is done now, and the shared fixture that does it."""
+    undoes = False
     for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name == "call_fixture_func":
-            return "generator" in frame.f_locals
-    return False
+        undoes |= frame.f_code.co_name == "call_fixture_func" and "generator" in frame.f_locals
+        if frame.f_code.co_name in ("execute", "finish"):
+            owner = frame.f_locals.get("self")
+            if type(owner).__name__ == "FixtureDef":
+                return undoes, internals.shared_fixture_name(owner) or ""
+    return undoes, ""
 
 
 class Effects:
-    """During start-up, waits before the first effect. During tests, lists the paths created."""
+    """During start-up, waits before the first effect. During tests, tells what they write."""
 
-    def __init__(self, scratch: str, channel: Channel, wait: Callable[[], object]) -> None:
+    def __init__(
+        self, scratch: str, original: str | None, channel: Channel, wait: Callable[[], object]
+    ) -> None:
+        """In a copy of the project, `original` is the folder that must not be written to."""
         self.quiet_start = True
         self._channel = channel
         self._made: dict[str, None] = {}
-        self._told = 0
+        self._told: set[tuple[str, str]] = set()
         self._starting = True
         self._wait = wait
+        self._scratch = scratch
+        self._original = original and os.path.join(original, "")
         self._temp = tempfile.gettempdir()
-        self._ignored = (*_CACHES, scratch, os.devnull, sys.pycache_prefix or scratch)
+        self._ignored = (*_CACHES, sys.pycache_prefix or _CACHES[0])
+        self._random_names: set[str] = set()
         self._lstat, self._getcwd, self._fsdecode = os.lstat, os.getcwd, os.fsdecode
-        self._join, self._normalise = os.path.join, os.path.normpath
+        self._join, self._normalise, self._parent = os.path.join, os.path.normpath, os.path.dirname
         events, note = _EVENTS, self._note
 
         def hook(event: str, args: tuple[Any, ...]) -> None:
@@ -64,42 +84,64 @@ class Effects:
 
     def _note(self, event: str, args: tuple[Any, ...]) -> None:
         try:
-            if event == "os.mkdir" and args[2] not in (None, -1):  # relative to an open folder
+            if event in _FOLDER_ARGUMENT and args[_FOLDER_ARGUMENT[event]] not in (None, -1):
                 return
-            if event in _OTHER:
+            if event in _RANDOM_NAMES:
+                self._random_names.add(self._absolute(args[0]))
+            elif event in _STARTING and not self._starting:
+                self._tell("started a process", "")
+            elif event in _STARTING or event in _CONNECTING:
                 self.hold()
             elif event != "open" or args[2] & _WRITING:
                 self._note_path(event, args)
+        except Escape:
+            raise
         except Exception:  # raising here would fail the test's own call
             return
 
     def _note_path(self, event: str, args: tuple[Any, ...]) -> None:
         target = args[_CREATING.get(event, 0)]
-        if isinstance(target, int):
+        if isinstance(target, int) or not target:
             return
-        path = self._fsdecode(target)
-        if any(part in path for part in self._ignored):
-            return
-        if self._starting:
-            if path != self._temp and not path.startswith(self._join(self._temp, "tmp")):
-                self.hold()
-        elif event in _REMOVING:
-            if not self._is_made(path):
-                self._tell("removed", self._normalise(self._join(self._getcwd(), path)))
+        # What is moved is gone from its place, and is still whoever's it was.
+        was_users = event == "os.rename" and self._absolute(args[0]) not in self._made
+        if was_users and not self._is_harmless(self._absolute(args[0])):
+            self._note_path("os.remove", args)
         else:
-            path = self._normalise(self._join(self._getcwd(), path))
-            # A user's file that a test moved is still the user's.
-            moved = event == "os.rename" and not self._is_made(args[0])
-            if moved:
-                self._note_path("os.remove", args)
-            elif not self._exists(path):
-                self._made[path] = None
-                appends = event == "open" and args[2] & os.O_APPEND
-                self._tell("borrowed" if not appends and _in_yield_fixture() else "made", path)
+            was_users = False
+        path = self._absolute(target)
+        if self._is_harmless(path):
+            return
+        if self._original and path.startswith(self._original) and self._scratch not in path:
+            self._channel.send_at_once("escaped", path)
+            raise Escape(f"a trial in a copy of the project may not write to {path}")
+        if self._starting:
+            self.hold()
+        elif path in self._made or (event == "os.mkdir" and self._exists(path)):
+            return
+        elif event == "open" and args[2] & os.O_APPEND and self._exists(path):
+            self._tell("appended", path)
+        elif was_users or event not in _CREATING or self._exists(path):
+            self._tell("changed", path)
+        else:
+            self._made[path] = None
+            appends = event == "open" and args[2] & os.O_APPEND
+            self._tell("borrowed" if not appends and _fixture_at_work()[0] else "made", path)
 
-    def _is_made(self, target: Any) -> bool:
-        path = self._normalise(self._join(self._getcwd(), self._fsdecode(target)))
-        return path in self._made or any(part in path for part in self._ignored)
+    def _absolute(self, target: Any) -> str:
+        return str(self._normalise(self._join(self._getcwd(), self._fsdecode(target))))
+
+    def _is_harmless(self, path: str) -> bool:
+        """A cache, a device, or what has a name that no other process uses."""
+        if path == self._temp or any(part in path for part in self._ignored):
+            return True
+        if path.startswith("/dev/") or path.endswith(os.sep + os.devnull):
+            return True
+        if self._original is None and path.startswith(self._scratch):
+            return True
+        while path not in self._random_names and self._parent(path) != path:
+            path = self._parent(path)
+        return path in self._random_names
 
     def _exists(self, path: str) -> bool:
         try:
@@ -108,13 +150,13 @@ class Effects:
             return False
         return True
 
-    def _tell(self, event: str, path: str) -> None:
-        # At once, since the process may be killed before its test ends.
-        self._told += 1
-        if self._told <= MOST_PATHS_A_TEST and len(path) < 1_000:
-            self._channel.send_at_once(event, path)
+    def _tell(self, how: str, path: str) -> None:
+        if (how, path) not in self._told and len(self._told) < MOST_PATHS_A_TEST:
+            self._told.add((how, path))
+            # At once, since the process may be killed before its test ends.
+            self._channel.send_at_once("wrote", how, path[:1_000], _fixture_at_work()[1])
 
     def take_made(self) -> list[str]:
         """The paths that were created since the last call and are still there."""
-        made, self._made, self._told = self._made, {}, 0
+        made, self._made, self._told = self._made, {}, set()
         return [path for path in made if self._exists(path)]

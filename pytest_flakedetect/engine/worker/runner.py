@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import signal
 import time
 import traceback
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ import pytest
 
 from pytest_flakedetect.engine import internals, outcomes, system
 from pytest_flakedetect.engine.seeding import Seeder
-from pytest_flakedetect.engine.sequencing import ItemFinder
+from pytest_flakedetect.engine.sequencing import ItemFinder, function_of
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
 from pytest_flakedetect.model import Failure, Outcome
@@ -32,6 +33,7 @@ class JobRunner:
     ) -> None:
         self.collection_errors: dict[str, Failure] = {}
         self._session = session
+        self._selected = list(session.items)
         self._config = session.config
         self._channel = channel
         self._finder = finder
@@ -51,6 +53,7 @@ class JobRunner:
         self._job = job
         self._seeder.begin(self._config, job["seed"])
         try:
+            self._match_moving_ids(job["tests"])
             found = self._finder.resolve(job["tests"])
             self._report_missing([index for index, item in enumerate(found) if item is None])
             plan = [(index, item) for index, item in enumerate(found) if item is not None]
@@ -60,6 +63,7 @@ class JobRunner:
                 self._watch = StateWatch(str(self._config.rootpath), self._seeder)
             self._run_plan(plan)
         except KeyboardInterrupt:
+            self._channel.queue("interrupted")
             self._tear_down()
         except pytest.exit.Exception as error:
             self._report_exit(error)
@@ -67,6 +71,16 @@ class JobRunner:
         except BaseException:
             self._channel.send("error", f"internal error\n{traceback.format_exc()}")
             self._tear_down()
+
+    def _match_moving_ids(self, tests: list[str]) -> None:
+        """An id that is made from the clock, say, is another in each process."""
+        absent = {function_of(test) for test in tests if test not in self._finder.items}
+        if absent:
+            self._channel.send("cases", sorted(absent))
+            for function, theirs in self._channel.expect("cases")[1].items():
+                here = [item for item in self._selected if function_of(item.nodeid) == function]
+                if matched := self._finder.match(theirs, here):
+                    self._channel.queue("renamed", matched)
 
     def _report_missing(self, indexes: list[int]) -> None:
         """A test whose file fails to import under these seeds has failed."""
@@ -87,8 +101,8 @@ class JobRunner:
         deadline = None if job["seconds"] is None else self._clock() + job["seconds"]
         group = None
         for place, (index, item) in enumerate(plan, 1):
-            if job["lockstep"] or job["groups"].get(item.nodeid) != group:
-                group = job["groups"].get(item.nodeid)
+            if job["lockstep"] or job["locks"].get(job["tests"][index]) != group:
+                group = job["locks"].get(job["tests"][index])
                 channel.send("wait", index)
                 channel.expect("go")
             began = self._clock()
@@ -143,7 +157,9 @@ class JobRunner:
         self._channel.send("ended")
 
     def _tear_down(self) -> None:
-        self._channel.flush()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # if it takes too long, it is killed
+        with contextlib.suppress(KeyboardInterrupt):
+            self._channel.flush()
         with contextlib.suppress(BaseException):
             internals.tear_down_everything(self._session)
 

@@ -68,7 +68,9 @@ class RoundSession:
         self._collection_errors: dict[str, Failure] = {}
         self._handles: set[tuple[int, int]] = set()
         self._began = time.monotonic() - time.process_time()
-        self._effects = Effects(os.path.dirname(temp_stem), channel, self._wait_for_release)
+        self._effects = Effects(
+            os.path.dirname(temp_stem), spec["original"], channel, self._wait_for_release
+        )
 
     def _wait_for_release(self) -> None:
         # Worker identities are how a project keeps parallel start-ups apart.
@@ -89,7 +91,7 @@ class RoundSession:
 
     def _set_up_coverage(self, config: pytest.Config) -> None:
         coverage = Coverage(self._spec["coverage"])
-        if coverage is Coverage.OFF:
+        if coverage is Coverage.OFF or self._spec["coverage_run"]:
             sequencing.override(config, {"cov_source": []})
             return
         folder = self._spec["coverage_folder"]
