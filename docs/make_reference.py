@@ -10,8 +10,8 @@ import click
 
 from pytest_flakedetect.cli import main
 from pytest_flakedetect.history.schema import MIGRATIONS
-from pytest_flakedetect.plugin.options import IMPORT_HELP, OPTIONS
 from pytest_flakedetect.reports.json_report import ENTRY_FIELDS, REPORT_FIELDS
+from pytest_flakedetect.settings import OPTIONS, REPEATED
 
 PAGE = Path(__file__).with_name("reference.md")
 
@@ -27,7 +27,8 @@ def options() -> Iterator[str]:
         variable = f" Also `{option.env}`." if option.env else ""
         code = [f"`{cell}`" if cell else "" for cell in cells]
         yield f"| {' | '.join(code)} | {option.help}{variable} |"
-    yield f"| `--flake-import=FILE` | | | {IMPORT_HELP} |"
+    for flag, (metavar, text) in REPEATED.items():
+        yield f"| `{flag}={metavar}` | | | {text} |"
 
 
 def commands(command: click.Command, context: click.Context) -> Iterator[str]:

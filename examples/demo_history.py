@@ -12,16 +12,19 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.history import History, default_path
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.model import (
     Cause,
+    Conditions,
     Execution,
     Failure,
     Finding,
     Outcome,
     Provenance,
     Purpose,
+    Reproduction,
     Trace,
     Verdict,
     new_uid,
@@ -29,8 +32,7 @@ from pytest_flakedetect.model import (
 from pytest_flakedetect.quarantine.policy import today
 from pytest_flakedetect.reports.wording import no_failure_in
 from pytest_flakedetect.scores import Scoreboard
-from pytest_flakedetect.verify.bandaids import BandAid
-from pytest_flakedetect.verify.evidence import RUN_KIND, Evidence, Row
+from pytest_flakedetect.verify.evidence import RUN_KIND, OrderResult, Verification
 
 DAY = 86_400
 # Just after midnight, so that each day's runs fall on one date.
@@ -139,7 +141,9 @@ def record_day(history, commit, day, chance):
 
 def record_diagnoses(history, origin):
     def finding(test, failures, cause, *culprits, **facts):
-        replay = " ".join(["PYTHONHASHSEED=3 pytest --flake-replay=81", *culprits, test])
+        replay = Reproduction(
+            (*culprits, test), (), Conditions({"hash-seed": 3, "random-seed": 81})
+        )
         facts |= {"cause": cause, "culprits": culprits, "replay": replay}
         return Finding(test, Verdict.FLAKY, 20, failures, **facts)
 
@@ -152,14 +156,14 @@ def record_diagnoses(history, origin):
 
 
 def record_fixes(history, origin):
-    accepted = Evidence("verified", [COUPON], origin.commit, "", ["tests/conftest.py"])
-    accepted.causes[COUPON] = f"polluted by {STEADY[0]}, which leaves shop.coupons.used changed"
+    accepted = Verification("verified", [COUPON], origin.commit, "", ["tests/conftest.py"])
+    accepted.causes[COUPON] = f"fails after {STEADY[0]}, which leaves shop.coupons.used changed"
     accepted.bounds[COUPON] = no_failure_in(60)
     accepted.orders = [
-        Row(COUPON, "after its polluter", 20, 20, 20, 0),
-        Row(COUPON, "shuffled", 20, 9, 40, 0),
+        OrderResult(COUPON, "after its polluter", 20, 20, 20, 0),
+        OrderResult(COUPON, "shuffled", 20, 9, 40, 0),
     ]
-    refused = Evidence("band-aid", [CAPTURE], origin.commit, "", ["tests/test_gateway.py"])
+    refused = Verification("band-aid", [CAPTURE], origin.commit, "", ["tests/test_gateway.py"])
     refused.band_aids = [BandAid("sleep", "tests/test_gateway.py", 6, "adds time.sleep(5)")]
     for day, evidence in ((10, accepted), (3, refused)):
         at = NOW - day * DAY

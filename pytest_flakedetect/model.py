@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Outcome(enum.IntEnum):
@@ -58,6 +59,11 @@ class Cause(enum.Enum):
     NONDETERMINISTIC = "nondeterministic"
     NOT_IDEMPOTENT = "not-idempotent"
     NOT_PARALLEL_SAFE = "not-parallel-safe"
+    CLOCK = "clock"
+    TIME_ZONE = "time-zone"
+    TIMING = "timing"
+    FILE_ORDER = "file-order"
+    ROW_ORDER = "row-order"
     UNKNOWN = "unknown"
 
 
@@ -94,9 +100,104 @@ class Execution(NamedTuple):
     failure: Failure | None = None
 
 
-class Seeds(NamedTuple):
-    hash: int
-    random: int
+class Conditions(Mapping[str, str]):
+    """Each factor's value, by name. A factor that is absent is left as it happens to be."""
+
+    def __init__(self, values: Mapping[str, object] | None = None) -> None:
+        given = sorted((values or {}).items())
+        self._values = {name: str(value) for name, value in given if value is not None}
+
+    def __getitem__(self, name: str) -> str:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._values.items()))
+
+    def __or__(self, changes: Mapping[str, object]) -> Conditions:
+        return Conditions({**self._values, **changes})
+
+    def __repr__(self) -> str:
+        return f"Conditions({self._values})"
+
+
+NO_CONDITIONS = Conditions()
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """What shows a failure. A replay is this, written as a command."""
+
+    tests: tuple[str, ...] = ()  # as typed at the rootdir
+    imports: tuple[str, ...] = ()  # other files to collect
+    conditions: Conditions = NO_CONDITIONS
+    program: tuple[str, ...] = ("pytest",)
+    options: tuple[str, ...] = ()
+    ids_file: str | None = None  # holds `tests` and `imports`, where they are too much to type
+    command: str | None = None  # all that a history of schema 1 kept
+
+
+class Remark(enum.Enum):
+    """What a note says; `reports.notes` has the words. Histories store the names."""
+
+    TEXT = enum.auto()  # all that a history of schema 1 kept
+    # On one test.
+    FAILED_IN_PROBE = enum.auto()
+    PASSED_IN_PROBE = enum.auto()
+    NOT_REPEATED = enum.auto()
+    NOT_CHECKED = enum.auto()
+    RATE = enum.auto()
+    NEEDS_IMPORTS = enum.auto()
+    NEEDS_FILES = enum.auto()
+    SUSPECT_FILES = enum.auto()
+    CACHE = enum.auto()
+    HINT = enum.auto()
+    CUT_SHORT = enum.auto()
+    UNSETTLED = enum.auto()
+    NEVER_AGAIN = enum.auto()
+    REMEMBERED = enum.auto()
+    FLAKY_BEFORE = enum.auto()
+    SHARED_TEARDOWN = enum.auto()
+    STRAY = enum.auto()
+    RETRIES_FAILED = enum.auto()
+    RETRY_POLLUTED = enum.auto()
+    RETRY_FAILS_ALONE = enum.auto()
+    RETRY_PASSED = enum.auto()
+    RETRY_NO_RESULT = enum.auto()
+    RETRY_UNSETTLED = enum.auto()
+    FAILS_BY_OPTION = enum.auto()
+    ASK_WHY = enum.auto()
+    # On a run.
+    NO_CHANGES = enum.auto()
+    NO_RISK = enum.auto()
+    IDLE_SHARD = enum.auto()
+    MISSING_ROUNDS = enum.auto()
+    FIXED_EXAMPLES = enum.auto()
+    HASH_SEEDS = enum.auto()
+    NO_FORK = enum.auto()
+    SLOW_START = enum.auto()
+    RISKY_FORK = enum.auto()
+    PROBE_SHARE = enum.auto()
+    PROBES_CUT = enum.auto()
+    NOT_TRIED = enum.auto()
+    UNCHECKED_LEADS = enum.auto()
+    DIAGNOSIS_CUT = enum.auto()
+    NOT_RETRIED = enum.auto()
+    RETRIES_CUT = enum.auto()
+
+
+class Note(NamedTuple):
+    remark: Remark
+    values: tuple[Any, ...] = ()  # text, numbers, and tuples of text
+
+
+def note(remark: Remark, *values: object) -> Note:
+    return Note(remark, values)
 
 
 def new_uid() -> str:
@@ -109,9 +210,7 @@ class Trace:
 
     executions: tuple[Execution, ...]
     purpose: Purpose
-    # None where nobody chose one, as in an ordinary run.
-    hash_seed: int | None = None
-    random_seed: int | None = None
+    conditions: Conditions = NO_CONDITIONS
     round: int | None = None
     worker: str = ""  # the xdist identity, if any
     forked: bool = False
@@ -131,8 +230,10 @@ class Finding:
     cause: Cause | None = None
     culprits: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
-    replay: str | None = None
-    notes: tuple[str, ...] = ()
+    conditions: Conditions = NO_CONDITIONS  # those that make it fail
+    where: str | None = None  # "file:line", from the rootdir
+    replay: Reproduction | None = None
+    notes: tuple[Note, ...] = ()
     # One character a round: "." passed, "F" failed, "s" skipped, "x" xfailed, "~" discounted.
     strip: str = ""
     failed_attempts: tuple[Failure, ...] = ()
@@ -158,6 +259,15 @@ class Provenance:
 
 
 @dataclass
+class ProbeCounts:
+    possible: int = 0
+    planned: int = 0
+    done: int = 0
+    alone: set[str] = field(default_factory=set)  # the tests that ran by themselves
+    values: dict[str, int] = field(default_factory=dict)  # by provoked factor, the most a test met
+
+
+@dataclass
 class Report:
     """All that one detection found."""
 
@@ -179,5 +289,6 @@ class Report:
     chosen: dict[str, str] = field(default_factory=dict)  # --flake-changed: test -> why
     unmapped_files: list[str] = field(default_factory=list)  # changed, and used by no test
     flaky_before: set[str] = field(default_factory=set)  # on the base branch, says the history
-    notes: list[str] = field(default_factory=list)
+    probes: ProbeCounts = field(default_factory=ProbeCounts)
+    notes: list[Note] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -22,13 +22,3 @@ def percent_up(rate: float) -> str:
     digits = 0 if rate >= 0.02 else 1 if rate >= 0.002 else 3
     scale = 10**digits
     return f"{math.ceil(rate * 100 * scale - 1e-9) / scale:.{digits}f}%"
-
-
-def chance_of_split(failures: int, runs: int, control_failures: int, control_runs: int) -> float:
-    """Fisher's one-sided exact test: how often luck alone puts this many failures on one side."""
-    total = failures + control_failures
-    ways = sum(
-        math.comb(runs, here) * math.comb(control_runs, total - here)
-        for here in range(failures, min(runs, total) + 1)
-    )
-    return ways / math.comb(runs + control_runs, total)

@@ -1,43 +1,95 @@
 """A scripted engine: tests are functions of a process's state, so searches run in milliseconds."""
 
 from types import SimpleNamespace
+from unittest import mock
 
-from pytest_flakedetect.engine.jobs import JobResult
+from pytest_flakedetect.detection.detector import Detector, Limits
+from pytest_flakedetect.detection.plan import Plan
+from pytest_flakedetect.diagnosis.investigation import Investigation
+from pytest_flakedetect.engine.jobs import JobResult, Watched
 from pytest_flakedetect.model import Execution, Failure, Outcome, Trace
+from pytest_flakedetect.probes.planning import Knowledge
+from pytest_flakedetect.suite import Case, Suite
 
 
 class FakeEngine:
     forking = True
     stopped = False
-    slots = 1
     start_seconds = 0.0
-    made_files = ()
 
-    def __init__(self, tests):
+    def __init__(self, tests, slots=1):
         """`tests` maps an id to a function that takes the process and says whether it passes."""
         self.tests = tests
+        self.slots = slots
         self.jobs = []
-        self.changes = {}  # what a watched job reports
+        self.watched = {}  # what a watched job reports
+        self.disk = set()
+        self._copy = set()
+        self._avoided = set()
 
-    def run(self, job, deadline=None):
+    @property
+    def made_files(self):
+        return sorted(self.disk)
+
+    def _disk_of(self, job):
+        if job.disk is None:
+            return self.disk - self._avoided if self._avoided else self.disk
+        if not job.disk.used:
+            self._copy = self.disk - set(job.disk.without)
+        return self._copy
+
+    def run(self, job, deadline=None, beside=()):
         self.jobs.append(job)
         forked = self.forking and not job.needs_own_interpreter
-        process = SimpleNamespace(state=set(), seeds=job.seeds, forked=forked)
+        process = SimpleNamespace(
+            state=set(),
+            conditions=job.conditions,
+            forked=forked,
+            files=job.files,
+            disk=self._disk_of(job),
+            beside=beside,
+        )
         executions = tuple(
             Execution(test, Outcome.PASSED, 0.0)
             if self.tests[test](process)
             else Execution(test, Outcome.FAILED, 0.0, Failure("call", "Error", test, "failed"))
             for test in job.tests
         )
-        trace = Trace(executions, job.purpose, *job.seeds, round=job.round, forked=forked)
-        return JobResult(job, [trace], finished=True, changes=self.changes)
+        trace = Trace(executions, job.purpose, job.conditions, job.round, "", forked, bool(beside))
+        watched = {test: self.watched.get(test, Watched()) for test in job.tests if job.watch}
+        return JobResult(job, [trace], finished=True, watched=watched)
 
     def run_all(self, jobs, on_result, on_progress, deadline=None):
-        for job in jobs:
-            on_result(self.run(job))
+        for place, job in enumerate(jobs):
+            others = jobs[place - 1].tests if self.slots > 1 and len(jobs) > 1 else ()
+            on_result(self.run(job, beside=others if place % 2 else ()))
+
+    def run_together(self, first, second, lag=0.0, deadline=None):
+        return [self.run(first, beside=second.tests), self.run(second, beside=first.tests)]
+
+    def avoid(self, paths):
+        self._avoided.update(paths)
 
     def stop_forking(self, reason):
         self.forking = False
 
     def prepare(self, jobs):
         """Nothing needs warming."""
+
+
+def detect(engine, rounds=6, seed=0, done_before=(), mentions=lambda test: (), **plan):
+    """All that --flake-detect does. Gives the report, and the keys that the history would get."""
+    suite = Suite(Case(test, test.partition("::")[0]) for test in engine.tests)
+    plan = Plan(rounds, seed, **plan)
+    memory = mock.Mock(
+        **{"latest_findings.return_value": {}, "probes_done.return_value": set(done_before)}
+    )
+    detector = Detector(engine, suite, plan, Limits(), memory, mock.Mock())
+    investigation = Investigation(detector, "/nowhere", Knowledge({}, {}, mentions), memory)
+    detector.run_rounds(plan.jobs(suite))
+    detector.run_controls()
+    investigation.probe(suite.ids, None)
+    investigation.diagnose(suite.ids, None)
+    report = detector.report(suite.ids, None, mock.Mock(), ())
+    investigation.add_to(report, mock.Mock())
+    return report, investigation.probes_to_remember

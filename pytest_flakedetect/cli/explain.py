@@ -14,11 +14,8 @@ from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import filter_options, no_runs_in, project_boards
 from pytest_flakedetect.engine.system import shell_line
-from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.markdown_text import code, fenced
-from pytest_flakedetect.scores import Filters, plain, ranked
-from pytest_flakedetect.verify.agent_command import Command
-from pytest_flakedetect.verify.explain import (
+from pytest_flakedetect.fix.agent_command import Command
+from pytest_flakedetect.fix.explain import (
     DIAGNOSIS,
     GUESS,
     HINT,
@@ -26,6 +23,12 @@ from pytest_flakedetect.verify.explain import (
     Explanation,
     add_guesses,
 )
+from pytest_flakedetect.nodeid import file_of
+from pytest_flakedetect.reports import wording
+from pytest_flakedetect.reports.markdown_text import code, fenced
+from pytest_flakedetect.reports.notes import command
+from pytest_flakedetect.reports.plain import plain
+from pytest_flakedetect.scores import Filters, ranked
 
 _SECTIONS = {
     DIAGNOSIS: ("Diagnosed", "An experiment with a control showed each of these causes."),
@@ -64,8 +67,8 @@ def _paragraphs(each: Explanation, with_repo: bool) -> Iterator[str]:
         or "The history has no failure message for it."
     )
     if each.finding and each.finding.replay:
-        yield f"Replay:\n\n{fenced(each.finding.replay, 'sh').rstrip()}"
-    elif each.test.partition("::")[0].endswith(".py"):
+        yield f"Replay:\n\n{fenced(command(each.finding.replay) or '', 'sh').rstrip()}"
+    elif file_of(each.test).endswith(".py"):
         yield f"To diagnose it: {code(shell_line(['flakedetect', 'why', each.test]), 1_000)}"
 
 

@@ -16,23 +16,24 @@ from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.verify import (
-    Ledger,
+    VerificationLog,
     from_rootdir,
     markdown_option,
     pytest_args_option,
     runs_option,
 )
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.reports import json_report, proof, terminal, wording
+from pytest_flakedetect.fix import repair
+from pytest_flakedetect.fix.agent import Agent
+from pytest_flakedetect.fix.agent_command import Command
+from pytest_flakedetect.fix.second_opinion import refusal
+from pytest_flakedetect.model import Reproduction
+from pytest_flakedetect.reports import json_report, notes, proof, terminal, wording
 from pytest_flakedetect.services.pull_request import PullRequest
-from pytest_flakedetect.verify import repair
-from pytest_flakedetect.verify.agent import Agent
-from pytest_flakedetect.verify.agent_command import Command
-from pytest_flakedetect.verify.evidence import NOT_REPRODUCED, VERIFIED, Evidence
+from pytest_flakedetect.verify.evidence import NOT_REPRODUCED, VERIFIED, Verification
 from pytest_flakedetect.verify.gate import Gate
-from pytest_flakedetect.verify.judge import refusal
 from pytest_flakedetect.verify.patches import Patch
-from pytest_flakedetect.verify.stages import Baseline
+from pytest_flakedetect.verify.steps import Baseline
 from pytest_flakedetect.verify.workspace import Workspace
 
 NO_PATCH = "no-patch"
@@ -57,8 +58,8 @@ def agent_timeout_option(seconds: int) -> Callable[[FC], FC]:
 
 
 def _first_verified(
-    gate: Gate, ledger: Ledger, candidates: Iterable[Path]
-) -> tuple[Evidence, Patch] | None:
+    gate: Gate, ledger: VerificationLog, candidates: Iterable[Path]
+) -> tuple[Verification, Patch] | None:
     """The first verified patch, or else the last that was refused."""
     outcome = None
     for candidate in candidates:
@@ -68,20 +69,29 @@ def _first_verified(
     return outcome
 
 
-def _search(gate: Gate, ledger: Ledger, agent: Agent | None) -> tuple[Evidence, Patch] | None:
+def _search(
+    gate: Gate, ledger: VerificationLog, agent: Agent | None
+) -> tuple[Verification, Patch] | None:
     (baseline,) = gate.baselines
     if agent is None:
         return _first_verified(gate, ledger, repair.proposals(gate))
-    if not baseline.conditions:  # no patch could be verified
+    if not baseline.failing:  # no patch could be verified
         return None
-    diagnosis = wording.cause_sentence(baseline.finding) or "cause unknown"
-    return agent.repair(gate, diagnosis, partial(ledger.judge, gate))
+    finding, job = baseline.finding, baseline.failing[0].job
+    diagnosis = "\n".join(
+        [wording.cause_sentence(finding) or "cause unknown", *notes.sentences(finding.notes)]
+    )
+    # A failure too rare for the diagnosis has no reproduction yet.
+    replay = finding.replay or Reproduction(
+        job.tests, (), job.conditions, ("python", "-m", "pytest")
+    )
+    return agent.repair(gate, diagnosis, notes.command(replay) or "", partial(ledger.judge, gate))
 
 
 @dataclass
 class _Result:
     baseline: Baseline
-    evidence: Evidence | None
+    evidence: Verification | None
     patch: Patch | None
     agent: Agent | None
     pull_request: str | None = None
@@ -90,7 +100,7 @@ class _Result:
     def verdict(self) -> str:
         if self.evidence:
             return self.evidence.verdict
-        return NO_PATCH if self.baseline.conditions else NOT_REPRODUCED
+        return NO_PATCH if self.baseline.failing else NOT_REPRODUCED
 
     def to_json(self) -> dict[str, Any]:
         answer = self.evidence.to_json() if self.evidence else {"band_aids": []}
@@ -108,7 +118,7 @@ class _Result:
             yield terminal.Line(self.patch.text)
             yield from proof.lines(self.evidence)
         else:
-            closing = "no patch was found" if self.baseline.conditions else "the test never failed"
+            closing = "no patch was found" if self.baseline.failing else "the test never failed"
             yield from terminal.describe([self.baseline.finding], "red")
             yield terminal.Line(f"{self.verdict}: {closing}", "red", rule="=")
         if self.pull_request:
@@ -154,7 +164,7 @@ def fix(
     command = None if agent_line is None else Command("--agent", agent_line, agent_timeout)
     agent = Agent(command, tries, say) if command else None
     request = PullRequest(project.root, pr_base) if pr else None
-    ledger = Ledger(project, db)
+    ledger = VerificationLog(project, db)
     with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
         traces = ledger.failures_of(names)
         base, commit = workspace.working_tree(), request.commit if request else None

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from pytest_flakedetect.services.github.client import GitHub
     from pytest_flakedetect.services.github.importing import Imported
     from pytest_flakedetect.services.github.issues import Issue
-    from pytest_flakedetect.services.github.tally import Tally
+    from pytest_flakedetect.services.github.tally import FlakeSurvey
 
 HISTORY_DAYS = 14
 
@@ -194,7 +194,7 @@ def _stored_name(history: History, repo: str | None) -> str:
 
 def _tally(
     project: Project, history: History, repo: str, asked: Scope, source: str | None
-) -> Tally:
+) -> FlakeSurvey:
     from pytest_flakedetect.services.github.tally import from_history, from_ledger
 
     ledger = Ledger(history, repo)
@@ -220,7 +220,7 @@ def _default_branch(project: Project) -> str | None:
     return None
 
 
-def _findings(history: History, repo: str, tally: Tally) -> dict[str, Finding]:
+def _findings(history: History, repo: str, tally: FlakeSurvey) -> dict[str, Finding]:
     """Causes and replay commands, from detection on any branch."""
     timeline = Timeline(history, repo, None, None)
     found = {t.test: timeline.finding(timeline.numbers.get(t.test, -1)) for t in tally.tests}

@@ -28,7 +28,7 @@ _COUNTS = ("passed", "failed", "skipped", "reports", "already_there", "without_c
 
 
 @dataclass
-class Tally:
+class ImportTotals:
     counts: Counter[str] = field(default_factory=Counter)
     undated: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -120,7 +120,7 @@ def import_reports(
         raise InputError("Name the reports to import, or pipe one in: flakedetect import FILE...")
     # Millions of short-lived elements and rows would set off the cycle collector all the time.
     gc.set_threshold(200_000)
-    project, tally = find_project(), Tally()
+    project, tally = find_project(), ImportTotals()
     with project.history(db) as history:
         history.wait_for_locks(LOCK_PATIENCE_SECONDS)
         origin = report_origin(project, history, repo, env, given)

@@ -37,7 +37,7 @@ _REASONS = {
 
 
 @dataclass
-class Tally:
+class PushTotals:
     sent: int = 0
     recorded: int = 0
     left_out: Counter[str] = field(default_factory=Counter)  # runs, by reason
@@ -100,7 +100,7 @@ def push(
             f"Local runs are sent as they were recorded. Leave out {', '.join(unused)}, "
             "or name the reports to push."
         )
-    tally = Tally()
+    tally = PushTotals()
     if files:
         origin = report_origin(find_project(), None, repo, given["env"] or "", given)
         parcels = _reports(files, origin, pytest_reruns, tally)
@@ -123,7 +123,7 @@ def push(
 
 
 def _reports(
-    files: tuple[str, ...], origin: Provenance, pytest_reruns: bool, tally: Tally
+    files: tuple[str, ...], origin: Provenance, pytest_reruns: bool, tally: PushTotals
 ) -> Iterator[Parcel]:
     from pytest_flakedetect.services.push import report_parcel
 
@@ -137,7 +137,9 @@ def _reports(
             tally.errors.append(f"Not sent: {name}: its commit is not known. Give --commit SHA.")
 
 
-def _local_runs(db: str | None, repo: str | None, since: float, tally: Tally) -> Iterator[Parcel]:
+def _local_runs(
+    db: str | None, repo: str | None, since: float, tally: PushTotals
+) -> Iterator[Parcel]:
     from pytest_flakedetect.services.push import local_parcels
 
     project = find_project()

@@ -17,8 +17,9 @@ from pytest_flakedetect.quarantine import changes, wording
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
 from pytest_flakedetect.quarantine.policy import Assessment, Status, assess_all
 from pytest_flakedetect.quarantine.survey import Survey, survey_project
+from pytest_flakedetect.reports.plain import plain
 from pytest_flakedetect.reports.scoreboard import quarantine_age
-from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, Workspace, plain
+from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds
 from pytest_flakedetect.scores.results import QuarantineState, Standing
 from pytest_flakedetect.text import count, inert_line
 
@@ -99,7 +100,7 @@ def list_(
     assessments = assess_all(survey.markers, survey.policy)
     _warn(_warnings(survey))
     markers = [one.marker for one in assessments]
-    workspace = Workspace(survey.root, markers)
+    workspace = LocalProject(survey.root, markers)
     states = [workspace.quarantine(one.tests[0], one) if one.tests else None for one in markers]
     rows = zip(assessments, states, _standings(markers, workspace, db, repo), strict=True)
     if as_json:
@@ -112,7 +113,7 @@ def list_(
 
 
 def _standings(
-    markers: list[Marker], workspace: Workspace, db: str | None, repo: str | None
+    markers: list[Marker], workspace: LocalProject, db: str | None, repo: str | None
 ) -> list[Standing | None]:
     try:
         project = find_project()
@@ -211,7 +212,7 @@ def _print_listed(
         click.secho(verdict, fg=_STANDING_COLOURS[standing.state])
 
 
-def _print_change(change: changes.Change, as_json: bool) -> None:
+def _print_change(change: changes.MarkerEdit, as_json: bool) -> None:
     _warn(change.warnings)
     if as_json:
         markers = [_entry(marker) for marker in change.markers]

@@ -15,7 +15,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.database import HistoryError
 from pytest_flakedetect.quarantine.scan import scan_project
 from pytest_flakedetect.reports.dashboard import describe, summary, to_html, to_json, to_markdown
-from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, Workspace
+from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds
 
 
 @click.command()
@@ -45,7 +45,7 @@ def report(
     project = find_project()
     limits = Thresholds.from_settings(project.settings)
     markers = scan_project(project.root)
-    workspace = Workspace(project.root, markers)
+    workspace = LocalProject(project.root, markers)
     with project.history(db) as history:
         if html and os.path.realpath(os.path.expanduser(html)) == os.path.realpath(history.path):
             raise InputError(f"{html} is the history itself. Give --html another path.")

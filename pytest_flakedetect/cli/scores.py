@@ -21,16 +21,16 @@ from pytest_flakedetect.cli.project import (
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, is_url
-from pytest_flakedetect.names import find_test
+from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine.policy import today
 from pytest_flakedetect.reports import scoreboard
+from pytest_flakedetect.reports.plain import plain
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.scores import (
     Filters,
+    LocalProject,
     Scoreboard,
     Thresholds,
-    Workspace,
-    plain,
     ranked,
     scoreboards,
 )
@@ -67,7 +67,7 @@ def filter_options(command: Command) -> Command:
 def project_boards(project: Project, history: History, filters: Filters) -> list[Scoreboard]:
     """With the project's thresholds, checkout and date."""
     limits = Thresholds.from_settings(project.settings)
-    return scoreboards(history, filters, limits, workspace=Workspace(project.root), now=now())
+    return scoreboards(history, filters, limits, workspace=LocalProject(project.root), now=now())
 
 
 @contextmanager

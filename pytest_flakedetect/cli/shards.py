@@ -11,13 +11,14 @@ import click
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
-from pytest_flakedetect.detection.joint import joint_report
-from pytest_flakedetect.detection.verdicts import FAILING
+from pytest_flakedetect.detection.shards import joint_report
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history import merge as merging
 from pytest_flakedetect.history.database import decoding
+from pytest_flakedetect.judge import FAILING
 from pytest_flakedetect.reports import ci, json_report, markdown, terminal
+from pytest_flakedetect.settings import from_ini
 from pytest_flakedetect.vcs.provenance import Checkout
 
 
@@ -60,11 +61,7 @@ def verdicts(fail_on: str | None, markdown_path: str | None, db: str | None, as_
     """Judge the latest seed's rounds on the current code, from all shards."""
     project = find_project()
     # Not the flag in addopts: shards are told `--flake-fail-on=never` so that this gate decides.
-    fail_on = fail_on or str(project.settings.get("flake_fail_on", "flaky"))
-    if fail_on not in FAILING:
-        raise InputError(
-            f"flake_fail_on={fail_on!r} is not valid: give one of {', '.join(FAILING)}."
-        )
+    fail_on = fail_on or from_ini("flake_fail_on", project.settings) or "flaky"
     with project.history(db) as history:
         outputs = [history.path, os.path.expanduser(markdown_path or history.path)]
         checkout = Checkout(str(project.root), outputs=outputs)

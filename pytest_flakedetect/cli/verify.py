@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.bandaids import KINDS
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.history import HistoryError
@@ -19,8 +20,7 @@ from pytest_flakedetect.vcs.provenance import Checkout
 from pytest_flakedetect.vcs.worktree import is_inside
 from pytest_flakedetect.verify import evidence as evidence_store
 from pytest_flakedetect.verify import leftovers, patches
-from pytest_flakedetect.verify.bandaids import KINDS
-from pytest_flakedetect.verify.evidence import VERIFIED, Evidence
+from pytest_flakedetect.verify.evidence import VERIFIED, Verification
 from pytest_flakedetect.verify.gate import DEFAULT_RUNS, Gate
 from pytest_flakedetect.verify.workspace import Workspace
 
@@ -37,7 +37,7 @@ markdown_option = click.option(
 )
 
 
-class Ledger:
+class VerificationLog:
     """The history, for a gate. Trouble with it is a warning, and never costs the verdict."""
 
     def __init__(self, project: Project, db: str | None) -> None:
@@ -60,7 +60,7 @@ class Ledger:
             say(f"warning: {error}")
             return []
 
-    def judge(self, gate: Gate, candidate: Path) -> Evidence:
+    def judge(self, gate: Gate, candidate: Path) -> Verification:
         evidence = gate.judge(candidate)
         for baseline in gate.baselines:
             if sentence := wording.cause_sentence(baseline.finding):
@@ -128,7 +128,7 @@ def verify(
     """Prove that the working tree fixes flaky TESTS. Only `verified` exits with 0."""
     project = find_project()
     names = [from_rootdir(test, project) for test in tests]
-    ledger = Ledger(project, db)
+    ledger = VerificationLog(project, db)
     with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
         commit = workspace.origin.commit_of(base)
         if not patch_file and (fork := workspace.origin.fork_point(commit)):

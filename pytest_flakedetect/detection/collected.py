@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_flakedetect.detection.suite import Case, Suite
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import LASTING_GROUP
+from pytest_flakedetect.nodeid import names_of
+from pytest_flakedetect.suite import Case, Suite
 
 Needs = Iterator[tuple[pytest.Item, tuple[str, ...]]]
 
@@ -158,7 +159,7 @@ def _dependencies(items: Sequence[pytest.Item]) -> Needs:
     given_names = {item: marker.kwargs.get("name") for item, marker in marked}
     by_name = defaultdict(list)
     for item in items:
-        for name in {given_names.get(item), item.nodeid, item.nodeid.partition("::")[2], item.name}:
+        for name in {given_names.get(item), item.nodeid, names_of(item.nodeid), item.name}:
             by_name[name].append(item)
     for item, marker in marked:
         scope = marker.kwargs.get("scope", "module")

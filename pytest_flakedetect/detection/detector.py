@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-from pytest_flakedetect.detection import wandering
+from pytest_flakedetect.detection import shared_failures
 from pytest_flakedetect.detection.controls import Controls
-from pytest_flakedetect.detection.evidence import Evidence, Record, TraceStore, commonest_failure
+from pytest_flakedetect.detection.observations import Observations, TraceStore
 from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE, Plan
 from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.detection.suite import Suite
-from pytest_flakedetect.detection.verdicts import verdict_of
 from pytest_flakedetect.engine.jobs import Engine, Job, JobResult
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.model import Cause, Finding, Report, Verdict
+from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import listing
+from pytest_flakedetect.trials.costs import Costs
+from pytest_flakedetect.trials.runner import Trials
 
 
 class Progress(Protocol):
@@ -38,11 +39,6 @@ class Limits:
     budget: float = 0.0
 
 
-def _xfails_at_times(record: Record) -> bool:
-    passes = (each for each in record.failed if each.failure.message.startswith("[XPASS(strict)]"))
-    return "x" in record.strip and any(passes)
-
-
 class Detector:
     def __init__(
         self,
@@ -58,13 +54,18 @@ class Detector:
         self.plan = plan
         self.limits = limits
         self.progress = progress
-        self.evidence = Evidence(suite.ids, store)
-        self.round_seconds = 0.0
+        self.observed = Observations(suite.ids, store)
         self.planned_tests: set[str] = set()
         self.spared: set[str] = set()  # meant to get only a run or two
         self._planned = 0
-        self._controls = Controls(engine, suite, self.evidence, limits.deadline, limits.budget)
+        self._costs = Costs(engine)
+        self._whole = self.trials("controls", limits.deadline)
+        self._short = self.trials("controls", limits.deadline)
+        self._controls = Controls(self._whole, self._short, self.observed)
         self._strays: list[Finding] = []
+
+    def trials(self, purpose: str, deadline: float | None) -> Trials:
+        return Trials(self.engine, self.suite, self.plan.rng(purpose), deadline, self._costs)
 
     def run_rounds(
         self, jobs: Sequence[Job], deadline: float | None = None, again: bool = False
@@ -72,51 +73,46 @@ class Detector:
         """`again` says that these jobs finish what an earlier deadline cut short."""
 
         def on_result(result: JobResult) -> None:
-            self.evidence.add(result)
+            self.observed.add(result)
             self.progress.round_ended(result)
 
-        began = time.monotonic()
         self._planned += 0 if again else len(jobs)
         self.planned_tests.update(*(job.tests for job in jobs))
         deadline = deadline or self.limits.deadline
         self.progress.rounds_begin(jobs)
         for _, wave in itertools.groupby(jobs, lambda job: (job.round or 0) // ROUNDS_PER_WAVE):
             self.engine.run_all(list(wave), on_result, self.progress.executed, deadline)
-        self.round_seconds += time.monotonic() - began
 
     def run_round(self, job: Job) -> None:
-        began = time.monotonic()
         self._planned += 1
-        self.evidence.add(self.engine.run(job, self.limits.deadline))
-        self.round_seconds += time.monotonic() - began
+        self.observed.add(self.engine.run(job, self.limits.deadline))
 
     def run_controls(self, only: str | None = None) -> None:
-        if any(result.failures for result in self.evidence.rounds):
+        if any(result.failures for result in self.observed.rounds):
             self.progress.status("checking that the failures are the tests' own")
-            self._strays = wandering.take_stray_failures(self.evidence)
+            self._strays = shared_failures.take_stray_failures(self.observed)
+            if self.limits.deadline is not None:
+                grace = max(2.0, self.limits.budget * 0.15, 6 * self.engine.start_seconds)
+                self._short.deadline = self.limits.deadline + grace
             self._controls.run(only)
 
     @property
     def has_time(self) -> bool:
-        return self._controls.has_time
+        return self._whole.has_time
 
     @property
     def lost_rounds(self) -> bool:
         """Whether rounds are missing for any reason but the budget."""
-        died = any(result.errors and not result.finished for result in self.evidence.rounds)
+        died = any(result.errors and not result.finished for result in self.observed.rounds)
         return died or self.engine.stopped or self._controls.lost_rounds > 0
 
     def verdict(self, test: str) -> Verdict:
-        evidence = self.evidence
-        verdict = verdict_of(
-            evidence.records[test].strip,
+        return self.observed.records[test].verdict(
             min(self.limits.min_runs, 1) if test in self.spared else self.limits.min_runs,
-            # A strict xfail that only sometimes passes turns plain pytest both red and green.
-            passed=test in evidence.other_passes or _xfails_at_times(evidence.records[test]),
-            failed=test in evidence.other_failures,
+            passed=test in self.observed.other_passes,
+            failed=test in self.observed.other_failures,
+            fragile=test in self._controls.not_parallel_safe,
         )
-        fragile = verdict is Verdict.PASSED and test in self._controls.not_parallel_safe
-        return Verdict.FRAGILE if fragile else verdict
 
     def report(
         self,
@@ -125,8 +121,8 @@ class Detector:
         replays: Replays,
         quarantined: Collection[str],
     ) -> Report:
-        rounds = self.evidence.rounds
-        fixtures = wandering.fixture_failures(self.evidence, self._controls.not_parallel_safe)
+        rounds = self.observed.rounds
+        fixtures = shared_failures.fixture_failures(self.observed, self._controls.not_parallel_safe)
         report = Report(
             commit=commit,
             seed=self.plan.seed,
@@ -134,7 +130,7 @@ class Detector:
             complete=sum(result.finished for result in rounds) == self._planned,
             findings=[self._finding(test, replays, test in quarantined) for test in tests],
             shared_failures=fixtures + self._strays,
-            hash_seeds=len({result.job.seeds.hash for result in rounds}),
+            hash_seeds=len({result.job.conditions[HASH_SEED] for result in rounds}),
             isolation="fork" if self.engine.forking else "spawn",
             warnings=[*self._controls.warnings, *self._round_troubles()],
         )
@@ -143,44 +139,22 @@ class Detector:
         return report
 
     def _finding(self, test: str, replays: Replays, quarantined: bool) -> Finding:
-        record = self.evidence.records[test]
-        verdict = self.verdict(test)
-        failed = self.evidence.failures_of(test)
-        finding = Finding(
-            test,
-            verdict,
-            runs=len(record.strip) - record.strip.count("~"),
-            failures=len(record.failed),
-            quarantined=quarantined,
-            strip=record.strip,
-            failed_attempts=tuple(sighting.failure for sighting in record.failed or failed[:1]),
-            seconds=record.mean_seconds,
-        )
+        verdict, failed = self.verdict(test), self.observed.failures_of(test)
+        finding = self.observed.records[test].finding(test, verdict, quarantined)
         if verdict is Verdict.FRAGILE:
-            return dataclasses.replace(
-                finding,
-                cause=Cause.NOT_PARALLEL_SAFE,
-                runs=len(record.strip),
-                failures=record.strip.count("~"),
-                failed_attempts=(self._controls.not_parallel_safe[test],),
-            )
-        if verdict is Verdict.FLAKY:
-            shortest = commonest_failure(failed)
-            note = self._controls.notes.get(test)
-            return dataclasses.replace(
-                finding,
-                cause=Cause.UNKNOWN,
-                replay=replays.command([*shortest.before, test], shortest.seeds),
-                notes=(note,) if note else (),
-            )
-        if verdict is Verdict.BROKEN and self.plan.shard:  # another shard may see it pass
-            shortest = commonest_failure(failed)
-            replay = replays.command([*shortest.before, test], shortest.seeds)
-            return dataclasses.replace(finding, replay=replay)
+            failure = self._controls.not_parallel_safe[test]
+            return replace(finding, cause=Cause.NOT_PARALLEL_SAFE, failed_attempts=(failure,))
+        if failed and not finding.failed_attempts:
+            finding = replace(finding, failed_attempts=(failed[0].failure,))
+        # Another shard may see a broken test pass.
+        if verdict is Verdict.FLAKY or (verdict is Verdict.BROKEN and self.plan.shard):
+            shortest, note = commonest_failure(failed), self._controls.notes.get(test)
+            replay = replays.of([*shortest.before, test], shortest.conditions)
+            return replace(finding, replay=replay, notes=(note,) if note else ())
         return finding
 
     def _round_troubles(self) -> list[str]:
-        rounds = self.evidence.rounds
+        rounds = self.observed.rounds
         errors: dict[str, list[str]] = {}
         for result in rounds:
             for error in dict.fromkeys(result.errors):

@@ -6,19 +6,16 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_flakedetect.detection.suite import Suite
-from pytest_flakedetect.engine.jobs import FAMILY_SIZE, Job
-from pytest_flakedetect.model import Purpose, Seeds
+from pytest_flakedetect.engine.jobs import Job
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.factors.random_seed import FAMILY_SIZE, RANDOM_SEED
+from pytest_flakedetect.model import Conditions, Purpose
+from pytest_flakedetect.suite import Suite
 
 # Each hash seed costs an interpreter, so a wave of rounds shares five of them.
 HASH_SEEDS_PER_WAVE = 5
 ROUNDS_PER_WAVE = 50
 _HASH_SEEDS = range(1, 10_000)
-
-
-def _lane(round_number: int) -> int:
-    wave, place = divmod(round_number, ROUNDS_PER_WAVE)
-    return wave * HASH_SEEDS_PER_WAVE + place % HASH_SEEDS_PER_WAVE
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,24 @@ class Plan:
     seed: int
     vary: frozenset[str] = frozenset({"order", "hash", "random"})
     pinned_hash_seed: int | None = None  # the user's PYTHONHASHSEED, for when it does not vary
+    provoked: tuple[str, ...] = ()  # the factors that probes provoke
     shard: tuple[int, int] | None = None  # this machine's number, and how many there are
+
+    @staticmethod
+    def lane(round_number: int) -> int:
+        """Rounds in one lane can fork from one interpreter."""
+        wave, place = divmod(round_number, ROUNDS_PER_WAVE)
+        return wave * HASH_SEEDS_PER_WAVE + place % HASH_SEEDS_PER_WAVE
+
+    @property
+    def varied(self) -> list[str]:
+        """The factors that differ between rounds."""
+        return [name for name in (HASH_SEED, RANDOM_SEED) if name.partition("-")[0] in self.vary]
 
     def own_rounds(self) -> list[int]:
         """A shard takes rounds that share hash seeds, and so starts few interpreters."""
         number, count = self.shard or (1, 1)
-        rounds = sorted(range(self.rounds), key=_lane)
+        rounds = sorted(range(self.rounds), key=self.lane)
         return sorted(r for at, r in enumerate(rounds) if at * count // self.rounds == number - 1)
 
     def owns(self, extra_round: int) -> bool:
@@ -44,11 +53,10 @@ class Plan:
     def rng(self, purpose: object) -> random.Random:
         return random.Random(f"{self.seed} {purpose}")
 
-    def seeds(self, number: int) -> Seeds:
-        return self.seeds_in_lane(_lane(number), number)
+    def conditions(self, number: int) -> Conditions:
+        return self.conditions_in_lane(self.lane(number), number)
 
-    def seeds_in_lane(self, lane: int, number: int = 0) -> Seeds:
-        """Rounds in one lane can fork from one interpreter."""
+    def conditions_in_lane(self, lane: int, number: int = 0) -> Conditions:
         if "random" not in self.vary:
             number = 0
         rng = self.rng("seeds")
@@ -59,7 +67,8 @@ class Plan:
         if "hash" not in self.vary and self.pinned_hash_seed is not None:
             hash_seed = self.pinned_hash_seed
         family += lane if "random" in self.vary else 0
-        return Seeds(hash_seed, family * FAMILY_SIZE + (offset + number) % FAMILY_SIZE)
+        seed = family * FAMILY_SIZE + (offset + number) % FAMILY_SIZE
+        return Conditions({HASH_SEED: hash_seed, RANDOM_SEED: seed})
 
     def orders(self, suite: Suite) -> Iterator[tuple[str, ...]]:
         """Each order is followed by its reverse, so any two tests meet both ways round."""
@@ -70,7 +79,7 @@ class Plan:
             yield suite.arrange(wish)
 
     def job(self, number: int, tests: tuple[str, ...]) -> Job:
-        return Job(tests, self.seeds(number), Purpose.ROUND, number, carry_on=True)
+        return Job(tests, self.conditions(number), Purpose.ROUND, number, carry_on=True)
 
     def jobs(self, suite: Suite) -> list[Job]:
         return [self.job(number, order) for number, order in enumerate(self.orders(suite))]

@@ -1,4 +1,4 @@
-"""Write the command that shows a failure again."""
+"""Make the reproduction that shows a failure again."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ import os
 import tempfile
 from collections.abc import Sequence
 
-from pytest_flakedetect.detection.suite import Suite
-from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.model import Seeds
+from pytest_flakedetect.model import Conditions, Reproduction
+from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import is_typeable
 
 INLINE_WORDS = 8
@@ -22,19 +21,17 @@ class Replays:
         self._invocation = invocation
         self._suite = suite
 
-    def command(self, tests: Sequence[str], seeds: Seeds, imports: Sequence[str] = ()) -> str:
-        ids = [self._suite.cases[test].address for test in tests]
+    def of(
+        self, tests: Sequence[str], conditions: Conditions, imports: Sequence[str] = ()
+    ) -> Reproduction:
+        ids = tuple(self._suite.cases[test].address for test in tests)
         own_files = self._suite.files(tests)
-        imports = [file for file in imports if file not in own_files]
-        words = [*(f"--flake-import={file}" for file in imports), *ids]
-        if len(words) > INLINE_WORDS or not is_typeable("".join(words)):
-            path = self._save({"imports": imports, "tests": ids})
-            words = [f"--flake-ids={path}"] if path else words
+        imports = tuple(file for file in imports if file not in own_files)
+        inline = len(imports + ids) <= INLINE_WORDS and is_typeable("".join(imports + ids))
+        ids_file = None if inline else self._save({"imports": imports, "tests": ids})
         invocation = self._invocation
-        start = [*invocation.program, f"--flake-replay={seeds.random}"]
-        options = invocation.lasting_options(invocation.root)
-        # Options go last: one that conftest.py defines could take a path for its value.
-        return system.shell_line([*start, *words, *options], {"PYTHONHASHSEED": seeds.hash})
+        options = tuple(invocation.lasting_options(invocation.root))
+        return Reproduction(ids, imports, conditions, tuple(invocation.program), options, ids_file)
 
     def _save(self, content: dict[str, Sequence[str]]) -> str | None:
         data = json.dumps(content, indent=0).encode()

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, JobResult
-from pytest_flakedetect.model import Execution, Outcome, Purpose, Seeds, Trace
+from pytest_flakedetect.model import Conditions, Execution, Outcome, Purpose, Trace
 
 # Pollution is claimed once every replay has failed and every control has passed. A test that
 # fails by chance, at whatever rate, does that at most 1 time in 200. Controls are the cheap ones.
@@ -46,7 +46,7 @@ class Suspect:
     files: tuple[str, ...] | None  # that hold those tests
     retries: list[Execution] = field(default_factory=list)
     ruling: Ruling = Ruling.UNSETTLED
-    seeds: Seeds | None = None  # of its replays; set once a retry has passed
+    conditions: Conditions | None = None  # of its replays; set once a retry has passed
     failed_replays: int = 0
     failed_control: bool = False
     trouble: str = ""  # why a process gave no result for it
@@ -61,13 +61,13 @@ class Retrier:
         self,
         runner: Runner,
         plan: Plan,
-        pinned_random_seed: int | None,
+        pinned: Conditions,
         status: Callable[[str], None],
     ) -> None:
         """The plan has one round for each retry that a test may get."""
         self._runner = runner
         self._plan = plan
-        self._pinned_random_seed = pinned_random_seed
+        self._pinned = pinned
         self._status = status
         self.traces: list[Trace] = []
 
@@ -77,31 +77,28 @@ class Retrier:
             self._status(f"retrying: {number} of {len(suspects)}, {suspect.test}")
             self._retry(suspect)
         # One replay serves all suspects of a process.
-        groups: dict[tuple[str, Seeds], list[Suspect]] = defaultdict(list)
+        groups: dict[tuple[str, Conditions], list[Suspect]] = defaultdict(list)
         for suspect in sorted(suspects, key=lambda suspect: suspect.place):
-            if suspect.seeds is not None:
-                groups[suspect.trace.uid, suspect.seeds].append(suspect)
-        for (_, seeds), group in groups.items():
-            self._replay(group, seeds)
+            if suspect.conditions is not None:
+                groups[suspect.trace.uid, suspect.conditions].append(suspect)
+        for (_, conditions), group in groups.items():
+            self._replay(group, conditions)
 
     def _retry(self, suspect: Suspect) -> None:
-        original = suspect.trace
         for number in range(self._plan.rounds):
             # A seed that the project pins stays: a failure under it is no accident.
-            seeds = _preferring(
-                original.hash_seed, self._pinned_random_seed, self._plan.seeds(number)
-            )
-            execution = self._run_alone(suspect, seeds, Purpose.RETRY)
+            conditions = self._plan.conditions(number) | self._pinned
+            execution = self._run_alone(suspect, conditions, Purpose.RETRY)
             if execution is None:
                 continue
             suspect.retries.append(execution)
             if execution.outcome is Outcome.PASSED:
-                suspect.seeds = _preferring(original.hash_seed, original.random_seed, seeds)
+                suspect.conditions = conditions | suspect.trace.conditions
                 return
         if any(execution.outcome.is_failure for execution in suspect.retries):
             suspect.ruling = Ruling.BROKEN
 
-    def _replay(self, group: list[Suspect], seeds: Seeds) -> None:
+    def _replay(self, group: list[Suspect], conditions: Conditions) -> None:
         # Twice as many as needed, since one may end before it reaches a suspect.
         for _ in range(2 * REPLAYS):
             group = [suspect for suspect in group if suspect.ruling is Ruling.UNSETTLED]
@@ -109,17 +106,17 @@ class Retrier:
                 return
             last = group[-1]
             self._status(f"replaying: {last.test}, after the tests that ran before it")
-            result = self._run(Job(last.sequence, seeds), last)
+            result = self._run(Job(last.sequence, conditions), last)
             for suspect in group:
-                self._weigh(suspect, seeds, _execution_of(suspect, result))
+                self._weigh(suspect, conditions, _execution_of(suspect, result))
 
-    def _weigh(self, suspect: Suspect, seeds: Seeds, replayed: Execution | None) -> None:
+    def _weigh(self, suspect: Suspect, conditions: Conditions, replayed: Execution | None) -> None:
         if replayed is not None and replayed.outcome is Outcome.PASSED:
             suspect.ruling = Ruling.CHANCE
         if replayed is None or not replayed.outcome.is_failure:
             return
         for _ in range(CONTROLS_AFTER_REPLAY[suspect.failed_replays]):
-            control = self._run_alone(suspect, seeds, Purpose.PROBE)
+            control = self._run_alone(suspect, conditions, Purpose.PROBE)
             if control is not None and control.outcome.is_failure:
                 suspect.ruling, suspect.failed_control = Ruling.CHANCE, True
             if control is None or control.outcome is not Outcome.PASSED:
@@ -128,10 +125,12 @@ class Retrier:
         if suspect.failed_replays == REPLAYS:
             suspect.ruling = Ruling.POLLUTED
 
-    def _run_alone(self, suspect: Suspect, seeds: Seeds, purpose: Purpose) -> Execution | None:
+    def _run_alone(
+        self, suspect: Suspect, conditions: Conditions, purpose: Purpose
+    ) -> Execution | None:
         if self._runner.stopped:
             return None
-        job = Job(suspect.alone, seeds, purpose, files=suspect.files)
+        job = Job(suspect.alone, conditions, purpose, files=suspect.files)
         result = self._run(job, suspect)
         if not result.traces and suspect.files is not None and not self._runner.stopped:
             # Some files can be collected only as the user named them, or only after others.
@@ -143,13 +142,6 @@ class Retrier:
         result = self._runner.run(job, suspect.trace.worker)
         self.traces += result.traces
         return result
-
-
-def _preferring(hash_seed: int | None, random_seed: int | None, otherwise: Seeds) -> Seeds:
-    return Seeds(
-        otherwise.hash if hash_seed is None else hash_seed,
-        otherwise.random if random_seed is None else random_seed,
-    )
 
 
 def _execution_of(suspect: Suspect, result: JobResult) -> Execution | None:

@@ -44,7 +44,7 @@ class Schedule:
         began = time.monotonic()
         (others,) = self._measuring(self._rounds(rest, [first]))
         detector.run_rounds([others], began + (deadline - began) * FIRST_PASS_SHARE)
-        records = detector.evidence.records
+        records = detector.observed.records
         unreached = [test for test in others.tests if not records[test].strip]
         cost = time.monotonic() - began + sum(records[test].seconds for test in risky)
         if (
@@ -87,7 +87,7 @@ class Schedule:
 
     def repeat_failures(self, spared: Collection[str]) -> list[str]:
         """Two runs cannot tell a coin flip from a broken test, so these get the N rounds too."""
-        records = self._detector.evidence.records
+        records = self._detector.observed.records
         failed = [test for test in self._suite.ids if test in spared and records[test].failed]
         if failed:
             self._detector.run_rounds(self._rounds(failed, self._plan.own_rounds()))
@@ -107,6 +107,6 @@ class Schedule:
             parts[(placed + len(tests) // 2) * slots // len(order)].update(tests)
             placed += len(tests)
         sequences = [[t for t in order if t in part or t in everywhere] for part in parts if part]
-        seeds = self._plan.seeds(number % self._plan.rounds)
+        conditions = self._plan.conditions(number % self._plan.rounds)
         jobs = [self._plan.job(number, self._suite.arrange(tests)) for tests in sequences]
-        return [replace(job, seeds=seeds) for job in jobs]
+        return [replace(job, conditions=conditions) for job in jobs]

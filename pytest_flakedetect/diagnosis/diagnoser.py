@@ -1,24 +1,25 @@
-"""Diagnose many flaky tests within one budget, sharing what each search finds."""
+"""Diagnose many flaky tests within one allowance, sharing what each search finds."""
 
 from __future__ import annotations
 
 import contextlib
-import random
+import math
 import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pytest_flakedetect.detection.evidence import Sighting
-from pytest_flakedetect.diagnosis import leaks
 from pytest_flakedetect.diagnosis.causes import CauseFinder, Subject
-from pytest_flakedetect.diagnosis.lab import Lab, OutOfTime, Setup, failed_as, passed
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim, Prover
-from pytest_flakedetect.diagnosis.search import minimise
-from pytest_flakedetect.engine.jobs import Change, Job
-from pytest_flakedetect.model import Cause, Outcome, Seeds
+from pytest_flakedetect.engine.jobs import Job, Leak, Watched
+from pytest_flakedetect.judge import Sighting
+from pytest_flakedetect.model import Cause, Conditions, Outcome, Remark, note
+from pytest_flakedetect.probes import leaks
+from pytest_flakedetect.trials.compare import PERFECT_PAIRS
+from pytest_flakedetect.trials.runner import Setup, Spent, Trials, failed_as, passed, passes_in
+from pytest_flakedetect.trials.shrink import minimise, one_by_one
 
 _SHAREABLE = (Cause.POLLUTED, Cause.BRITTLE, Cause.HASH_SEED)
 # A second look at the tests that the first left open tries this much harder.
@@ -28,134 +29,133 @@ _EFFORTS = (1, 30)
 class Diagnoser:
     def __init__(
         self,
-        lab: Lab,
-        rng: random.Random,
-        words: leaks.Words = lambda test: (),
-        leaked: Mapping[str, Sequence[Change]] | None = None,
+        trials: Trials,
+        mentions: leaks.Mentions = lambda test: (),
+        leaked: Mapping[str, Sequence[Leak]] | None = None,
         leftovers: Leftovers | None = None,
     ) -> None:
         self.claims: dict[str, Claim] = {}
-        self.out_of_time: set[str] = set()
+        self.cut_short: set[str] = set()
         self.known_culprits: list[tuple[str, ...]] = []
         self.current = ""
-        self._lab = lab
-        self._words = words
+        self._trials = trials
+        self._mentions = mentions
         self._leaked = leaked or {}
         self._leftovers = leftovers
         self._fingerprints: dict[str, str] = {}
-        self._prover = Prover(lab, self._fingerprints, rng)
         self._subjects: dict[str, Subject] = {}
-        self._watched: dict[tuple[str, ...], list[Change]] = {}
+        self._watched: dict[tuple[str, ...], list[Leak]] = {}
 
     def diagnose(self, subjects: Sequence[Subject]) -> None:
-        lab, deadline = self._lab, self._lab.deadline
+        trials = self._trials
+        allowance, deadline = limits = trials.allowance, trials.deadline
         self._subjects = {subject.test: subject for subject in subjects}
         self._fingerprints |= {each.test: each.smallest.failure.fingerprint for each in subjects}
         for effort in _EFFORTS:
             waiting = [each for each in subjects if each.test not in self.claims]
             for place, subject in enumerate(waiting):
-                if subject.test not in self.claims:
-                    # No one test may starve the rest, but an even share is too little for most.
-                    share = min(1.0, 3 / (len(waiting) - place))
-                    share = max(share, 0.5) if effort == 1 else share
-                    lab.deadline = time.monotonic() + (deadline - time.monotonic()) * share
-                    self._diagnose_one(subject, effort, deadline)
-        lab.deadline = deadline
+                if subject.test in self.claims:
+                    continue
+                # No one test may starve the rest, but an even share is too little for most.
+                share = max(min(1.0, 3 / (len(waiting) - place)), 0.5 if effort == 1 else 0.0)
+                now = time.monotonic()
+                trials.allowance = trials.work + (allowance - trials.work) * share
+                trials.deadline = deadline and now + (deadline - now) * share
+                claim = self._find(subject, effort)
+                trials.allowance, trials.deadline = math.inf, deadline
+                with contextlib.suppress(Spent):
+                    if claim is not None:
+                        self._accept(subject.test, claim)
+                        self._try_on_others(claim)
+        trials.allowance, trials.deadline = limits
 
-    def _diagnose_one(self, subject: Subject, effort: int, deadline: float) -> None:
+    def _find(self, subject: Subject, effort: int) -> Claim | None:
         test = self.current = subject.test
         suspects = leaks.suspects(self._leaked, self._words_of(test))
         subject.guesses = [*self.known_culprits[-5:][::-1], *((each,) for each in suspects[:3])]
-        if not self._lab.engine.forking:
-            effort = min(effort, 5)
-        finder = CauseFinder(self._lab, self._prover, subject, self._fingerprints, self._leftovers)
+        finder = CauseFinder(self._trials, subject, self._fingerprints, self._leftovers)
         try:
-            claim = finder.find(effort)
-        except OutOfTime:
-            self.out_of_time.add(test)
-            return
-        self.out_of_time.discard(test)
-        if claim is not None:
-            self._lab.deadline = deadline
-            with contextlib.suppress(OutOfTime):
-                self._accept(test, claim)
-                if claim.cause in _SHAREABLE:
-                    self._try_on_others(claim)
+            claim = finder.find(effort if self._trials.engine.forking else min(effort, 5))
+        except Spent:
+            self.cut_short.add(test)
+            return None
+        self.cut_short.discard(test)
+        return claim
 
     def _accept(self, test: str, claim: Claim) -> None:
         self.claims[test] = claim
-        self.out_of_time.discard(test)
+        self.cut_short.discard(test)
         if claim.culprits and claim.culprits not in self.known_culprits:
             self.known_culprits.append(claim.culprits)
         if culprits := claim.failing.before or claim.control.before:
-            changes = self._changes_left_by(culprits, claim.failing.seeds)
-            likeliest = leaks.likeliest(changes, self._words_of(test))
-            self.claims[test] = replace(
-                claim,
-                state=tuple(change.name for change in likeliest),
-                caches=tuple(change.name for change in likeliest if change.kind == "cache"),
-            )
+            left = self._left_by(culprits, claim.failing.conditions)
+            likeliest = leaks.likeliest(left, self._words_of(test))
+            caches = [note(Remark.CACHE, leak.name) for leak in likeliest if leak.kind == "cache"]
+            state = tuple(leak.name for leak in likeliest)
+            self.claims[test] = replace(claim, state=state, notes=(*caches[:1], *claim.notes))
 
     def _words_of(self, test: str) -> set[str]:
         message = self._subjects[test].smallest.failure.message
-        return {*self._words(test), *re.findall(r"\w+", message[:300])}
+        return {*self._mentions(test), *re.findall(r"\w+", message[:300])}
 
-    def _changes_left_by(self, tests: tuple[str, ...], seeds: Seeds) -> list[Change]:
+    def _left_by(self, tests: tuple[str, ...], conditions: Conditions) -> list[Leak]:
         if tests not in self._watched:
-            result = self._lab.run(Job(self._lab.suite.arrange(tests), seeds, watch=True))
-            changes = [change for test in tests for change in result.changes.get(test, ())]
-            self._watched[tests] = [change for change in changes if change.kind != "draws"]
+            seen = self._trials.run(
+                Job(self._trials.suite.arrange(tests), conditions, watch=True)
+            ).watched
+            self._watched[tests] = [leak for t in tests for leak in seen.get(t, Watched()).leaks]
         return self._watched[tests]
 
     def _try_on_others(self, proved: Claim) -> None:
         """One batch of trials serves every other test in a file that has the same cause."""
-        lab = self._lab
-        by_import = proved.cause is Cause.POLLUTED and not proved.failing.before
+        trials = self._trials
+        by_import = proved.failing.imports != proved.control.imports
         claim = replace(proved if by_import else proved.importing(None), notes=(), state=())
-        others = [
-            test
-            for test in lab.suite.ids
-            if test in self._subjects and test not in self.claims and test not in claim.culprits
-        ]
-        if not others:
+        unexplained = self._subjects.keys() - self.claims.keys() - set(claim.culprits)
+        others = [test for test in trials.suite.ids if test in unexplained]
+        if not others or claim.cause not in _SHAREABLE:
             return
-        batch = replace(lab.job(claim.failing, others), carry_on=True)
-        ends = {each.test: each for each in lab.run(batch).executions}
+        ends = trials.run(trials.job(claim.failing, others)).ends
         by_file = defaultdict(list)
         for test in others:
             fingerprint = self._fingerprints[test]
             # On its own as well, because that is what its replay command will run.
             if failed_as(ends.get(test), fingerprint) and failed_as(
-                lab.trial(claim.failing, test), fingerprint
+                trials.trial(claim.failing, test), fingerprint
             ):
-                by_file[lab.suite.cases[test].file].append(test)
-        for tests in by_file.values():
+                by_file[trials.suite.cases[test].file].append(test)
+        for group in by_file.values():
             # Most that merely fail here have another cause, which their control shows at once.
-            controls = {e.test: e for e in lab.run(lab.job(claim.control, tests)).executions}
-            tests = [test for test in tests if passed(controls.get(test))]
-            for test, confirmed in (self._prover.prove(claim, tests) if tests else {}).items():
-                if self._needs_every_culprit(test, claim):
-                    self._accept(test, confirmed)
+            passing = passes_in(trials.run(trials.job(claim.control, group)))
+            if tests := [test for test in group if test in passing]:
+                for test, confirmed in (
+                    Prover(trials, self._fingerprints).prove(claim, tests).items()
+                ):
+                    if self._needs_every_culprit(test, claim):
+                        self._accept(test, confirmed)
 
     def _needs_every_culprit(self, test: str, claim: Claim) -> bool:
-        lab, before = self._lab, claim.failing.before
+        before = claim.failing.before
         parts = [before[:n] + before[n + 1 :] for n in range(len(before))] if before[1:] else []
-        return all(passed(lab.trial(replace(claim.failing, before=part), test)) for part in parts)
+        return all(
+            passed(self._trials.trial(replace(claim.failing, before=p), test)) for p in parts
+        )
 
     def explain_skip(self, test: str, sighting: Sighting) -> tuple[str, ...]:
         """The tests after which this one is skipped although it passes alone, if there are any."""
-        lab = self._lab
+        trials, alone = self._trials, Setup((), sighting.conditions)
 
         def skips(before: tuple[str, ...]) -> bool:
-            execution = lab.trial(Setup(before, sighting.seeds), test)
+            execution = trials.trial(replace(alone, before=before), test)
             return execution is not None and execution.outcome is Outcome.SKIPPED
 
-        def is_sound(culprits: tuple[str, ...]) -> bool:
-            alone = Setup((), sighting.seeds)
-            return all(skips(culprits) and passed(lab.trial(alone, test)) for _ in range(6))
-
-        if not passed(lab.trial(Setup((), sighting.seeds), test)) or not skips(sighting.before):
+        if not passed(trials.trial(alone, test)) or not skips(sighting.before):
             return ()
         known = [each for each in self.known_culprits if set(each) <= set(sighting.before)]
-        culprits = minimise(sighting.before, skips, known)
-        return culprits if is_sound(culprits) else ()
+        culprits = minimise(sighting.before, one_by_one(skips), known)
+        comparison = trials.comparison([test]).run(
+            lambda: [test] * skips(culprits),
+            lambda: passes_in(trials.attempt(alone, test)),
+            most_pairs=PERFECT_PAIRS,
+        )
+        return culprits if comparison.proved else ()

@@ -1,31 +1,49 @@
-"""Probes and diagnosis after the rounds: their budgets, and what they add to the report."""
+"""Probes and diagnosis after the rounds: their limits, and what they add to the report."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.evidence import Sighting, about, commonest_failure, sightings
+from pytest_flakedetect.detection.observations import about
 from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.diagnosis import leaks
 from pytest_flakedetect.diagnosis.causes import Subject
 from pytest_flakedetect.diagnosis.diagnoser import Diagnoser
-from pytest_flakedetect.diagnosis.lab import Lab, OutOfTime
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
-from pytest_flakedetect.diagnosis.probes import Probes
+from pytest_flakedetect.diagnosis.proof import Claim
+from pytest_flakedetect.diagnosis.provoked import ProvokedCauses
 from pytest_flakedetect.engine.jobs import Job
+from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.hints import hint_for
-from pytest_flakedetect.model import Cause, Finding, Outcome, Report, Trace, Verdict
-from pytest_flakedetect.text import duration, listing, some
+from pytest_flakedetect.judge import Sighting, commonest_failure, sightings
+from pytest_flakedetect.model import (
+    Cause,
+    Execution,
+    Failure,
+    Finding,
+    Note,
+    Outcome,
+    Purpose,
+    Remark,
+    Report,
+    Trace,
+    Verdict,
+    note,
+)
+from pytest_flakedetect.probes import leaks
+from pytest_flakedetect.probes.planning import Knowledge
+from pytest_flakedetect.probes.prober import Prober
+from pytest_flakedetect.text import listing
+from pytest_flakedetect.trials.runner import Spent
 
-LEAST_PROBE_SECONDS = 10.0
-LEAST_DIAGNOSIS_SECONDS = 60.0
+LEAST_DIAGNOSIS = 120.0  # nominal seconds
+LEAST_SECONDS_FOR_LEADS = 10.0
 
 
 class Memory(Protocol):
@@ -35,51 +53,70 @@ class Memory(Protocol):
 
     def failing_traces(self, test: str, limit: int = 5) -> list[Trace]: ...
 
+    def probes_done(self) -> set[str]: ...
+
     def add_trace(self, trace: Trace) -> None: ...
 
 
 class Investigation:
     """Make it before the first round, so that it can tell which files the rounds leave."""
 
-    def __init__(self, detector: Detector, root: str, words: leaks.Words, memory: Memory) -> None:
+    def __init__(self, detector: Detector, root: str, known: Knowledge, memory: Memory) -> None:
         self._detector = detector
         self._root = root
-        self._words = words
+        self._known = known
         self._memory = memory
         self._leftovers = Leftovers(root, detector.suite.collected_files)
-        self._probes: Probes | None = None
-        self._diagnoser: Diagnoser | None = None
+        self._prober: Prober | None = None
+        self._claims: dict[str, Claim] = {}
+        self._provoked: dict[str, Failure] = {}
+        self._cut_short: set[str] = set()
         self._subjects: dict[str, Subject] = {}
         self._remembered: dict[str, Finding] = {}
         self._skipped_after: dict[str, tuple[str, ...]] = {}
 
-    def _deadline(self, seconds: float) -> float:
-        return min(time.monotonic() + seconds, self._detector.limits.deadline or float("inf"))
+    def _deadline(self, seconds: float | None) -> float | None:
+        deadlines = (seconds and time.monotonic() + seconds, self._detector.limits.deadline)
+        return min(filter(None, deadlines), default=None)
 
     def probe(
-        self, focus: Sequence[str], seconds: float | None, watch: Sequence[str] | None = None
+        self, focus: Sequence[str], seconds: float | None, others: Sequence[str] = ()
     ) -> None:
-        """Try to expose the `focus` tests. Leakers are sought among `watch`, if it is given."""
-        detector = self._detector
-        seconds = seconds or max(LEAST_PROBE_SECONDS, detector.round_seconds / 4)
-        deadline = self._deadline(seconds)
-
-        def tick() -> None:
-            detector.progress.status(
-                f"probes: {lab.trials} run, at most {_time_until(deadline)} left"
-            )
-
+        """Try to expose the `focus` tests. Leakers are also sought among the `others`."""
+        detector, deadline = self._detector, self._deadline(seconds)
         # The end of the time is kept for checking leads, without which they do not count.
-        reserve = min(seconds * 0.3, 2 * detector.engine.start_seconds)
-        lab = Lab(detector.engine, detector.suite, deadline - reserve, tick)
-        probes = self._probes = Probes(lab, detector.plan, detector.evidence, self._words, focus)
-        probes.run(watch or focus)
-        left = deadline - time.monotonic()
-        deadline = lab.deadline = self._deadline(max(LEAST_PROBE_SECONDS, seconds / 4, left))
-        probes.leads.check()
-        for result in probes.leads.confirmed:
+        reserve = min(0.3 * ((deadline or 0) - time.monotonic()), 4 * detector.engine.start_seconds)
+        trials = detector.trials("probes", deadline and deadline - max(0.0, reserve))
+        prober = self._prober = Prober(trials, detector.plan, detector.observed, self._known)
+        counts, status = prober.counts, detector.progress.status
+        trials.tick = lambda: status(
+            f"experiments: {counts.done} of {counts.planned} done"
+            if counts.planned
+            else "watching what the tests touch"
+        )
+        prober.run(focus, others, self._memory.probes_done(), everything=seconds is not None)
+        self._known = prober.known
+        trials.deadline = self._deadline(seconds and max(LEAST_SECONDS_FOR_LEADS, seconds))
+        trials.tick = lambda: status("checking what the experiments showed")
+        prober.leads.check()
+        for result in prober.leads.confirmed:
             for trace in result.traces:
-                self._memory.add_trace(about(trace, probes.leads.notes))
+                self._memory.add_trace(about(trace, prober.leads.notes))
+        verdicts = {test: detector.verdict(test) for test in prober.provocations}
+        broken = {
+            test: commonest_failure(detector.observed.failures_of(test)).failure
+            for test, verdict in verdicts.items()
+            if verdict is Verdict.BROKEN
+        }
+        steady = (Verdict.PASSED, Verdict.BROKEN)
+        provoked = ProvokedCauses(trials)
+        provoked.prove(
+            {t: seen for t, seen in prober.provocations.items() if verdicts[t] in steady}, broken
+        )
+        for test, claim in provoked.claims.items():
+            self._claims[test], self._provoked[test] = claim, provoked.failures[test]
+            execution = Execution(test, Outcome.FAILED, 0.0, provoked.failures[test])
+            self._memory.add_trace(Trace((execution,), Purpose.PROBE, claim.failing.conditions))
 
     def diagnose(self, tests: Sequence[str], seconds: float | None) -> None:
         detector = self._detector
@@ -87,20 +124,15 @@ class Investigation:
         skipping = list(self._passed_and_skipped(tests))
         if not flaky and not skipping:
             return
-
-        def tick() -> None:
-            settled = len(diagnoser.claims) + len(self._remembered)
-            detector.progress.status(
-                f"diagnosis: {settled} of {len(flaky)} causes found, "
-                f"at most {_time_until(deadline)} left, now {diagnoser.current}"
-            )
-
-        seconds = seconds or max(LEAST_DIAGNOSIS_SECONDS, detector.round_seconds)
-        deadline = self._deadline(seconds)
-        lab = Lab(detector.engine, detector.suite, deadline, tick)
-        leaked = self._probes.leaked if self._probes else {}
-        rng = detector.plan.rng("diagnosis")
-        diagnoser = self._diagnoser = Diagnoser(lab, rng, self._words, leaked, self._leftovers)
+        trials = detector.trials("diagnosis", self._deadline(seconds))
+        if seconds is None:
+            rounds = trials.costs.of_rounds(result.job for result in detector.observed.rounds)
+            trials.allowance = max(LEAST_DIAGNOSIS, 2 * rounds)
+        diagnoser = Diagnoser(trials, self._known.mentions, self._known.leaked, self._leftovers)
+        trials.tick = lambda: detector.progress.status(
+            f"diagnosis: {len(diagnoser.claims) + len(self._remembered)} of {len(flaky)} causes "
+            f"found, now {diagnoser.current}"
+        )
         earlier = self._memory.latest_findings()
         diagnoser.known_culprits += dict.fromkeys(
             f.culprits for f in earlier.values() if f.culprits
@@ -111,169 +143,196 @@ class Investigation:
             else:
                 self._subjects[test] = self._subject(test, resume=test in earlier)
         diagnoser.diagnose(sorted(self._subjects.values(), key=lambda each: each.smallest.place))
+        self._claims |= diagnoser.claims
+        self._cut_short = diagnoser.cut_short
         for test, subject in self._subjects.items():
             if test not in diagnoser.claims and subject.smallest.trace.round is None:
-                # For a later run to resume from.
-                self._memory.add_trace(about(subject.smallest.trace, [test]))
-        with contextlib.suppress(OutOfTime):
+                self._memory.add_trace(about(subject.smallest.trace, [test]))  # to resume from
+        with contextlib.suppress(Spent):
             for test, sighting in skipping:
                 diagnoser.current = test
                 self._skipped_after[test] = diagnoser.explain_skip(test, sighting)
 
     def has_explained(self, test: str) -> bool:
-        return test in self._remembered or (
-            test in self._diagnoser.claims if self._diagnoser else False
+        return test in self._remembered or test in self._claims
+
+    @property
+    def probes_to_remember(self) -> list[str]:
+        """Where only a share was done, what the next run on this code can leave for last."""
+        prober = self._prober
+        return (
+            prober.fruitless_keys if prober and prober.counts.done < prober.counts.possible else []
         )
 
     def reproduction(self, test: str) -> Job | None:
-        """The smallest job that is known to fail the test."""
+        """The smallest job that is known to fail the test, with everything collected."""
         suite = self._detector.suite
-        if self._probes and (second := self._probes.leads.not_idempotent.get(test)):
-            return Job((*suite.ending_with((), test), test), second.seeds)
-        if self._diagnoser is None or test not in self._subjects:
-            return None
-        smallest, claim = self._subjects[test].smallest, self._diagnoser.claims.get(test)
-        before, seeds = (
-            (claim.failing.before, claim.failing.seeds)
-            if claim
-            else (smallest.before, smallest.seeds)
-        )
-        # With everything collected, which includes any file whose import is the culprit.
-        return Job(suite.ending_with(before, test), seeds)
+        if claim := self._claims.get(test):
+            setup, fresh = claim.failing, claim.needs_own_interpreter
+            job = Job(suite.ending_with(setup.before, test), setup.conditions, fresh=fresh)
+            lacks_import = claim.cause is Cause.BRITTLE and not claim.control.before
+            return replace(job, files=suite.files(job.tests)) if lacks_import else job
+        if self._prober and (second := self._prober.leads.not_idempotent.get(test)):
+            return Job((*suite.ending_with((), test), test), second.conditions)
+        if subject := self._subjects.get(test):
+            return Job(
+                suite.ending_with(subject.smallest.before, test), subject.smallest.conditions
+            )
+        return None
 
     def _still_applies(self, earlier: Finding) -> bool:
-        suite = self._detector.suite
+        suite, replay = self._detector.suite, earlier.replay
         if earlier.verdict is not Verdict.FLAKY or earlier.cause in (None, Cause.UNKNOWN):
             return False
-        failures = self._detector.evidence.failures_of(earlier.test)
+        failures = self._detector.observed.failures_of(earlier.test)
         kinds = {failure.fingerprint for failure in earlier.failed_attempts}
-        ids_file = re.search(r"--flake-ids=(\S+)", earlier.replay or "")
         return (
             commonest_failure(failures).failure.fingerprint in kinds
             and set(earlier.culprits) <= {*suite.ids, *suite.collected_files}
-            and (ids_file is None or os.path.exists(os.path.join(self._root, ids_file[1])))
+            and bool(replay and replay.tests)
+            and os.path.exists(os.path.join(self._root, (replay and replay.ids_file) or ""))
         )
 
     def _subject(self, test: str, resume: bool) -> Subject:
-        evidence, cases = self._detector.evidence, self._detector.suite.cases
-        failures = evidence.failures_of(test)
+        observed, cases = self._detector.observed, self._detector.suite.cases
+        failures = observed.failures_of(test)
         smallest = commonest_failure(failures)
         for old in sightings(self._memory.failing_traces(test) if resume else (), test):
             failure = old.execution.failure
-            usable = old.trace.random_seed is not None and all(t in cases for t in old.before)
+            usable = old.conditions.keys() == smallest.conditions.keys() and all(
+                t in cases for t in old.before
+            )
             same = failure is not None and failure.fingerprint == smallest.failure.fingerprint
             if usable and same and old.place < smallest.place:
                 smallest = old
         text = "".join({each.failure.message + each.failure.traceback: None for each in failures})
-        return Subject(test, smallest, evidence.passes_of(test), text)
+        return Subject(test, smallest, observed.passes_of(test), text)
 
     def _passed_and_skipped(self, tests: Sequence[str]) -> Iterator[tuple[str, Sighting]]:
         detector = self._detector
         for test in tests:
-            strip = detector.evidence.records[test].strip
+            strip = detector.observed.records[test].strip
             # A declared dependency skips by design when what it needs has failed.
             if "." in strip and "s" in strip and not detector.suite.cases[test].needs:
-                runs = sightings(detector.evidence.traces, test)
+                runs = sightings(detector.observed.traces, test)
                 skips = [each for each in runs if each.execution.outcome is Outcome.SKIPPED]
                 yield test, min(skips, key=lambda each: each.place)
 
     def add_to(self, report: Report, replays: Replays) -> None:
         report.findings = [self._explained(finding, replays) for finding in report.findings]
         report.warnings += self._skip_warnings(report.findings)
-        if self._probes is not None:
-            report.hash_seeds = max(report.hash_seeds, len(self._probes.hash_seeds))
-            short = [each for each in self._probes.reaches if each.done < each.planned]
-            if short:
-                reached = listing([f"{e.what}: {e.done} of {e.planned}" for e in short])
-                advice = "raise --flake-probe-budget to try the rest:"
-                report.notes.append(f"the probes stopped at their time limit; {advice}{reached}")
-            if unchecked := sorted(self._probes.leads.unchecked):
-                report.notes.append(
-                    "these surprised a probe, but there was no time to check, so their verdicts "
-                    f"stand. Ask `flakedetect why TEST`:{listing(unchecked)}"
-                )
-        if self._diagnoser is not None and (late := len(self._diagnoser.out_of_time)):
+        if prober := self._prober:
+            counts = report.probes = prober.counts
+            jobs = [result.job for result in self._detector.observed.rounds]
+            jobs += [probe.job for probe in prober.done if probe.job.files is None]
+            report.hash_seeds = len({job.conditions.get(HASH_SEED) for job in jobs})
+            if counts.done < counts.planned:
+                report.notes.append(note(Remark.PROBES_CUT, counts.done, counts.planned))
+            elif counts.planned < counts.possible:
+                report.notes.append(note(Remark.PROBE_SHARE, counts.planned, counts.possible))
+            if unchecked := tuple(sorted(prober.leads.unchecked)):
+                report.notes.append(note(Remark.UNCHECKED_LEADS, unchecked))
+        if self._cut_short:
             report.notes.append(
-                f"diagnosis ran out of time for {late} of {len(self._subjects)} tests. Run again "
-                "to resume, raise --flake-diagnose-budget, or ask `flakedetect why TEST`"
+                note(Remark.DIAGNOSIS_CUT, len(self._cut_short), len(self._subjects))
             )
 
     def _explained(self, finding: Finding, replays: Replays) -> Finding:
-        test, probes = finding.test, self._probes
-        if probes and finding.verdict is Verdict.PASSED and test in probes.leads.not_idempotent:
-            second = probes.leads.not_idempotent[test]
-            changes = leaks.likeliest(probes.leaked.get(test, ()), self._words(test))
+        test, leads = finding.test, self._prober and self._prober.leads
+        if test in self._provoked and finding.verdict is Verdict.PASSED:
+            finding = replace(
+                finding, verdict=Verdict.FRAGILE, failed_attempts=(self._provoked[test],)
+            )
+        elif leads and finding.verdict is Verdict.PASSED and test in leads.not_idempotent:
+            second = leads.not_idempotent[test]
+            left = leaks.likeliest(self._known.leaked.get(test, ()), self._known.mentions(test))
             order = self._detector.suite.ending_with((), test)
             return replace(
                 finding,
                 verdict=Verdict.FRAGILE,
                 cause=Cause.NOT_IDEMPOTENT,
-                state=tuple(change.name for change in changes),
-                replay=replays.command([*order, test], second.seeds),
+                state=tuple(leak.name for leak in left),
+                replay=replays.of([*order, test], second.conditions),
                 failed_attempts=(second.failure,),
             )
-        if finding.verdict is not Verdict.FLAKY:
-            return finding
-        if probes and test in probes.leads.notes:
-            finding = replace(finding, notes=(*finding.notes, probes.leads.notes[test]))
+        if leads and test in leads.notes:
+            finding = replace(finding, notes=(*finding.notes, leads.notes[test]))
         if old := self._remembered.get(test):
-            notes = (*(n for n in old.notes if n != _REMEMBERED), _REMEMBERED)
+            notes = tuple(dict.fromkeys((*old.notes, note(Remark.REMEMBERED))))
             known = replace(finding, cause=old.cause, culprits=old.culprits, state=old.state)
-            return replace(known, replay=old.replay, notes=notes)
-        return self._diagnosed(finding, replays) if test in self._subjects else finding
+            return replace(
+                known, conditions=old.conditions, where=old.where, replay=old.replay, notes=notes
+            )
+        if claim := self._claims.get(test):
+            return self._diagnosed(finding, claim, replays)
+        return self._undiagnosed(finding, replays) if test in self._subjects else finding
 
-    def _diagnosed(self, finding: Finding, replays: Replays) -> Finding:
-        assert self._diagnoser is not None
-        test, suite = finding.test, self._detector.suite
-        subject, claim = self._subjects[test], self._diagnoser.claims.get(test)
-        hint = hint_for(subject.smallest.failure.message)
-        hints: tuple[str, ...] = (f"hint, from the message alone: {hint}",) if hint else ()
-        if claim is None:
-            smallest = subject.smallest
-            if test in self._diagnoser.out_of_time:
-                why = f"out of time; the replay is the smallest so far ({smallest.place + 1} tests)"
-            elif subject.reproduced:
-                why = "it failed again in trials, but no experiment settled why"
-            else:
-                why = f"it did not fail again in its order, or in {len(subject.alone)} trials alone"
-            if subject.suspect_files:
-                files = some(subject.suspect_files)
-                hints += (f"a lead, which no trial has proved: earlier runs left {files}",)
-            replay = replays.command([*smallest.before, test], smallest.seeds)
-            return replace(finding, replay=replay, notes=(*finding.notes, why, *hints))
-        setup = claim.failing
+    def _undiagnosed(self, finding: Finding, replays: Replays) -> Finding:
+        subject = self._subjects[finding.test]
+        smallest = subject.smallest
+        if finding.test in self._cut_short:
+            notes = [note(Remark.CUT_SHORT, smallest.place + 1)]
+        elif subject.reproduced:
+            notes = [note(Remark.UNSETTLED)]
+        else:
+            notes = [note(Remark.NEVER_AGAIN, len(subject.alone))]
+        if subject.suspect_files:
+            notes.append(note(Remark.SUSPECT_FILES, subject.suspect_files))
+        replay = replays.of([*smallest.before, finding.test], smallest.conditions)
+        return replace(finding, replay=replay, notes=(*finding.notes, *notes, *_hints(finding)))
+
+    def _diagnosed(self, finding: Finding, claim: Claim, replays: Replays) -> Finding:
+        suite, setup = self._detector.suite, claim.failing
         imports = suite.collected_files if setup.imports is None else setup.imports
-        # What the control collected too is no part of the failure.
-        spare = set() if claim.notes else set(suite.files(claim.control.before))
-        imports = tuple(file for file in imports if file not in spare)
-        kept = tuple(note for note in finding.notes if "in a probe" in note)
-        if claim.cause is Cause.POLLUTED:  # the probe may have run another polluter
-            kept = tuple(note.partition(": right after ")[0] for note in kept)
-            kept += tuple(f"{name} is a functools cache" for name in claim.caches[:1])
+        if all(each.remark is not Remark.NEEDS_IMPORTS for each in claim.notes):
+            # What the control collected too is no part of the failure.
+            imports = tuple(
+                file for file in imports if file not in suite.files(claim.control.before)
+            )
+        # The probe may have run another polluter than the one that is named.
+        probed = (Remark.FAILED_IN_PROBE, Remark.PASSED_IN_PROBE)
+        kept = [note(each.remark, "", ()) for each in finding.notes if each.remark in probed]
+        hints = _hints(finding) if claim.cause is Cause.NONDETERMINISTIC else []
         return replace(
             finding,
             cause=claim.cause,
             culprits=claim.culprits,
             state=claim.state,
-            replay=replays.command(suite.ending_with(setup.before, test), setup.seeds, imports),
-            notes=(*kept, *claim.notes, *(hints if claim.cause is Cause.NONDETERMINISTIC else ())),
+            conditions=claim.conditions,
+            where=self._where(finding, claim),
+            replay=replays.of(
+                suite.ending_with(setup.before, finding.test), setup.conditions, imports
+            ),
+            notes=(*kept, *claim.notes, *hints),
         )
 
-    def _skip_warnings(self, findings: Sequence[Finding]) -> list[str]:
+    def _where(self, finding: Finding, claim: Claim) -> str | None:
+        """Of the lines that were seen to touch the factor, the one nearest before the failure."""
+        file = self._detector.suite.cases[finding.test].file
+        factor = FACTORS.get(claim.cause.value)
+        contact = factor and self._known.contact(finding.test, file, factor.name)
+        failed_in, _, failed_at = finding.failed_attempts[0].location.rpartition(":")
+
+        def distance(line: str) -> tuple[bool, int]:
+            file, _, number = line.rpartition(":")
+            before = int(failed_at) - int(number) if failed_at.isdecimal() else -1
+            near = file == failed_in and before >= 0
+            return not near, before if near else 0
+
+        return min(contact.lines if contact else (), key=distance, default=None)
+
+    def _skip_warnings(self, findings: Sequence[Finding]) -> Iterator[str]:
         by_culprits: dict[tuple[str, ...], list[str]] = {}
         for test, _ in self._passed_and_skipped([finding.test for finding in findings]):
             by_culprits.setdefault(self._skipped_after.get(test, ()), []).append(test)
-        return [_skip_warning(*pair) for pair in by_culprits.items()]
+        for culprits, tests in by_culprits.items():
+            if culprits:
+                polluters = " then ".join(culprits)
+                yield f"pollution by {polluters} turns a pass into a skip:{listing(tests)}"
+            else:
+                yield f"passed in some rounds and skipped in others:{listing(tests)}"
 
 
-_REMEMBERED = "diagnosed by an earlier run on the same code"
-
-
-def _skip_warning(culprits: tuple[str, ...], tests: Sequence[str]) -> str:
-    if culprits:
-        return f"pollution by {' then '.join(culprits)} turns a pass into a skip:{listing(tests)}"
-    return f"passed in some rounds and skipped in others:{listing(tests)}"
-
-
-def _time_until(deadline: float) -> str:
-    return duration(deadline - time.monotonic())
+def _hints(finding: Finding) -> list[Note]:
+    hint = hint_for(finding.failed_attempts[0].message)
+    return [note(Remark.HINT, hint)] if hint else []

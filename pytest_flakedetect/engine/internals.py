@@ -56,7 +56,7 @@ def fixture_functions(item: pytest.Item) -> Iterator[tuple[str, object]]:
 
 def shared_fixture_name(definition: Any) -> str | None:
     """A fixture's name in every process, if it outlives a test."""
-    if definition.scope == "function":
+    if not hasattr(definition, "baseid") or definition.scope == "function":
         return None
     return f"{definition.baseid}::{definition.argname}".lstrip(".:")
 
@@ -71,6 +71,11 @@ def shared_fixtures(item: pytest.Item) -> tuple[str, ...]:
         if (name := shared_fixture_name(definition))
         if definition.baseid or "conftest" in (definition.func.__module__ or "")
     )
+
+
+def fixtures_in_use(item: pytest.Item) -> list[object]:
+    """While the test runs: also those that were asked for by `getfixturevalue`."""
+    return list(getattr(getattr(item, "_request", None), "_fixture_defs", {}).values())
 
 
 def conftest_session_hooks(config: pytest.Config) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
@@ -14,13 +15,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_flakedetect.engine import system
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine import messages, system
 from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
-from pytest_flakedetect.engine.jobs import Change, Job, JobResult, family
+from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Watched
 from pytest_flakedetect.engine.link import Link
-from pytest_flakedetect.engine.sequencing import function_of
 from pytest_flakedetect.engine.turns import Conduct
+from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
+from pytest_flakedetect.nodeid import file_of, function_of
 from pytest_flakedetect.vcs.worktree import is_inside
 
 POLL_SECONDS = 0.05
@@ -102,7 +105,6 @@ class Segment:
     has_turns: bool = False  # the process waits for our word between tests
     cut_short: bool = False
     done: bool = False
-    ended_by_test: bool = False  # pytest.exit, which the process has reported itself
     interrupted: bool = False  # it says so itself, and has then torn down
     timed_out: bool = False  # the running test
     pauses: int = 0  # as the running test began
@@ -118,48 +120,45 @@ class Segment:
 
 
 class Interpreter:
-    def __init__(self, link: Link, job: Job, spec: dict[str, Any], shared: Shared) -> None:
-        self.in_copy = spec["original"] is not None
+    def __init__(self, link: Link, job: Job, spec: messages.Start, shared: Shared) -> None:
+        self.in_copy = spec.original is not None
         self.job = job  # the one that it was started for
-        self.ready: dict[str, Any] | None = None
+        self.ready: messages.Ready | None = None
         self.alive = True
         self.stalled = False  # it gave no sign while starting
         self._link = link
         self._shared = shared
-        self._events: deque[list[Any]] = deque()
+        self._events: deque[messages.Message] = deque()
         self._partial = b""
         self._released = False
         self._closed = False
         self._send(spec)
 
     def can_fork_for(self, job: Job) -> bool:
-        mine = self.job.seeds
-        if not self.alive or self.job.needs_own_interpreter or mine.hash != job.seeds.hash:
-            return False
-        draws = self.ready is not None and self.ready["draws"]
-        return not draws or family(mine.random) == family(job.seeds.random)
+        shaped = self.ready.shaped_imports if self.ready else ()
+        mine, wanted = (factors.start_key(each.conditions, shaped) for each in (self.job, job))
+        return self.alive and not self.job.needs_own_interpreter and mine == wanted
 
-    def wait_until_ready(self, deadline: float | None = None) -> dict[str, Any]:
+    def wait_until_ready(self, deadline: float | None = None) -> messages.Ready:
         if self.ready is None:
             shared = self._shared
             self.release()
             left = math.inf if deadline is None else deadline - time.monotonic()
-            event = self._wait_for("ready", min(shared.start_allowance, left), shared.stop)
-            if event[0] != "ready":
+            event = self._wait_for(messages.Ready, min(shared.start_allowance, left), shared.stop)
+            if not isinstance(event, messages.Ready):
                 problem = self._why_not_ready(event, out_of_time=left < shared.start_allowance)
                 self.close()
                 raise StartError(problem)
-            self.ready = event[1]
-        assert self.ready is not None
+            self.ready = event
         return self.ready
 
-    def _why_not_ready(self, event: list[Any], out_of_time: bool) -> str:
+    def _why_not_ready(self, event: messages.Message | None, out_of_time: bool) -> str:
         shared = self._shared
-        if event[0] == "gone":
+        if isinstance(event, messages.Exited):
             log = self._link.take_log()
             held = ("already in use", "FileExistsError", "BlockingIOError", "is locked")
             advice = _HELD if any(words in log for words in held) else ""
-            ending = system.describe_exit(event[1])
+            ending = system.describe_exit(event.status)
             return f"its interpreter {ending} while starting\n{log}{advice}".strip()
         self.stalled = True
         if shared.stop.is_set():
@@ -184,18 +183,18 @@ class Interpreter:
         """Let start-up go on past its first effect on the world outside."""
         if not self._released:
             self._released = True
-            self._send(["go"])
+            self._send(messages.Go())
 
     def run(self, segment: Segment, fork: bool) -> None:
-        self._send(["fork" if fork else "here"])
-        event = self._wait_for("started", START_SECONDS, self._shared.hurry)
-        if event[0] != "started":
+        self._send(messages.Open(fork))
+        event = self._wait_for(messages.Opened, START_SECONDS, self._shared.hurry)
+        if not isinstance(event, messages.Opened):
             segment.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
             self.close()
             return
-        self._link.adopt(event[1] if fork else 0)
+        self._link.adopt(event.pid if fork else 0)
         self._link.take_log()
-        self._send(["job", self._describe(segment)])
+        self._send(self._describe(segment))
         status = self._follow(segment)
         self._link.adopt(0)
         log = self._link.take_log()
@@ -203,24 +202,26 @@ class Interpreter:
             segment.result.output += log
         if not fork or not self.alive:
             self.close()
-        explained = segment.done or segment.error or segment.ended_by_test
+        explained = (
+            segment.done or segment.error or (segment.interrupted and segment.running is None)
+        )
         if segment.timed_out or not (explained or segment.cut_short):
             self._charge(segment, status, log)
 
-    def _describe(self, segment: Segment) -> dict[str, Any]:
+    def _describe(self, segment: Segment) -> messages.Run:
         shared, job = self._shared, segment.result.job
         locks = {t: shared.conduct.locks(t) for t in segment.tests} if segment.parallel else {}
-        return {
-            "tests": segment.tests,
-            "seed": job.seeds.random,
-            "watch": job.watch,
-            "timeout": shared.timeout,
-            "seconds": None if segment.deadline is None else segment.deadline - time.monotonic(),
-            "lockstep": segment.lockstep,
-            "spans": segment.parallel,
-            "locks": {test: names for test, names in locks.items() if names},
-            "formatted": {t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
-        }
+        return messages.Run(
+            tests=list(segment.tests),
+            conditions=dict(job.conditions),
+            watch=job.watch,
+            timeout=shared.timeout,
+            seconds=None if segment.deadline is None else segment.deadline - time.monotonic(),
+            lockstep=segment.lockstep,
+            spans=segment.parallel,
+            locks={test: names for test, names in locks.items() if names},
+            formatted={t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
+        )
 
     def _follow(self, segment: Segment) -> int:
         """Take events until the process ends, and return its status."""
@@ -232,9 +233,9 @@ class Interpreter:
             before = len(segment.executions)
             while self._events:
                 event = self._events.popleft()
-                if event[0] in ("exited", "gone"):
+                if isinstance(event, messages.Exited):
                     segment.on_progress(len(segment.executions) - before)
-                    return int(event[1])
+                    return event.status
                 allowed = self._apply(segment, event)
                 if allowed is not None and not segment.cut_short:
                     limit = clock() + allowed
@@ -261,63 +262,52 @@ class Interpreter:
                 killed = True
             limit = clock() + TEARDOWN_SECONDS
 
-    def _apply(self, segment: Segment, event: list[Any]) -> float | None:
+    def _apply(self, segment: Segment, event: messages.Message) -> float | None:
         """Note one event. Returns how long the process may now stay silent, if that changes."""
+        result = segment.result
         match event:
-            case ["begin", index]:
-                segment.running = index
-                segment.reached = index + 1
+            case messages.Begin(place):
+                segment.running, segment.reached = place, place + 1
                 segment.pauses = self._shared.pauses
                 return self._shared.timeout
-            case ["end", outcome, seconds, *extras] if segment.running is not None:
-                test = segment.tests[segment.running]
-                failure = self._note_extras(test, extras[0], segment.result) if extras else None
-                execution = Execution(test, _OUTCOMES[outcome], seconds, failure)
-                if segment.timed_out:  # it swallowed our interrupt
-                    execution = self._timeout(test, self._link.take_log())
-                elif failure and segment.pauses != self._shared.pauses:
-                    execution = Execution(test, Outcome.DISCOUNTED, 0.0)
-                segment.executions.append(execution)
+            case messages.End() if segment.running is not None:
+                segment.executions.append(
+                    self._ended(segment, segment.tests[segment.running], event)
+                )
                 segment.running, segment.timed_out = None, False
-                if execution.outcome is not Outcome.SKIPPED:
-                    self._shared.conduct.ran(test)
                 return max(self._shared.timeout, FINISH_SECONDS)
-            case ["wait", index]:
+            case messages.Watched(leaks, contacts) if segment.running is not None:
+                result.watched[segment.tests[segment.running]] = Watched(
+                    [Leak(*fields) for fields in leaks],
+                    {name: Contact(*fields) for name, fields in contacts.items()},
+                    event.seconds,
+                    event.fixture_seconds,
+                )
+            case messages.Wait(place):
                 segment.has_turns = True
-                segment.wait_turn(segment.tests[index])
-                self._send(["go"])
+                segment.wait_turn(segment.tests[place])
+                self._send(messages.Go())
                 return FINISH_SECONDS
-            case ["missing", tests]:
-                segment.result.missing.update(tests)
-            case ["uncollected", test, fields]:
-                if segment.tests is segment.result.job.tests:  # not again after a crash
-                    segment.executions.append(
-                        Execution(test, Outcome.FAILED, 0.0, Failure(**fields))
-                    )
-            case ["cases", functions]:
-                cases: dict[str, list[str]] = {function: [] for function in functions}
+            case messages.Missing(test, None):
+                result.missing.add(test)
+            case messages.Missing(test, dict(fields)) if segment.tests is result.job.tests:
+                segment.executions.append(Execution(test, Outcome.FAILED, 0.0, Failure(**fields)))
+            case messages.Cases(by_function):
                 for test in self._shared.tests:
-                    cases.get(function_of(test), []).append(test)
-                self._send(["cases", cases])
-            case ["renamed", tests]:
-                segment.result.renamed.update(tests)
-            case ["wrote", how, path, fixture] if not segment.in_copy:
+                    by_function.get(function_of(test), []).append(test)
+                self._send(event)
+            case messages.Renamed(tests):
+                result.renamed.update(tests)
+            case messages.Wrote(how, path, fixture) if not segment.in_copy:
                 self._note_write(segment, how, path, fixture)
-            case ["escaped", path]:
-                segment.error = f"it writes to {path} from a copy of the project too"
-            case ["interrupted"]:
+            case messages.Interrupted():
                 segment.interrupted = True
-            case ["error", text]:
+            case messages.Trouble(text):
                 segment.error = text
-                return FINISH_SECONDS
-            case ["done", cut_short]:
+            case messages.Done(cut_short):
                 segment.done = True
                 segment.cut_short |= cut_short
-                return FINISH_SECONDS
-            case ["ended"]:
-                segment.ended_by_test = True
-                return FINISH_SECONDS
-            case ["finished"]:
+            case messages.Finished():
                 return EXIT_SECONDS
         return None
 
@@ -332,21 +322,24 @@ class Interpreter:
             if not is_inside(path, shared.project) and not is_inside(path, tempfile.gettempdir()):
                 conduct.write_elsewhere.add(test)
 
-    def _note_extras(self, test: str, extras: dict[str, Any], result: JobResult) -> Failure | None:
-        if "changes" in extras:
-            result.changes.setdefault(test, []).extend(Change(*c) for c in extras["changes"])
-        if "properties" in extras:
-            result.properties[test] = [(name, value) for name, value in extras["properties"]]
-        if "span" in extras:
-            result.spans[test] = tuple(extras["span"])
-        if "shared_failure" in extras:
-            result.shared_failures.append(Failure(**extras["shared_failure"]))
-        if "failure" not in extras:
-            return None
-        failure = Failure(**extras["failure"])
-        if failure.traceback:
-            self._shared.formatted.setdefault(test, []).append(failure.fingerprint)
-        return failure
+    def _ended(self, segment: Segment, test: str, end: messages.End) -> Execution:
+        shared, result = self._shared, segment.result
+        if end.properties:
+            result.properties[test] = [(name, value) for name, value in end.properties]
+        if end.span:
+            result.spans[test] = end.span
+        if end.shared_failure:
+            result.shared_failures.append(Failure(**end.shared_failure))
+        if end.outcome != Outcome.SKIPPED:
+            shared.conduct.ran(test)
+        if segment.timed_out:  # it swallowed our interrupt
+            return self._timeout(test, self._link.take_log())
+        failure = Failure(**end.failure) if end.failure else None
+        if failure and segment.pauses != shared.pauses:
+            return Execution(test, Outcome.DISCOUNTED, 0.0)
+        if failure and failure.traceback and not result.job.watch:
+            shared.formatted.setdefault(test, []).append(failure.fingerprint)
+        return Execution(test, _OUTCOMES[end.outcome], end.seconds, failure)
 
     def _charge(self, segment: Segment, status: int, log: str) -> None:
         ending = "was interrupted" if segment.interrupted else system.describe_exit(status)
@@ -364,26 +357,25 @@ class Interpreter:
                 if segment.redo:
                     return
             message = f"Crash: the test's process {ending}"
-            file = test.partition("::")[0]
-            failure = Failure("call", "Crash", file, message, f"{message}\n{log}".strip())
+            failure = Failure("call", "Crash", file_of(test), message, f"{message}\n{log}".strip())
             segment.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
         segment.on_progress(1)
 
     def _timeout(self, test: str, log: str) -> Execution:
         seconds = self._shared.timeout
         message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
-        failure = Failure("call", "Timeout", test.partition("::")[0], message, f"{message}\n{log}")
+        failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")
         return Execution(test, Outcome.TIMED_OUT, seconds, failure)
 
     def ask_to_quit(self) -> None:
         if self.alive and self.ready is not None:
-            self._send(["quit"])
+            self._send(messages.Quit())
 
     def quit(self) -> None:
         """End it in good order, so that the project's finish hooks run."""
         if self.alive and self.ready is not None:
             self.ask_to_quit()
-            self._wait_for("gone", FINISH_SECONDS, self._shared.hurry)
+            self._wait_for(messages.Quit, FINISH_SECONDS, self._shared.hurry)
         self.close()
 
     def close(self) -> None:
@@ -392,14 +384,20 @@ class Interpreter:
             self._closed = True
             self._link.close()
 
-    def _wait_for(self, name: str, seconds: float, give_up: threading.Event) -> list[Any]:
+    def _wait_for(
+        self, kind: type, seconds: float, give_up: threading.Event
+    ) -> messages.Message | None:
+        """The next message of this kind, or the interpreter's end."""
         clock = Stopwatch().read
         while clock() < seconds and not give_up.is_set():
             self._receive()
             while self._events:
-                if (event := self._events.popleft())[0] in (name, "gone"):
+                event = self._events.popleft()
+                if isinstance(event, kind) or (
+                    isinstance(event, messages.Exited) and event.interpreter
+                ):
                     return event
-        return ["silent"]
+        return None
 
     def _receive(self) -> None:
         if self._events:
@@ -407,16 +405,13 @@ class Interpreter:
         data = self._link.read(POLL_SECONDS)
         if isinstance(data, int):
             self.alive = False
-            self._events.append(["gone", data])
+            self._events.append(messages.Exited(data, interpreter=True))
             return
         *lines, self._partial = (self._partial + data).split(b"\n")
         for line in lines:
-            try:
-                event = json.loads(line)
-            except ValueError:  # torn by a kill, or printed by a sitecustomize
-                continue
-            if isinstance(event, list) and event:
-                self._events.append(event)
+            # A line may be torn by a kill, or printed by a sitecustomize.
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                self._events.append(messages.from_list(json.loads(line)))
 
-    def _send(self, message: object) -> None:
-        self._link.write(json.dumps(message).encode() + b"\n")
+    def _send(self, message: messages.Message) -> None:
+        self._link.write(json.dumps(messages.as_list(message)).encode() + b"\n")

@@ -10,20 +10,9 @@ from functools import cached_property
 
 import pytest
 
+from pytest_flakedetect.engine.other_options import is_kept_in_replays
 from pytest_flakedetect.engine.sequencing import in_collection_order
 
-# Options that select, repeat, distribute or report. A replay names its own tests, so it drops
-# them, and keeps everything that may bear on an outcome.
-_DROPPED = (
-    *("-k", "-m", "-x", "-n", "-d", "-q", "-v", "-r", "--deselect", "--ignore", "--ignore-glob"),
-    *("--lf", "--last-failed", "--lfnf", "--last-failed-no-failures", "--ff", "--failed-first"),
-    *("--nf", "--new-first", "--sw", "--stepwise", "--sw-skip", "--stepwise-skip", "--exitfirst"),
-    *("--maxfail", "--pyargs", "--numprocesses", "--maxprocesses", "--dist", "--tx", "--px"),
-    *("--junitxml", "--junit-xml", "--junit-prefix", "--html", "--quiet", "--verbose", "--tb"),
-    *("--basetemp", "--cache-clear", "--durations", "--color", "--no-header", "--no-summary"),
-    *("--randomly-seed", "--reruns", "--reruns-delay", "--cov", "--no-cov", "--rsyncdir"),
-)
-_DROPPED_FAMILIES = ("--flake-", "--cov-", "--continue-on-collection-errors")
 _PATH_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir")
 
 
@@ -60,7 +49,7 @@ class Invocation:
         """The options that bear on outcomes, with paths as seen from `folder`."""
         words = []
         for name, value, given in self._options:
-            if name in _DROPPED or name.startswith(_DROPPED_FAMILIES):
+            if not is_kept_in_replays(name):
                 continue
             if name in _PATH_OPTIONS and value is not None:
                 path = os.path.relpath(os.path.join(self.folder, value), folder)

@@ -25,7 +25,8 @@ class Janitor:
     def __init__(self, parent: str | None = None) -> None:
         if parent:
             os.makedirs(parent, exist_ok=True)
-        self.folder = os.path.realpath(tempfile.mkdtemp(prefix="flakedetect-", dir=parent))
+        name = f"flakedetect-{os.urandom(6).hex()}"
+        self.folder = os.path.join(os.path.realpath(parent or tempfile.gettempdir()), name)
         self.groups: set[int] = set()
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-B", "-c", _BOOT, _PACKAGE_PARENT, self.folder],
@@ -35,6 +36,7 @@ class Janitor:
             bufsize=0,
             **system.OWN_GROUP,
         )
+        os.mkdir(self.folder, 0o700)  # only now is it sure to be removed
 
     def watch(self, pid: int) -> None:
         self.groups.add(pid)

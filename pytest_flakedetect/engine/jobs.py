@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from pytest_flakedetect.model import Execution, Failure, Purpose, Seeds, Trace
+from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.model import Conditions, Execution, Failure, Purpose, Trace
 
-# Random seeds of one family share their import-time draws, so they can share an interpreter.
-FAMILY_SIZE = 10_000
 # Stands for every xdist_group that has shared fixtures. A process keeps it to its end, since
 # those fixtures outlive the group's tests. It sorts first, so it is always taken first.
 LASTING_GROUP = ""
-
-
-def family(random_seed: int) -> int:
-    return random_seed // FAMILY_SIZE
 
 
 class Coverage(enum.Enum):
@@ -40,13 +35,13 @@ class Job:
     """Run these tests in this order in one process. A repeated id gets a newly collected item."""
 
     tests: tuple[str, ...]
-    seeds: Seeds
+    conditions: Conditions
     purpose: Purpose = Purpose.PROBE
     round: int | None = None
     carry_on: bool = False  # after a crash, run the remaining tests in a new process
     fresh: bool = False  # a new interpreter, never a fork
     files: tuple[str, ...] | None = None  # collect only these, as a replay command would
-    watch: bool = False  # report the state that each test leaves changed
+    watch: bool = False  # report what each test leaves changed, touches and costs
     coverage: Coverage = Coverage.OFF
     disk: Disk | None = None  # None: the project itself
 
@@ -55,13 +50,22 @@ class Job:
         return self.fresh or self.files is not None or self.coverage is not Coverage.OFF
 
 
-class Change(NamedTuple):
+class Leak(NamedTuple):
     """A piece of process state that differs after a test."""
 
     name: str  # an expression, such as shop.settings['currency']
     kind: str
     module: str = ""  # the module that `name` starts with, if any
     holder: str = ""  # the object whose attribute or contents changed, if any
+
+
+class Watched(NamedTuple):
+    """One test in a watched job. Its times leave out the wait for a core."""
+
+    leaks: Sequence[Leak] = ()
+    contacts: Mapping[str, Contact] = {}  # by factor
+    seconds: float = 0.0
+    fixture_seconds: Mapping[str, float] = {}  # the set-up of each shared fixture that it uses
 
 
 @dataclass
@@ -73,9 +77,10 @@ class JobResult:
     renamed: set[str] = field(default_factory=set)  # ids that it spelled in another way
     errors: list[str] = field(default_factory=list)  # our trouble or pytest's, not a test's
     shared_failures: list[Failure] = field(default_factory=list)  # of shared fixtures' teardown
-    changes: dict[str, list[Change]] = field(default_factory=dict)
+    watched: dict[str, Watched] = field(default_factory=dict)
     properties: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # in parallel runs only
+    in_copy: bool = False
     output: str = ""  # what was printed, where capturing is off
 
     @property
@@ -89,8 +94,12 @@ class JobResult:
         fixtures = {str(failure.shared_fixture): failure for failure in self.shared_failures}
         return fixtures | {each.test: each.failure for each in self.executions if each.failure}
 
+    @property
+    def ends(self) -> dict[str, Execution]:
+        return {execution.test: execution for execution in self.executions}
+
     def last(self, test: str) -> Execution | None:
-        return {execution.test: execution for execution in self.executions}.get(test)
+        return self.ends.get(test)
 
 
 class Engine(Protocol):

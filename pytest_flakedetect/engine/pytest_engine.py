@@ -13,14 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_flakedetect.engine import system
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine import messages, system
 from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.interpreter import START_SECONDS, Shared, StartError
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Job, JobResult, family
+from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.link import Host, LocalHost
 from pytest_flakedetect.engine.slot import WARM_LIMIT, Slot
 from pytest_flakedetect.engine.turns import Conduct, Turns
+from pytest_flakedetect.model import Note, Remark, note
 from pytest_flakedetect.text import some
 from pytest_flakedetect.vcs.worktree import is_inside
 
@@ -55,9 +57,10 @@ class PytestEngine:
         self._group_locks: dict[str, threading.Lock] = {}
         self.start_seconds = 0.0
         self.forking = isolation != "spawn"
-        self.fork_warning: str | None = None
+        self.fork_note: Note | None = None
         if self.forking and (reason := system.why_no_fork()):
             self.note_fork_hazard(reason)
+            self.fork_note = self.fork_note if self.forking else note(Remark.NO_FORK, reason)
 
     def _slot(self, host: Host, identity: dict[str, Any] | None) -> Slot:
         return Slot(host, self._local, self._invocation, self._shared, identity)
@@ -147,14 +150,14 @@ class PytestEngine:
 
     def note_fork_hazard(self, reason: str) -> None:
         if self.forking and self._insists_on_fork:
-            self.fork_warning = f"forking as asked, although {reason}"
+            self.fork_note = note(Remark.RISKY_FORK, reason)
         else:
             self.stop_forking(reason)
 
     def stop_forking(self, reason: str) -> None:
         if self.forking:
             self.forking = False
-            self.fork_warning = f"each round gets a fresh interpreter (spawn), because {reason}"
+            self.fork_note = note(Remark.SLOW_START, reason)
             self._end_interpreters()
 
     def start_early(self, jobs: Sequence[Job]) -> None:
@@ -192,12 +195,12 @@ class PytestEngine:
                 with contextlib.suppress(StartError):  # the job itself will report it
                     self._learn(slot.ready_interpreter(job, True, deadline).wait_until_ready())
 
-    def _learn(self, ready: dict[str, Any]) -> None:
+    def _learn(self, ready: messages.Ready) -> None:
         if not self.start_seconds:
-            self._shared.quiet_start = ready["quiet"]
-            self.start_seconds = ready["seconds"]
-        if ready["fork_hazard"]:
-            self.note_fork_hazard(ready["fork_hazard"])
+            self._shared.quiet_start = ready.quiet
+            self.start_seconds = ready.seconds
+        if ready.fork_hazard:
+            self.note_fork_hazard(ready.fork_hazard)
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
         slot = self._slots[0]
@@ -207,8 +210,8 @@ class PytestEngine:
         return slot.run(job, self.forking, deadline=deadline)
 
     def _share(self, jobs: Sequence[Job]) -> list[deque[Job]]:
-        """Give each slot few hash seeds, and so few interpreters to start."""
-        starts = [(job.seeds.hash, family(job.seeds.random)) for job in jobs]
+        """Give each slot few interpreters to start."""
+        starts = [factors.start_key(job.conditions) for job in jobs]
         ranks = {start: rank for rank, start in enumerate(dict.fromkeys(starts))}
         order = list(range(len(jobs)))
         shares: list[list[int]] = [order[slot :: self.slots] for slot in range(self.slots)]

@@ -9,45 +9,10 @@ import pytest
 
 from pytest_flakedetect.engine import internals
 
-RETRY_PLUGINS = ("rerunfailures", "flaky", "pytest-retry")
-_IN_THIS_PROCESS = {"numprocesses": 0, "dist": "no", "distload": False, "tx": []}
-_NO_RESELECTING = {
-    **dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "looponfail"), False),
-    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), False),
-    "maxfail": 0,
-}
-
-
-def override(config: pytest.Config, values: dict[str, object]) -> None:
-    """Set those of the options that exist."""
-    for namespace in (config.option, config.known_args_namespace):
-        for name, value in values.items():
-            if hasattr(namespace, name):
-                setattr(namespace, name, value)
-
-
-def keep_in_this_process(config: pytest.Config) -> None:
-    override(config, _IN_THIS_PROCESS)
-
-
-def take_control(config: pytest.Config) -> None:
-    """Switch off whatever else would choose, distribute or retry tests. Call before configure."""
-    override(config, _IN_THIS_PROCESS | _NO_RESELECTING)
-    for name in RETRY_PLUGINS:
-        if config.pluginmanager.has_plugin(name):
-            config.pluginmanager.unregister(name=name)
-            config.addinivalue_line("markers", "flaky: has no effect in rounds and replays.")
-
 
 def in_collection_order(paths: Iterable[str]) -> list[str]:
     """Sort files as pytest does, so that a few import in the same order as the whole suite."""
     return sorted(paths, key=lambda path: PurePath(path).parts)
-
-
-def function_of(test: str) -> str:
-    """An id without its parameters."""
-    file, colons, names = test.partition("::")
-    return file + colons + names.partition("[")[0]
 
 
 class ItemFinder:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine import messages
 from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy, still_there
 from pytest_flakedetect.engine.interpreter import Interpreter, Segment, Shared, StartError
 from pytest_flakedetect.engine.invocation import Invocation
@@ -23,7 +25,7 @@ ERROR_LIMIT = 3  # internal errors after which a round is given up
 
 
 def _not_torn_down(segment: Segment) -> list[str]:
-    orderly = segment.done or segment.ended_by_test or segment.interrupted or segment.error
+    orderly = segment.done or segment.interrupted or segment.error
     return [path for path, by_fixture in segment.made.items() if by_fixture and not orderly]
 
 
@@ -59,7 +61,7 @@ class Slot:
         return self._warm[-1]
 
     def _start(self, job: Job, forks: bool) -> Interpreter:
-        variables = {"PYTHONHASHSEED": str(job.seeds.hash)}
+        variables = factors.variables(job.conditions)
         if self._identity is not None:
             variables |= {
                 "PYTEST_XDIST_WORKER": self._identity["workerid"],
@@ -67,20 +69,20 @@ class Slot:
                 "PYTEST_XDIST_TESTRUNUID": self._identity["testrunuid"],
             }
         args = self._invocation.args_for(job.files)
-        spec = {
-            "args": args if job.disk is None else list(map(self._copy.translate, args)),
-            "original": job.disk and self._shared.project,
-            "argv": self._invocation.argv,
-            "plugins": self._invocation.plugins,
-            "seed": job.seeds.random,
-            "forks": forks,
-            "identity": pickle.dumps(self._identity, protocol=4).hex(),
-            "coverage": job.coverage.value,
-            "coverage_folder": self._shared.coverage_folder,
-            "measured_files": self._shared.measured_files,
-            "coverage_run": job.coverage in (Coverage.USERS, Coverage.BOTH)
-            and self._shared.coverage_run,
-        }
+        shared, users = self._shared, job.coverage in (Coverage.USERS, Coverage.BOTH)
+        spec = messages.Start(
+            args=args if job.disk is None else list(map(self._copy.translate, args)),
+            argv=self._invocation.argv,
+            plugins=self._invocation.plugins,
+            conditions=dict(factors.unprovoked(job.conditions) if forks else job.conditions),
+            forks=forks,
+            identity=pickle.dumps(self._identity, protocol=4).hex(),
+            original=None if job.disk is None else shared.project,
+            coverage=job.coverage.value,
+            coverage_folder=shared.coverage_folder,
+            coverage_run=shared.coverage_run if users else None,
+            measured_files=list(shared.measured_files),
+        )
         if job.disk is not None:
             return Interpreter(self._local.start(variables, self._copy), job, spec, self._shared)
         # Coverage data has to land on this machine.
@@ -188,14 +190,14 @@ class Slot:
         forked = forking and not job.needs_own_interpreter
         interpreter.run(segment, forked)
         self._shared.avoided += still_there(_not_torn_down(segment))
+        result.in_copy |= segment.in_copy
         void = segment.in_copy and segment.error
         repeated = segment.redo and not any(each.failure for each in segment.executions)
         if segment.executions and not void and not repeated:
             trace = Trace(
                 tuple(segment.executions),
                 job.purpose,
-                hash_seed=job.seeds.hash,
-                random_seed=job.seeds.random,
+                job.conditions,
                 round=job.round,
                 worker=self._identity["workerid"] if self._identity else "",
                 forked=forked,

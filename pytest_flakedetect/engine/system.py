@@ -63,14 +63,20 @@ def usable_cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
-def idle_seconds(elapsed: float) -> float:
-    """How much of this process's life went on neither computing nor queueing for a core."""
+def steady_clock() -> Callable[[], float]:
+    """A clock that stands while this process queues for a core, where the system tells."""
+    monotonic, read = time.monotonic, getattr(os, "pread", None)
     try:
-        with open("/proc/self/schedstat", encoding="ascii") as figures:
-            queued = int(figures.read().split()[1]) / 1e9
-    except (OSError, ValueError, IndexError):
-        queued = 2 * time.process_time()  # a guess: several start side by side
-    return max(0.0, elapsed - time.process_time() - queued)
+        figures = os.open("/proc/self/schedstat", os.O_RDONLY)
+    except OSError:
+        return monotonic
+
+    def clock() -> float:
+        with contextlib.suppress(OSError, ValueError, IndexError, TypeError):
+            return monotonic() - int(read(figures, 100, 0).split()[1]) / 1e9  # type: ignore[misc]
+        return monotonic()
+
+    return clock
 
 
 def native_threads() -> list[str]:
@@ -158,8 +164,10 @@ if sys.platform == "win32":
         plain = word and all(c.isascii() and (c.isalnum() or c in "-_=/:.\\") for c in word)
         return word if plain else "'" + word.replace("'", "''") + "'"
 
-    def shell_line(words: Sequence[str], variables: Mapping[str, int] | None = None) -> str:
-        settings = "".join(f"$env:{name}={value}; " for name, value in (variables or {}).items())
+    def shell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        settings = "".join(
+            f"$env:{name}={quote(value)}; " for name, value in (variables or {}).items()
+        )
         return settings + " ".join(map(quote, words))
 
 else:
@@ -231,6 +239,8 @@ else:
         flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
         return bool(flags & os.O_APPEND) and flags & os.O_ACCMODE == os.O_WRONLY
 
-    def shell_line(words: Sequence[str], variables: Mapping[str, int] | None = None) -> str:
-        settings = "".join(f"{name}={value} " for name, value in (variables or {}).items())
+    def shell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        settings = "".join(
+            f"{name}={shlex.quote(value)} " for name, value in (variables or {}).items()
+        )
         return settings + shlex.join(words)

@@ -7,7 +7,7 @@ import sqlite3
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class SqliteDatabase(Database):
         self._own_folder = own_folder
         self._connection: sqlite3.Connection | None = None
         self._checked = False
+        self._copy: tuple[int, sqlite3.Connection] | None = None
 
     @contextmanager
     def reading(self) -> Iterator[bool]:
@@ -46,10 +47,28 @@ class SqliteDatabase(Database):
             if version == 0:
                 yield False
                 return
-            if version < len(schema.MIGRATIONS):
-                self._migrate()
-            with self._transaction("BEGIN"):
+            old = version < len(schema.MIGRATIONS)
+            with self._upgraded_copy() if old else nullcontext(), self._transaction("BEGIN"):
                 yield True
+
+    @contextmanager
+    def _upgraded_copy(self) -> Iterator[None]:
+        """Reading never changes a file: it may be read-only, or an older release's."""
+        original, state = self._connect(), self.value("PRAGMA data_version")
+        try:
+            if self._copy is not None and self._copy[0] == state:
+                self._connection = self._copy[1]
+            else:
+                self._connection = sqlite3.connect(
+                    "", isolation_level=None, check_same_thread=False
+                )
+                original.backup(self._connection)
+                while self._migrate_one_step():
+                    pass
+                self._copy = state, self._connection
+            yield
+        finally:
+            self._connection = original
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -91,7 +110,9 @@ class SqliteDatabase(Database):
                 raise ValueError(f"{table}.{column} is not {declared}")
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
+        if self._copy is not None:
+            self._copy[1].close()
+        connection, self._connection, self._copy = self._connection, None, None
         if connection is not None:
             with self._translated_errors():
                 connection.close()

@@ -12,7 +12,7 @@ from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.timeline import Row
-from pytest_flakedetect.model import Failure
+from pytest_flakedetect.model import Conditions, Failure
 
 
 class Located(NamedTuple):
@@ -21,8 +21,7 @@ class Located(NamedTuple):
     trace: int
     position: int
     seconds: float
-    hash_seed: int | None
-    random_seed: str | None
+    conditions: Conditions
     earlier: bytes  # the tests that ran before it, packed as a sequence
 
     def ran_after(self, test: int) -> bool:
@@ -44,15 +43,17 @@ def locate(history: History, test: int, rows: Sequence[Row]) -> list[Located | N
 
 def _locate(database: Database, test: int, row: Row) -> Located | None:
     for trace, attempt in row.sources:
-        for sequence, durations, hash_seed, random_seed in database.rows(
-            "SELECT sequence, durations, hash_seed, random_seed FROM traces WHERE id = ?", trace
+        for sequence, durations, text in database.rows(
+            "SELECT sequence, durations, conditions FROM traces WHERE id = ?", trace
         ):
             order = zlib.decompress(sequence)
             if (position := _position(order, test, attempt)) is not None:
                 start = position * 4
                 needed = zlib.decompressobj().decompress(durations, start + 4)
                 seconds = round(struct.unpack_from("<f", needed, start)[0], 6)
-                return Located(trace, position, seconds, hash_seed, random_seed, order[:start])
+                return Located(
+                    trace, position, seconds, packing.unpack_conditions(text), order[:start]
+                )
     return None
 
 

@@ -52,7 +52,9 @@ def is_outage(traces: Sequence[StoredTrace]) -> bool:
     tests = 0
     for trace in traces:
         tests |= int.from_bytes(zlib.decompress(trace.outcomes).translate(_COUNTS), "little")
-    return tests.bit_count() >= OUTAGE_MIN_TESTS
+    # A sparse trace has no `outcomes`, and seldom repeats a test.
+    sparse = sum(t.passed + t.failed for t in traces if not zlib.decompress(t.outcomes))
+    return tests.bit_count() + sparse >= OUTAGE_MIN_TESTS
 
 
 def failures_in(cells: bytes | bytearray) -> Iterable[int]:

@@ -84,7 +84,7 @@ def store_results(
         began = _after_ties(database, time.time() if started_at is None else started_at)
         history.start_run(provenance, KIND, details, uid=uid, started_at=began)
         ((run, repo),) = database.rows("SELECT id, repo FROM runs WHERE uid = ?", uid)
-        added = _write_batches(database, BulkNames(database, repo), run, uid, batches)
+        added = _write_batches(database, history.bulk_names(repo), run, uid, batches)
         if added == Added():
             database.execute("DELETE FROM runs WHERE id = ?", run)
         else:

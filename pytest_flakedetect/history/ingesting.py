@@ -14,7 +14,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_flakedetect.history.importing import Batch
-from pytest_flakedetect.history.names import BulkNames
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.traces import write_columns
 from pytest_flakedetect.model import Execution, Provenance, Purpose
@@ -40,7 +39,7 @@ def ingest(history: History, provenance: Provenance, key: str, results: Iterable
     with history.writing():
         if database.value("SELECT id FROM runs WHERE uid = ?", f"{digest}-0") is not None:
             return 0
-        names = BulkNames(database, history.intern_repo(provenance.repo))
+        names = history.bulk_names(history.intern_repo(provenance.repo))
         for number, traces in enumerate(runs):
             uid = f"{digest}-{number}"
             began = min(trace[0].ran_at for trace in traces)

@@ -45,24 +45,29 @@ class Names:
 
 
 class BulkNames:
-    """Numbers any amount of names in bounded memory, for the length of one write transaction.
+    """Numbers any amount of names in bounded memory.
 
     The first names are in a dict. `tests` has no index by name, so the rest get a temporary one.
     """
 
     def __init__(self, database: Database, repo: int) -> None:
         self._database = database
-        self._repo = repo
+        self.repo = repo
         self._numbers: dict[str, int] = {}
-        self.count: int = database.value(
-            "SELECT COALESCE(MAX(number), -1) + 1 FROM tests WHERE repo = ?", repo
-        )
         self._indexed = NAMES_IN_MEMORY
-        for start in range(0, min(self.count, NAMES_IN_MEMORY), 10_000):
+        self.count = 0
+
+    def refresh(self) -> None:
+        """Catch up with other writers. Call it at the start of each transaction."""
+        database, known = self._database, self.count
+        self.count = database.value(
+            "SELECT COALESCE(MAX(number), -1) + 1 FROM tests WHERE repo = ?", self.repo
+        )
+        for start in range(known, min(self.count, NAMES_IN_MEMORY), 10_000):
             self._numbers.update(
                 database.rows(
                     "SELECT name, number FROM tests WHERE repo = ? AND number >= ? AND number < ?",
-                    repo,
+                    self.repo,
                     start,
                     min(start + 10_000, NAMES_IN_MEMORY),
                 )
@@ -84,7 +89,7 @@ class BulkNames:
         first = self.count
         for start in range(0, len(tests), _PER_STATEMENT):
             some = tests[start : start + _PER_STATEMENT]
-            self._database.execute(_insert_names(len(some)), self._repo, first + start, *some)
+            self._database.execute(_insert_names(len(some)), self.repo, first + start, *some)
         self.count += len(tests)
         return zip(tests, range(first, self.count), strict=True)
 
@@ -102,7 +107,7 @@ class BulkNames:
             database.execute("DELETE FROM more_tests")
         database.execute(
             "INSERT INTO more_tests SELECT name, number FROM tests WHERE repo = ? AND number >= ?",
-            self._repo,
+            self.repo,
             self._indexed,
         )
         self._indexed = self.count

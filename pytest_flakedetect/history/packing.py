@@ -3,8 +3,8 @@
 A trace is four zlib blobs:
 
 - `outcomes`: one cell (a byte) per test number, for the test's first execution; 0 if it had none.
-  Pad the vectors to one width and join them, and a strided slice is one test's whole record.
-- `repeats`: the cells of second and later executions of a test, in executed order.
+  It is empty where it would be nearly all zeros, as when each report brings new ids.
+- `repeats`: the cells that `outcomes` does not hold, in executed order.
 - `sequence`: the test numbers in executed order, as little-endian 32-bit integers.
 - `durations`: seconds in executed order, as little-endian 32-bit floats.
 """
@@ -17,14 +17,19 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from pytest_flakedetect.model import (
     FAILURES,
     Cause,
+    Conditions,
     Execution,
     Failure,
     Finding,
+    Note,
     Outcome,
+    Remark,
+    Reproduction,
     Verdict,
 )
 
@@ -47,12 +52,17 @@ def cell_of(execution: Execution) -> int:
     return int(execution.outcome)
 
 
+def is_sparse(cells: int, width: int) -> bool:
+    return width > 1_000 + 64 * cells
+
+
 def pack_columns(
     numbers: Sequence[int], cells: bytes, seconds: Sequence[float], level: int = 3
 ) -> Packed:
-    outcomes = bytearray(max(numbers, default=-1) + 1)
-    repeats = bytearray()
-    for number, cell in zip(numbers, cells, strict=True):
+    width = max(numbers, default=-1) + 1
+    sparse = is_sparse(len(numbers), width)
+    outcomes, repeats = bytearray(0 if sparse else width), bytearray(cells if sparse else b"")
+    for number, cell in () if sparse else zip(numbers, cells, strict=True):
         if outcomes[number]:
             repeats.append(cell)
         else:
@@ -75,7 +85,7 @@ def unpack_executions(
     seen = set()
     executions = []
     for position, number in enumerate(struct.unpack(f"<{count}I", sequence)):
-        cell = next(later_cells) if number in seen else outcomes[number]
+        cell = next(later_cells) if number in seen or not outcomes else outcomes[number]
         seen.add(number)
         outcome = Outcome(cell & ~BYSTANDER)
         duration = round(seconds[position], 6)
@@ -91,25 +101,50 @@ def unpack_json(data: bytes) -> Any:
     return json.loads(zlib.decompress(data).decode(errors="surrogatepass"))
 
 
+def unpack_conditions(query: str) -> Conditions:
+    return Conditions(dict(parse_qsl(query)))
+
+
 def pack_finding(finding: Finding) -> bytes:
-    cause = finding.cause.value if finding.cause else None
-    fields = asdict(finding) | {"verdict": finding.verdict.value, "cause": cause}
+    replay = finding.replay
+    fields = vars(finding) | {
+        "verdict": finding.verdict.value,
+        "cause": finding.cause.value if finding.cause else None,
+        "conditions": dict(finding.conditions),
+        "replay": replay and vars(replay) | {"conditions": dict(replay.conditions)},
+        "notes": [[note.remark.name, *note.values] for note in finding.notes],
+        "failed_attempts": list(map(asdict, finding.failed_attempts)),
+    }
     del fields["test"]
     return pack_json(fields)
 
 
 def unpack_finding(test: str, data: bytes) -> Finding:
-    fields: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in unpack_json(data).items()
-        if name in Finding.__dataclass_fields__
-    }
+    """Schema 1 kept the replay and the notes as words."""
+    fields = _fields_of(Finding, unpack_json(data))
+    replay = fields["replay"]
+    notes = [
+        (Remark.TEXT.name, note) if isinstance(note, str) else note for note in fields["notes"]
+    ]
     typed: dict[str, Any] = {
         "verdict": Verdict(fields["verdict"]),
         "cause": Cause(fields["cause"]) if fields["cause"] else None,
+        "replay": Reproduction(command=replay)
+        if isinstance(replay, str)
+        else replay and Reproduction(**_fields_of(Reproduction, replay)),
+        "notes": tuple(Note(Remark[name], tuple(values)) for name, *values in notes),
         "failed_attempts": tuple(Failure(**failure) for failure in fields["failed_attempts"]),
     }
     return Finding(test, **fields | typed)
+
+
+def _fields_of(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    fields = {name: _frozen(v) for name, v in stored.items() if name in kind.__dataclass_fields__}
+    return fields | {"conditions": Conditions(fields.get("conditions"))}
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def escape(text: str) -> str:

@@ -114,5 +114,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (repo, scope)
         )""",
     ),
+    (
+        # Every factor's value, as a URL's query. The two seed columns are empty from here on.
+        # A trace with few of the repository's tests may also leave `outcomes` empty: see `packing`.
+        "ALTER TABLE traces ADD COLUMN conditions TEXT NOT NULL DEFAULT ''",
+        """UPDATE traces SET hash_seed = NULL, random_seed = NULL, conditions =
+            COALESCE('hash-seed=' || hash_seed, '') || '&' ||
+            COALESCE('random-seed=' || random_seed, '')
+            WHERE hash_seed IS NOT NULL OR random_seed IS NOT NULL""",
+    ),
 )
 # fmt: on

@@ -13,7 +13,7 @@ from pytest_flakedetect import extras
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database, HistoryError, is_url
 from pytest_flakedetect.history.database_sqlite import SqliteDatabase
-from pytest_flakedetect.history.names import Names
+from pytest_flakedetect.history.names import BulkNames, Names
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.history.traces import delete_trace, read_trace, write_trace
 from pytest_flakedetect.model import Finding, Provenance, Purpose, Trace, Verdict, new_uid
@@ -45,6 +45,7 @@ class History:
     def __init__(self, path: str | os.PathLike[str], *, own_folder: bool = False) -> None:
         self._database = _open(os.fspath(path), own_folder)
         self._names: dict[int, Names] = {}
+        self._bulk_names: BulkNames | None = None
         self.path = self._database.path
 
     def __enter__(self) -> History:
@@ -59,7 +60,7 @@ class History:
         return self._database
 
     def close(self) -> None:
-        self._names.clear()
+        self._forget_names()
         self._database.close()
 
     def wait_for_locks(self, seconds: float) -> None:
@@ -250,6 +251,16 @@ class History:
             bodies = {names.by_number[test]: body for test, body in rows}
             return {test: packing.unpack_finding(test, body) for test, body in bodies.items()}
 
+    def probes_done(self, provenance: Provenance) -> set[str]:
+        """The keys of the probes that earlier runs on this code got through."""
+        rows = self._query(
+            f"SELECT details FROM runs JOIN repos ON repos.id = repo WHERE name = ?"
+            f" AND {_SAME_CODE} AND kind = 'detect' AND code_changed = 0",
+            provenance.repo,
+            *_code(provenance),
+        )
+        return {key for (details,) in rows for key in json.loads(details).get("probes_done", ())}
+
     def failing_traces(self, provenance: Provenance, test: str, limit: int = 5) -> list[Trace]:
         """Whole traces in which the test failed: those on this code first, then newest first.
 
@@ -290,8 +301,19 @@ class History:
             with self._database.writing():
                 yield
         except BaseException:
-            self._names.clear()  # it may hold numbers that were rolled back
+            self._forget_names()  # they may hold numbers that were rolled back
             raise
+
+    def _forget_names(self) -> None:
+        self._names.clear()
+        self._bulk_names = None
+
+    def bulk_names(self, repo_id: int) -> BulkNames:
+        """For this package's modules, inside `writing`. It is kept, so that imports stay linear."""
+        if self._bulk_names is None or self._bulk_names.repo != repo_id:
+            self._bulk_names = BulkNames(self._database, repo_id)
+        self._bulk_names.refresh()
+        return self._bulk_names
 
     def intern_repo(self, repo: str) -> int:
         """For this package's modules, inside `writing`: the repository's id, new if need be."""

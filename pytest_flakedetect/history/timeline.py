@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_flakedetect.history import evidence, packing
 from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, StoredTrace, failures_in
+from pytest_flakedetect.judge import verdict_of
 from pytest_flakedetect.model import Cause, Finding, Outcome, Purpose, Verdict
 
 if TYPE_CHECKING:
@@ -63,7 +64,10 @@ class DroppedRun(NamedTuple):
 
 
 class Timeline:
-    """Rows, oldest first, by test numbers. Probes and runs read from logs are not in it."""
+    """Rows, oldest first, by test numbers. Probes and runs read from logs are not in it.
+
+    A row with few of the tests would be nearly all zeros, so its cells are kept `scattered`.
+    """
 
     def __init__(
         self,
@@ -77,6 +81,7 @@ class Timeline:
         self.tests: list[str] = []
         self.numbers: dict[str, int] = {}
         self.dropped: list[DroppedRun] = []
+        self.scattered: dict[int, list[tuple[int, int]]] = defaultdict(list)  # rows and cells
         self._lines: list[bytes] = []
         self._findings: dict[int, tuple[bool, RunFacts, bytes]] = {}
         self._database = history.database
@@ -89,7 +94,7 @@ class Timeline:
                     terms |= {"fingerprint = ?": code[1], "environment = ?": code[2]}
                 given = {term: value for term, value in terms.items() if value is not None}
                 self._load(" AND ".join([*given, "kind <> 'log'"]), *given.values())
-        self.width = len(self.tests)
+        self.width = max(map(len, self._lines), default=0)  # of the grid
         self._cells = b"".join(line.ljust(self.width, b"\0") for line in self._lines)
         self._lines.clear()
         self.rows_of_code: dict[Code, list[int]] = defaultdict(list)
@@ -99,16 +104,28 @@ class Timeline:
         self.same_code = [self.rows_of_code[row.code] for row in self.rows]
 
     def column(self, test: int) -> bytes:
-        return self._cells[test :: self.width]
+        cells = self._cells[test :: self.width] if test < self.width else bytes(len(self.rows))
+        if test not in self.scattered:
+            return cells
+        whole = bytearray(cells)
+        for row, cell in self.scattered[test]:
+            whole[row] = cell
+        return bytes(whole)
+
+    def failed_tests(self) -> set[int]:
+        scattered = (t for t, cells in self.scattered.items() if any(c == FAIL for _, c in cells))
+        return {*(index % self.width for index in failures_in(self._cells)), *scattered}
 
     def line(self, row: int) -> bytes:
+        """Less its scattered cells."""
         return self._cells[row * self.width : (row + 1) * self.width]
 
     def flakes(self, column: bytes) -> list[int]:
         """The rows in which a test failed on code on which it also passed, or was judged flaky."""
         same_code, failures = self.same_code, list(failures_in(column))
         codes = {same_code[index][0] for index in failures}  # each by its first row
-        flaky_on = {code for code in codes if PASS in map(column.__getitem__, same_code[code])}
+        passed = {code: PASS in map(column.__getitem__, same_code[code]) for code in codes}
+        flaky_on = {c for c in codes if verdict_of("F", passed=passed[c]) is Verdict.FLAKY}
         flaky_on.update(same_code[row][0] for row in failures if self.rows[row].purpose == VERDICT)
         return [index for index in failures if same_code[index][0] in flaky_on]
 
@@ -132,7 +149,7 @@ class Timeline:
     def held_as_flaky(self, current: Code) -> set[str]:
         """The tests that flaked and are not released, or that flaked on this very code."""
         held = set()
-        for test in {index % self.width for index in failures_in(self._cells)}:
+        for test in self.failed_tests():
             flakes = self.flakes(column := self.column(test))
             here = any(self.rows[index].code == current for index in flakes)
             if here or (flakes and self.release(column, flakes) is None):
@@ -141,16 +158,15 @@ class Timeline:
 
     def clean_rounds(self, except_run: str | None) -> dict[str, int]:
         """Passes in rounds, for each test that has some and never failed."""
-        rounds = b"".join(
-            self.line(index)
-            for index, row in enumerate(self.rows)
-            if row.purpose == _ROUND and row.run.uid != except_run
+        rounds = as_int(
+            bytes(255 * (r.purpose == _ROUND and r.run.uid != except_run) for r in self.rows)
         )
-        return {
-            name: passes
-            for test, name in enumerate(self.tests)
-            if (passes := rounds[test :: self.width].count(PASS)) and FAIL not in self.column(test)
-        }
+        counts = {}
+        for test in {*range(self.width), *self.scattered} - self.failed_tests():
+            cells = as_int(self.column(test)) & rounds
+            if passes := cells.to_bytes(len(self.rows), "little").count(PASS):
+                counts[self.tests[test]] = passes
+        return counts
 
     def finding(self, test: int) -> tuple[RunFacts, Finding] | None:
         """The newest flaky or fragile verdict. One without a cause never hides a diagnosed one."""
@@ -202,52 +218,62 @@ class Timeline:
         if dropped:
             self.dropped.append(dropped)
         unchecked = run.kind == "detect" and run.finished_at is None
-        cleared = evidence.cleared_by(verdicts)
+        cleared = set(evidence.cleared_by(verdicts))
         for trace in traces:
             doubted = unchecked and evidence.needs_control(trace)
             table = _IGNORED if dropped else _DOUBTED if doubted else _PLAIN
             for attempt, stored in enumerate(self._layers(trace)):
-                cells = bytearray(stored.translate(table))
-                for test in cleared:
-                    if test < len(cells) and cells[test] == FAIL:
-                        cells[test] = LEFT_OUT
                 row = Row(run, code, trace.purpose, trace.purpose == _ROUND, [(trace.id, attempt)])
+                if isinstance(stored, dict):
+                    self._scatter(
+                        row, {t: _weighed(t, table[c], cleared) for t, c in stored.items()}
+                    )
+                    continue
+                cells = bytearray(stored.translate(table))
+                for test in cleared.intersection(failures_in(cells)):
+                    cells[test] = LEFT_OUT
                 self._add_row(row, bytes(cells))
         flaky = [test for test, verdict in verdicts.items() if verdict == Verdict.FLAKY.value]
         if flaky and not dropped:
-            cells = bytearray(len(self.tests))
-            for test in flaky:
-                cells[test] = FAIL
-            self._add_row(Row(run, code, VERDICT, True, []), bytes(cells))
+            self._scatter(Row(run, code, VERDICT, True, []), dict.fromkeys(flaky, FAIL))
         return not dropped
 
-    def _layers(self, trace: StoredTrace) -> Iterator[bytes]:
+    def _layers(self, trace: StoredTrace) -> Iterator[bytes | dict[int, int]]:
         """The cells of each test's first execution in the trace, then of its second, and so on."""
-        yield zlib.decompress(trace.outcomes)
-        repeats = zlib.decompress(trace.repeats)
-        if not repeats or trace.purpose == _ROUND:
-            return
-        packed = self._database.value("SELECT sequence FROM traces WHERE id = ?", trace.id)
-        layers: dict[int, bytearray] = defaultdict(lambda: bytearray(len(self.tests)))
-        later_cells, seen = iter(repeats), Counter[int]()
-        for (test,) in struct.iter_unpack("<I", zlib.decompress(packed)):
-            if seen[test]:
-                layers[seen[test]][test] = next(later_cells)
-            seen[test] += 1
-        yield from map(bytes, layers.values())
+        firsts, repeats = zlib.decompress(trace.outcomes), zlib.decompress(trace.repeats)
+        layers: dict[int, dict[int, int]] = defaultdict(dict)
+        if repeats:
+            packed = self._database.value("SELECT sequence FROM traces WHERE id = ?", trace.id)
+            later_cells, seen = iter(repeats), Counter[int]()
+            for (test,) in struct.iter_unpack("<I", zlib.decompress(packed)):
+                if seen[test] or not firsts:
+                    layers[seen[test]][test] = next(later_cells)
+                seen[test] += 1
+        yield layers.pop(0, firsts)
+        yield from () if trace.purpose == _ROUND else layers.values()
+
+    def _scatter(self, row: Row, cells: dict[int, int]) -> None:
+        for test, cell in cells.items():
+            self.scattered[test].append((len(self.rows), cell))
+        self.rows.append(row)
+        self._lines.append(b"")
 
     def _add_row(self, row: Row, cells: bytes) -> None:
         # Workers and the parts of an import share a row, or the grid would be mostly empty.
         last = self.rows[-1] if self.rows else None
-        if last and last.run is row.run and last.purpose == row.purpose:
+        if last and last.run is row.run and last.purpose == row.purpose and self._lines[-1]:
             earlier = self._lines[-1]
             if not as_int(earlier.translate(_PRESENT)) & as_int(cells.translate(_PRESENT)):
                 both = as_int(earlier) | as_int(cells)
-                self._lines[-1] = both.to_bytes(len(self.tests), "little")
+                self._lines[-1] = both.to_bytes(max(len(earlier), len(cells)), "little")
                 last.sources.extend(row.sources)
                 return
         self.rows.append(row)
         self._lines.append(cells)
+
+
+def _weighed(test: int, cell: int, cleared: set[int]) -> int:
+    return LEFT_OUT if cell == FAIL and test in cleared else cell
 
 
 def as_int(cells: bytes) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from urllib.parse import urlencode
 
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
@@ -32,8 +33,7 @@ def write_trace(database: Database, names: Names, run: int, trace: Trace) -> Non
         position=position,
         purpose=trace.purpose.value,
         round=trace.round,
-        hash_seed=trace.hash_seed,
-        random_seed=None if trace.random_seed is None else str(trace.random_seed),
+        conditions=urlencode(trace.conditions),
         worker=trace.worker,
         forked=int(trace.forked),
         parallel=int(trace.parallel),
@@ -63,7 +63,7 @@ def write_columns(
     seconds: Sequence[float],
     failures: Mapping[int, Failure],
 ) -> None:
-    """Store a new trace that has no seeds or worker, without an object for each execution."""
+    """Store a new trace that has no conditions or worker, without an object for each execution."""
     trace_id = database.insert(
         "traces",
         uid=uid,
@@ -120,16 +120,15 @@ def read_trace(database: Database, names: Names, trace_id: int) -> Trace:
             trace_id,
         )
     }
-    uid, purpose, number, hash_seed, random_seed, worker, forked, parallel, *blobs = database.rows(
-        "SELECT uid, purpose, round, hash_seed, random_seed, worker, forked, parallel,"
+    uid, purpose, number, conditions, worker, forked, parallel, *blobs = database.rows(
+        "SELECT uid, purpose, round, conditions, worker, forked, parallel,"
         " outcomes, repeats, sequence, durations FROM traces WHERE id = ?",
         trace_id,
     )[0]
     return Trace(
         packing.unpack_executions(packing.Packed(*blobs), names.by_number, failures),
         Purpose(purpose),
-        hash_seed=hash_seed,
-        random_seed=None if random_seed is None else int(random_seed),
+        packing.unpack_conditions(conditions),
         round=number,
         worker=worker,
         forked=bool(forked),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_flakedetect.importers import limits
-from pytest_flakedetect.importers.report import BATCH_SIZE, ParsedReport, Row
+from pytest_flakedetect.importers.report import BATCH_SIZE, ParsedCase, ParsedReport
 from pytest_flakedetect.importers.values import TRACEBACK_LIMIT, failure_of, seconds_of
 from pytest_flakedetect.model import Outcome
 
@@ -38,7 +38,7 @@ class _Output:
 @dataclass
 class _Package:
     # Held until the package ends, since only its last line says that they came from the cache.
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ParsedCase] = field(default_factory=list)
     running: dict[str, _Output] = field(default_factory=dict)
     started: bool = False
     cached: bool = False

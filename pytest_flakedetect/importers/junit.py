@@ -10,7 +10,7 @@ from pytest_flakedetect.importers.cases import BUILD_PLACEHOLDERS, attempts_of
 from pytest_flakedetect.importers.dialects import Dialect, Origin, dialect_of
 from pytest_flakedetect.importers.namesakes import Namesakes, PytestRepeats
 from pytest_flakedetect.importers.nodeids import NodeIds
-from pytest_flakedetect.importers.report import ParsedReport, Row
+from pytest_flakedetect.importers.report import ParsedCase, ParsedReport
 from pytest_flakedetect.importers.values import MAX_SECONDS, seconds_of
 from pytest_flakedetect.importers.xmlstream import read_suites, tag_of
 from pytest_flakedetect.model import Outcome
@@ -50,9 +50,9 @@ class JUnitReader:
         self._dialect = dialect_of(suites)
         self._suite_name = next(filter(None, (s.get("name") for s in reversed(suites))), "")
 
-    def _rows(self, elements: list[Element]) -> list[Row]:
+    def _rows(self, elements: list[Element]) -> list[ParsedCase]:
         """The loop that a large import spends its time in, so a plain pass makes few calls."""
-        rows: list[Row] = []
+        rows: list[ParsedCase] = []
         passed = Outcome.PASSED
         by_name = self._dialect is not Dialect.PYTEST  # its ids are unique by themselves
         namesakes = self._namesakes
@@ -77,13 +77,19 @@ class JUnitReader:
                 seconds = float(get("time", 0))
             except ValueError:
                 seconds = seconds_of(get("time"))
-            row: Row = (test, passed, seconds if 0 <= seconds < MAX_SECONDS else 0, None, origin)
+            row: ParsedCase = (
+                test,
+                passed,
+                seconds if 0 <= seconds < MAX_SECONDS else 0,
+                None,
+                origin,
+            )
             if by_name and (remember(test, row) is not row or test in older):
                 row = (namesakes.id_for(row), *row[1:])
             rows.append(row)
         return rows
 
-    def _attempts(self, case: Element, test: str, origin: Origin) -> list[Row]:
+    def _attempts(self, case: Element, test: str, origin: Origin) -> list[ParsedCase]:
         classname, name = case.get("classname"), case.get("name", "")
         if classname == "flakedetect.quarantine":  # an expired marker, which is no test
             return []

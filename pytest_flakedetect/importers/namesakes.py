@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pytest_flakedetect.importers.dialects import Dialect, Origin
-from pytest_flakedetect.importers.report import BATCH_SIZE, ParsedReport, Row
+from pytest_flakedetect.importers.report import BATCH_SIZE, ParsedCase, ParsedReport
 from pytest_flakedetect.model import Failure, Outcome
 
 REMEMBERED_NAMES = 50_000
@@ -15,11 +15,11 @@ class Namesakes:
 
     def __init__(self) -> None:
         # The first row under each id, in two generations.
-        self.recent: dict[str, Row] = {}
-        self.older: dict[str, Row] = {}
+        self.recent: dict[str, ParsedCase] = {}
+        self.older: dict[str, ParsedCase] = {}
         self._copies: dict[str, int] = {}
 
-    def id_for(self, row: Row) -> str:
+    def id_for(self, row: ParsedCase) -> str:
         """`row` is the first attempt of a case."""
         test = row[0]
         first = self.recent[test] = self.older.get(test) or self.recent.get(test, row)
@@ -53,9 +53,9 @@ class PytestRepeats:
     def __init__(self, report: ParsedReport, reruns: bool) -> None:
         self._report = report
         self._reruns = reruns
-        self._rows: list[Row] = []
+        self._rows: list[ParsedCase] = []
 
-    def add(self, rows: list[Row]) -> None:
+    def add(self, rows: list[ParsedCase]) -> None:
         self._rows += rows
         if len(self._rows) >= BATCH_SIZE:
             self.flush(keep=BATCH_SIZE // 5)
@@ -68,8 +68,8 @@ class PytestRepeats:
         self._report.add(rows[:cut])
         self._rows = rows[cut:]
 
-    def _settle(self, rows: list[Row]) -> list[Row]:
-        settled: list[Row | None] = []
+    def _settle(self, rows: list[ParsedCase]) -> list[ParsedCase]:
+        settled: list[ParsedCase | None] = []
         latest: dict[str, int] = {}
         for row in rows:
             test, _, _, failure, origin = row

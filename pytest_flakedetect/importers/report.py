@@ -17,7 +17,7 @@ BATCH_SIZE = 10_000
 
 # A test's id, outcome, seconds and failure, and what its parser needs to tell it from a namesake.
 # A plain tuple, because there may be millions.
-Row = tuple[str, Outcome, float, Failure | None, Any]
+ParsedCase = tuple[str, Outcome, float, Failure | None, Any]
 
 
 class ParsedReport:
@@ -31,7 +31,7 @@ class ParsedReport:
         self.started_at: float | None = None
         self.unread_date: str | None = None
         self.remarks: Counter[str] = Counter()  # of "reruns", "replayed", "cached" and "damaged"
-        self._rows: list[Row] = []
+        self._rows: list[ParsedCase] = []
         self._batches = 0
         self._spool = tempfile.SpooledTemporaryFile(limits.MEGABYTE)  # noqa: SIM115
 
@@ -48,7 +48,7 @@ class ParsedReport:
     def close(self) -> None:
         self._spool.close()
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[ParsedCase]) -> None:
         self._rows += rows
         if len(self._rows) >= BATCH_SIZE:
             self._flush()

@@ -31,9 +31,9 @@ def pytest_load_initial_conftests(
 
             early_config.pluginmanager.register(Replay(early_config), REPLAY_PLUGIN)
         elif given.flake_stage is not None:
-            from pytest_flakedetect.plugin.stage import StageDirector
+            from pytest_flakedetect.plugin.verify_session import VerifySession
 
-            early_config.pluginmanager.register(StageDirector(early_config, parser), DETECT_PLUGIN)
+            early_config.pluginmanager.register(VerifySession(early_config, parser), DETECT_PLUGIN)
         elif given.flake_why is not None:
             from pytest_flakedetect.plugin.why import Why
 
@@ -46,6 +46,9 @@ def pytest_load_initial_conftests(
             from pytest_flakedetect.plugin import retry
 
             retry.note_invocation(early_config, parser)
+    if detection := early_config.pluginmanager.get_plugin(DETECT_PLUGIN):
+        with detection.sensing_imports():
+            return (yield)
     return (yield)
 
 
@@ -63,8 +66,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
     detecting = config.pluginmanager.has_plugin(DETECT_PLUGIN)
     replaying = config.pluginmanager.has_plugin(REPLAY_PLUGIN)
-    if not replaying and (config.option.flake_ids or config.option.flake_import):
-        raise pytest.UsageError("--flake-ids and --flake-import need --flake-replay=SEED.")
+    given = config.option
+    if not replaying and (given.flake_ids or given.flake_import or given.flake_with):
+        raise pytest.UsageError(
+            "--flake-ids, --flake-import and --flake-with need --flake-replay=SEED."
+        )
     quarantine.register(config, "detect" if detecting else "replay" if replaying else "ordinary")
     if "known_flaky" in config.getoption("markexpr", ""):
         from pytest_flakedetect.plugin import known_flaky

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from pytest_flakedetect.detection.risk import Risk
-from pytest_flakedetect.plugin.bookkeeping import Books
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.vcs.changes import Changes
 from pytest_flakedetect.vcs.ci import current_build
 from pytest_flakedetect.vcs.git import GitError
@@ -29,12 +29,12 @@ def seed_of_commit(config: pytest.Config) -> int:
     return int.from_bytes(commit.encode(), "big") % 99_991
 
 
-def risk_since_base(session: pytest.Session, books: Books) -> tuple[Risk | None, str]:
+def risk_since_base(session: pytest.Session, history: RunHistory) -> tuple[Risk | None, str]:
     """The tests at risk, or None if nothing changed; and the name of the base."""
     config = session.config
     try:
         changes = Changes(str(config.rootpath))
-        ref = changes.base_ref(setting(config, "flake_base"), books.target_branch)
+        ref = changes.base_ref(setting(config, "flake_base"), history.target_branch)
         files = changes.since(changes.merge_base(ref))
     except GitError as error:
         raise pytest.UsageError(f"--flake-changed: {error}") from None
@@ -42,24 +42,24 @@ def risk_since_base(session: pytest.Session, books: Books) -> tuple[Risk | None,
     return risk, ref
 
 
-def flaky_on_base(config: pytest.Config, books: Books) -> set[str]:
+def flaky_on_base(config: pytest.Config, history: RunHistory) -> set[str]:
     try:
         changes = Changes(str(config.rootpath))
-        ref = changes.base_ref(setting(config, "flake_base"), books.target_branch)
+        ref = changes.base_ref(setting(config, "flake_base"), history.target_branch)
         branch = changes.branch_name(ref) or changes.branch_name(changes.default_branch() or ref)
     except GitError:
-        branch = setting(config, "flake_base") or books.target_branch
-    return books.known_flaky(branch) if branch else set()
+        branch = setting(config, "flake_base") or history.target_branch
+    return history.known_flaky(branch) if branch else set()
 
 
-def riskiest(session: pytest.Session, books: Books) -> set[str]:
+def riskiest(session: pytest.Session, history: RunHistory) -> set[str]:
     """For a budget: tests that are held as flaky, edited on this branch, or new to the history."""
     tests = {item.nodeid for item in session.items}
-    risky = books.known_flaky()
-    if known := books.known_tests():
+    risky = history.known_flaky()
+    if known := history.known_tests():
         risky |= tests - known
     try:
-        risk, _ = risk_since_base(session, books)
+        risk, _ = risk_since_base(session, history)
     except pytest.UsageError:
         risk = None
     return tests & risky.union(risk.reasons if risk else ())

@@ -9,20 +9,20 @@ import pytest
 
 from pytest_flakedetect import text
 from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.joint import details_of
 from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE
 from pytest_flakedetect.detection.risk import Risk, read_contexts
 from pytest_flakedetect.detection.schedule import Schedule
-from pytest_flakedetect.detection.suite import Suite
-from pytest_flakedetect.detection.verdicts import apply_gate
-from pytest_flakedetect.model import Report, Verdict
+from pytest_flakedetect.detection.shards import details_of
+from pytest_flakedetect.judge import apply_gate
+from pytest_flakedetect.model import Note, Remark, Report, Verdict, note
 from pytest_flakedetect.plugin import changed, coverage, quarantine
-from pytest_flakedetect.plugin.bookkeeping import Books
-from pytest_flakedetect.plugin.director import Director, plan_of
+from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.run_history import RunHistory
+from pytest_flakedetect.suite import Suite
 
 
-class Detection(Director):
+class Detection(EngineSession):
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
         plan = plan_of(config, setting(config, "flake_detect"))
         if shard := setting(config, "flake_shard"):
@@ -31,19 +31,19 @@ class Detection(Director):
             plan = dataclasses.replace(plan, seed=seed, shard=shard)
         super().__init__(config, parser, plan, early_rounds=plan.own_rounds()[:ROUNDS_PER_WAVE])
 
-    def direct(self, session: pytest.Session, suite: Suite, books: Books) -> Report:
+    def run_tests(self, session: pytest.Session, suite: Suite, history: RunHistory) -> Report:
         config, plan = self.config, self.plan
         only_changed, only_new = setting(config, "flake_changed"), setting(config, "flake_only_new")
-        risk, base = changed.risk_since_base(session, books) if only_changed else (None, "")
-        flaky_before = changed.flaky_on_base(config, books) if only_changed or only_new else set()
-        detector = self.detector_for(suite, books)
-        investigation = self.investigation_for(session, detector, books)
+        risk, base = changed.risk_since_base(session, history) if only_changed else (None, "")
+        flaky_before = changed.flaky_on_base(config, history) if only_changed or only_new else set()
+        detector = self.detector_for(suite, history)
+        investigation = self.investigation_for(session, detector, history)
         idle = self._why_idle(risk, base)
         if suite.ids:
-            books.start_run(
+            history.start_run(
                 "detect", {"seed": plan.seed, "rounds": plan.rounds, "shard": plan.shard}
             )
-        tests = [] if idle or not suite.ids else self._run_rounds(session, detector, books, risk)
+        tests = [] if idle or not suite.ids else self._run_rounds(session, detector, history, risk)
         if tests:
             detector.run_controls()
             if not setting(config, "flake_no_probes"):
@@ -51,7 +51,7 @@ class Detection(Director):
                 investigation.probe(focus, setting(config, "flake_probe_budget"))
             if not setting(config, "flake_no_diagnose"):
                 investigation.diagnose(tests, setting(config, "flake_diagnose_budget"))
-        report = self.report_of(detector, investigation, books, tests)
+        report = self.report_of(detector, investigation, history, tests)
         report.flaky_before = {f.test for f in report.findings if f.verdict is Verdict.FLAKY}
         report.flaky_before &= flaky_before
         if risk is not None:
@@ -67,21 +67,25 @@ class Detection(Director):
         )
         report.notes[:0] = [idle] if idle else _notes(report, session)
         if risk is not None and not risk.reasons:
-            report.notes.append(f"the changes since {base} put no test at risk")
+            report.notes.append(note(Remark.NO_RISK, base))
         if suite.ids:
             details = details_of(report, detector.limits.min_runs, detector.lost_rounds)
-            self.store(report, books, details | {"only_new": only_new})
+            self.store(
+                report,
+                history,
+                details | {"only_new": only_new, "probes_done": investigation.probes_to_remember},
+            )
         return report
 
-    def _why_idle(self, risk: Risk | None, base: str) -> str | None:
+    def _why_idle(self, risk: Risk | None, base: str) -> Note | None:
         if base and risk is None:
-            return f"no changes since {base}, so there is nothing to run"
+            return note(Remark.NO_CHANGES, base)
         if not self.plan.own_rounds() and not base:
-            return "there are more shards than rounds, so this one has nothing to run"
+            return note(Remark.IDLE_SHARD)
         return None
 
     def _run_rounds(
-        self, session: pytest.Session, detector: Detector, books: Books, risk: Risk | None
+        self, session: pytest.Session, detector: Detector, history: RunHistory, risk: Risk | None
     ) -> list[str]:
         """Returns the tests that the report is about."""
         config, plan, engine, suite = self.config, self.plan, self.engine, detector.suite
@@ -90,12 +94,12 @@ class Detection(Director):
         share = f"shard {plan.shard[0]}/{plan.shard[1]} of " if plan.shard else ""
         whole = not setting(config, "flake_no_whole_suite")
         if risk is None:
-            self.announce(f"{share}{rounds} of {tests}", books)
+            self.announce(f"{share}{rounds} of {tests}", history)
             budgeted = detector.limits.deadline is not None
-            schedule.run_everything(changed.riskiest(session, books) if budgeted else ())
+            schedule.run_everything(changed.riskiest(session, history) if budgeted else ())
         else:
             both = f", and 2 of all {tests}" if whole else ""
-            self.announce(f"{share}{rounds} of the tests at risk{both}", books)
+            self.announce(f"{share}{rounds} of the tests at risk{both}", history)
             sources = risk.sources
             engine.measure_files([str(path) for path in sources])
 
@@ -116,13 +120,13 @@ class Detection(Director):
         return [test for test in suite.ids if meant is None or test in meant]
 
 
-def _notes(report: Report, session: pytest.Session) -> Iterator[str]:
+def _notes(report: Report, session: pytest.Session) -> Iterator[Note]:
     if report.hash_seeds:
-        yield f"tried {text.count(report.hash_seeds, 'hash seed')}"
+        yield note(Remark.HASH_SEEDS, report.hash_seeds)
     if not report.complete:
-        yield "planned rounds are missing, so some tests have fewer runs"
+        yield note(Remark.MISSING_ROUNDS)
     if fixed := sum(map(_has_fixed_examples, session.items)):
-        yield f"Hypothesis examples could not vary in {text.count(fixed, 'test')} (derandomize)"
+        yield note(Remark.FIXED_EXAMPLES, fixed)
 
 
 def _has_fixed_examples(item: pytest.Item) -> bool:

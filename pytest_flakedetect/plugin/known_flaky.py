@@ -22,12 +22,12 @@ class KnownFlaky:
         if given is not None:
             self._tests: set[str] = set(json.loads(given))
             return
-        from pytest_flakedetect.plugin.bookkeeping import Books
+        from pytest_flakedetect.plugin.run_history import RunHistory
 
-        books = Books(config)
-        self._tests = books.known_flaky()
-        books.close()
-        self._warnings = books.warnings
+        history = RunHistory(config)
+        self._tests = history.known_flaky()
+        history.close()
+        self._warnings = history.warnings
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -43,6 +43,6 @@ class KnownFlaky:
 
     def pytest_terminal_summary(self, config: pytest.Config) -> None:
         if self._warnings:
-            from pytest_flakedetect.plugin.bookkeeping import show_warnings
+            from pytest_flakedetect.plugin.run_history import show_warnings
 
             show_warnings(config, self._warnings)

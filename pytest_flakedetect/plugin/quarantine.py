@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.plugin.quarantine_gate import Gate
+    from pytest_flakedetect.plugin.quarantine_gate import QuarantineGate
     from pytest_flakedetect.plugin.quarantine_items import MarkerReader
     from pytest_flakedetect.quarantine.marker import Quarantine
 
@@ -60,7 +60,7 @@ class Lookout:
         self._today = _today(config)
         self.items: list[pytest.Item] = []  # before any is deselected
         self.reader: MarkerReader | None = None
-        self.gate: Gate | None = None
+        self.gate: QuarantineGate | None = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
@@ -92,11 +92,11 @@ class Lookout:
         if self.reader:
             self.reader.read(self.items)
 
-    def _open_gate(self) -> Gate:
+    def _open_gate(self) -> QuarantineGate:
         if not self.gate:
-            from pytest_flakedetect.plugin.quarantine_gate import Gate
+            from pytest_flakedetect.plugin.quarantine_gate import QuarantineGate
 
-            self.gate = Gate(self._config, self._role, self._today, worker_key=NAME)
+            self.gate = QuarantineGate(self._config, self._role, self._today, worker_key=NAME)
             self._config.pluginmanager.register(self.gate, f"{NAME}-gate")
         return self.gate
 

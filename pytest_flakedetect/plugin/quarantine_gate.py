@@ -22,7 +22,7 @@ from pytest_flakedetect.engine.outcomes import (
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Outcome
-from pytest_flakedetect.names import find_test
+from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.plugin import DETECT_PLUGIN
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.quarantine import wording
@@ -40,7 +40,7 @@ _JUNIT_CLASS = "flakedetect.quarantine"
 _ASKED = "FLAKEDETECT_ASKED"
 
 
-class Gate:
+class QuarantineGate:
     def __init__(self, config: pytest.Config, role: str, today: date, worker_key: str) -> None:
         self._config = config
         self._role = role
@@ -64,9 +64,9 @@ class Gate:
     def collected(self, reader: MarkerReader, items: list[pytest.Item]) -> None:
         chosen: dict[str, Marker] = {}
         asked = _asked_about(self._config, items) if self._role in ("detect", "round") else []
-        if director := self._config.pluginmanager.get_plugin(DETECT_PLUGIN):
+        if detection := self._config.pluginmanager.get_plugin(DETECT_PLUGIN):
             # A round that collects only some files gets none of our options.
-            director.invocation.environment[_ASKED] = json.dumps(asked)
+            detection.invocation.environment[_ASKED] = json.dumps(asked)
         for item, carried in reader.carried.items():
             for _, marker, selected, holds in carried:
                 terms = marker.terms()
@@ -166,7 +166,7 @@ def _asked_about(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
         return list(json.loads(os.environ.get(_ASKED, "[]")))
     known, tests = [item.nodeid for item in items], []
     for name in names:
-        with contextlib.suppress(InputError):  # the director says what is wrong with it
+        with contextlib.suppress(InputError):  # the detection says what is wrong with it
             tests.append(find_test(name, known, ""))
     return tests
 

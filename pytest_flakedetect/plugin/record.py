@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_flakedetect.engine.other_options import Role, refused
 from pytest_flakedetect.engine.outcomes import (
     MESSAGE_LIMIT,
     FailureOrigins,
@@ -17,17 +18,28 @@ from pytest_flakedetect.engine.outcomes import (
     execution_of,
     is_subtest,
 )
-from pytest_flakedetect.model import Execution, Failure, Finding, Outcome, Purpose, Trace
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED
+from pytest_flakedetect.model import (
+    Conditions,
+    Execution,
+    Failure,
+    Finding,
+    Outcome,
+    Purpose,
+    Trace,
+)
+from pytest_flakedetect.nodeid import file_of
 
 if TYPE_CHECKING:
     from pytest_flakedetect.reports.junit import Retried
 
 _PHASES = ("setup", "call", "teardown")
-MODES_THAT_RUN_NO_TEST = ("collectonly", "setuponly", "setupplan")
 
 
 def register(config: pytest.Config) -> None:
-    if any(config.getoption(mode, False) for mode in MODES_THAT_RUN_NO_TEST):
+    other = refused(config)
+    if config.option.collectonly or (other and other.role is Role.RUNS_NOTHING):
         return
     FailureOrigins.install(config)
     if not hasattr(config, "workerinput"):
@@ -77,8 +89,12 @@ class Sequences:
             Trace(
                 tuple(executions),
                 Purpose.RETRY if attempt else Purpose.ORDINARY,
-                hash_seed=self._hash_seed,
-                random_seed=seed if isinstance(seed, int) else None,
+                Conditions(
+                    {
+                        HASH_SEED: self._hash_seed,
+                        RANDOM_SEED: seed if isinstance(seed, int) else None,
+                    }
+                ),
                 worker=worker,
                 parallel=len(self._processes) > 1,
             )
@@ -110,7 +126,7 @@ def _true_execution(test: str, reports: list[pytest.TestReport]) -> Execution:
     if last.when not in _PHASES:  # how xdist reports the test that a dead worker was running
         excused = getattr(last, "flakedetect_failure", None)
         message = excused["message"] if excused else clip(last.longreprtext, MESSAGE_LIMIT)
-        crash = Failure("call", "Crash", test.partition("::")[0], message)
+        crash = Failure("call", "Crash", file_of(test), message)
         return execution._replace(outcome=Outcome.CRASHED, failure=crash)
     for report in reports:
         if report.failed:
@@ -128,10 +144,10 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # Imported here, because xdist's workers load this module and need none of it.
-        from pytest_flakedetect.plugin.bookkeeping import Books
+        from pytest_flakedetect.plugin.run_history import RunHistory
 
-        self.books = Books(session.config)
-        session.config.add_cleanup(self.books.close)
+        self.history = RunHistory(session.config)
+        session.config.add_cleanup(self.history.close)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -140,10 +156,10 @@ class Recorder:
 
     def store(self, traces: Sequence[Trace], findings: Sequence[Finding], exitstatus: int) -> None:
         if traces:
-            self.books.start_run("record", {})
+            self.history.start_run("record", {})
             for trace in traces:
-                self.books.add_trace(trace)
-            self.books.finish_run(findings, {"exit_code": int(exitstatus)})
+                self.history.add_trace(trace)
+            self.history.finish_run(findings, {"exit_code": int(exitstatus)})
 
     def complete_junit(self, config: pytest.Config, retried: Sequence[Retried]) -> None:
         if not getattr(config.option, "xmlpath", None):
@@ -153,14 +169,14 @@ class Recorder:
         from pytest_flakedetect.plugin.output import junit_path
         from pytest_flakedetect.reports import junit
 
-        path, commit = junit_path(config), self.books.provenance.commit
+        path, commit = junit_path(config), self.history.provenance.commit
         if path and os.path.isfile(path) and (commit or retried):  # it may be /dev/stdout
             try:
                 junit.add_retries(path, commit, retried, config.option.junitprefix)
             except (OSError, ParseError) as error:
-                self.books.warnings.append(f"{path} stays as pytest wrote it: {error}")
+                self.history.warnings.append(f"{path} stays as pytest wrote it: {error}")
 
     def pytest_terminal_summary(self, config: pytest.Config) -> None:
-        from pytest_flakedetect.plugin.bookkeeping import show_warnings
+        from pytest_flakedetect.plugin.run_history import show_warnings
 
-        show_warnings(config, self.books.warnings)
+        show_warnings(config, self.history.warnings)

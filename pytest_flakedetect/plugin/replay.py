@@ -11,21 +11,28 @@ from pathlib import Path
 import pytest
 
 from pytest_flakedetect.engine import sequencing
-from pytest_flakedetect.engine.seeding import Seeder
+from pytest_flakedetect.engine.other_options import Role, switch_off
+from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors.applied import Applied
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED
+from pytest_flakedetect.model import Conditions
+from pytest_flakedetect.nodeid import names_of
 from pytest_flakedetect.plugin.options import path_setting, setting
 
 
 class Replay:
     def __init__(self, config: pytest.Config) -> None:
         self._seed: int = setting(config, "flake_replay")
-        self._seeder = Seeder(self._seed)
+        given = map(_condition, config.known_args_namespace.flake_with or ())
+        self._conditions = Conditions({RANDOM_SEED: self._seed, **dict(given)})
+        self._applied = Applied(self._conditions)
         self._finder = sequencing.ItemFinder()
         self._wanted: list[tuple[Path, str]] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        sequencing.take_control(config)
-        self._seeder.configure(config)
+        switch_off(config, Role.DISTRIBUTES, Role.REORDERS)
+        self._applied.configure(config)
         config.pluginmanager.register(self._finder)
         if not config.option.pyargs:
             self._collect_whole_files(config)
@@ -60,9 +67,7 @@ class Replay:
             items[:] = filter(None, self._finder.resolve(self._wanted_ids(items)))
 
     def _wanted_ids(self, selected: list[pytest.Item]) -> list[str]:
-        exact = {
-            (item.path, test.partition("::")[2]): test for test, item in self._finder.items.items()
-        }
+        exact = {(item.path, names_of(test)): test for test, item in self._finder.items.items()}
         tests = []
         for path, names in self._wanted:
             if (path, names) in exact:
@@ -84,10 +89,27 @@ class Replay:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        self._seeder.collected()
-        self._seeder.begin(session.config, self._seed)
-        session.config.pluginmanager.register(self._seeder)
+        self._applied.collected(session.config)
+        self._applied.begin(session.config, self._conditions)
         return (yield)
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    try:
+        if name not in FACTORS or not value:
+            raise ValueError(f"give NAME=VALUE, where NAME is one of {', '.join(FACTORS)}")
+        if reason := FACTORS[name].unavailable():
+            raise ValueError(reason)
+        FACTORS[name].check(value)
+        for variable, wanted in FACTORS[name].variables(value).items():
+            if os.environ.get(variable) != wanted:
+                raise ValueError(
+                    f"Python reads it as it starts, so set {variable}={wanted} instead"
+                )
+    except ValueError as error:
+        raise pytest.UsageError(f"--flake-with={text!r} is not valid: {error}.") from None
+    return name, value
 
 
 def _shape(names: str) -> str:
@@ -99,7 +121,7 @@ def _shape(names: str) -> str:
 def _is_within(item: pytest.Item, path: Path, names: str) -> bool:
     if not names:
         return item.path.is_relative_to(path)
-    own_names = item.nodeid.partition("::")[2]
+    own_names = names_of(item.nodeid)
     return item.path == path and own_names.startswith((f"{names}::", f"{names}["))
 
 

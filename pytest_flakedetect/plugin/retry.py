@@ -10,23 +10,19 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_flakedetect.engine.invocation import Invocation
+from pytest_flakedetect.engine.other_options import refused
 from pytest_flakedetect.engine.outcomes import FailureOrigins
+from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.plugin.options import setting
-from pytest_flakedetect.plugin.record import MODES_THAT_RUN_NO_TEST, Recorder
+from pytest_flakedetect.plugin.record import Recorder
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.detection.suite import Suite
     from pytest_flakedetect.plugin.retry_session import RetrySession
+    from pytest_flakedetect.suite import Suite
 
 _INVOCATION = pytest.StashKey[Invocation]()
 # A report attribute of plain values, so that xdist carries it to its controller.
 _ALONE = "flakedetect_alone"
-_IDLE_UNDER = (
-    *MODES_THAT_RUN_NO_TEST,
-    *("usepdb", "trace"),
-    # A test that has just rewritten its snapshot would pass its retry.
-    *("update_snapshots", "snapshot_update", "force_regen", "regen_all"),
-)
 
 
 def note_invocation(config: pytest.Config, parser: pytest.Parser) -> None:
@@ -35,13 +31,13 @@ def note_invocation(config: pytest.Config, parser: pytest.Parser) -> None:
 
 def register(config: pytest.Config) -> bool:
     """Whether this run is one to retry. It is then recorded too."""
-    idle = any(getattr(config.option, name, False) is True for name in _IDLE_UNDER)
-    if idle or _INVOCATION not in config.stash:
+    # A test that has just rewritten its snapshot, for one, would pass its retry.
+    if refused(config) or config.option.collectonly or _INVOCATION not in config.stash:
         return False
     FailureOrigins.install(config)
     config.pluginmanager.register(DeclaredOrder(), "flakedetect-retry-order")
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Watcher(config), "flakedetect-retry")
+        config.pluginmanager.register(RetryWatcher(config), "flakedetect-retry")
     return True
 
 
@@ -67,7 +63,7 @@ class DeclaredOrder:
             setattr(report, _ALONE, (tests, self._suite.files(tests)))
 
 
-class Watcher(Recorder):
+class RetryWatcher(Recorder):
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(config)
         self.config = config
@@ -78,7 +74,7 @@ class Watcher(Recorder):
 
     def alone(self, test: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The tests and the files of its retry."""
-        unknown = [test], [test.partition("::")[0]]  # its worker crashed
+        unknown = [test], [file_of(test)]  # its worker crashed
         tests, files = getattr(self.failed[test][0], _ALONE, unknown)
         return tuple(map(self.sequences.test_id, tests)), tuple(files)
 
@@ -114,9 +110,10 @@ class Watcher(Recorder):
     def _conclude(self, session: pytest.Session, ended_early: bool) -> None:
         files = [setting(self.config, name) for name in ("flake_json", "flake_markdown")]
         if self.failed or any(files):
-            from pytest_flakedetect.plugin.retry_session import RetrySession
+            from pytest_flakedetect.plugin.retry_session import FinishedRun, RetrySession
 
-            self._retries = RetrySession(self, session)
+            run = FinishedRun(self, self.invocation, self.nodeids, self.failed, self.alone)
+            self._retries = RetrySession(run, session)
             self._retries.run(ended_early)
 
     # Last, so that pytest has written its JUnit file and the summary is still to come.

@@ -7,27 +7,27 @@ from dataclasses import replace
 
 from pytest_flakedetect import text
 from pytest_flakedetect.detection.retry import CONTROLS, REPLAYS, Ruling, Suspect
-from pytest_flakedetect.detection.verdicts import verdict_of
-from pytest_flakedetect.model import Cause, Execution, Finding, Outcome, Report, Verdict
+from pytest_flakedetect.judge import tally
+from pytest_flakedetect.model import (
+    Execution,
+    Finding,
+    Note,
+    Outcome,
+    Purpose,
+    Remark,
+    Report,
+    Trace,
+    note,
+)
 from pytest_flakedetect.reports import terminal
+from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.terminal import Line
 
 
 def finding_of(test: str, executions: Sequence[Execution], quarantined: bool) -> Finding:
-    executions = [_without_shared_failure(execution) for execution in executions]
-    strip = "".join(execution.outcome.letter for execution in executions)
-    verdict = verdict_of(strip)
-    return Finding(
-        test,
-        verdict,
-        runs=len(strip),
-        failures=strip.count("F"),
-        quarantined=quarantined,
-        cause=Cause.UNKNOWN if verdict is Verdict.FLAKY else None,
-        strip=strip,
-        failed_attempts=tuple(each.failure for each in executions if each.failure),
-        seconds=sum(each.seconds for each in executions) / max(1, len(executions)),
-    )
+    trace = Trace(tuple(map(_without_shared_failure, executions)), Purpose.ORDINARY)
+    record = tally([trace], [test])[test]
+    return record.finding(test, record.verdict(), quarantined)
 
 
 def _without_shared_failure(execution: Execution) -> Execution:
@@ -38,25 +38,21 @@ def _without_shared_failure(execution: Execution) -> Execution:
     return execution._replace(outcome=outcome, failure=None)
 
 
-def explanation(suspect: Suspect) -> str:
-    retries = len(suspect.retries)
+def explanation(suspect: Suspect) -> Note:
+    retries, trouble = len(suspect.retries), suspect.trouble or "the retries were stopped"
     match suspect.ruling:
         case Ruling.BROKEN:
-            return f"no pass in {retries} {'retry' if retries == 1 else 'retries'}"
+            return note(Remark.RETRIES_FAILED, retries)
         case Ruling.POLLUTED:
-            return (
-                f"pollution, not chance: it passed {CONTROLS + 1} times alone, and failed all "
-                f"{REPLAYS} replays after what was imported and run before it"
-            )
-        case Ruling.CHANCE if suspect.failed_control:
-            return f"passed on retry {retries}; it can fail alone too, so the order is not to blame"
+            return note(Remark.RETRY_POLLUTED, CONTROLS + 1, REPLAYS)
         case Ruling.CHANCE:
-            return f"passed on retry {retries}, and in a replay of the order in which it failed"
+            return note(
+                Remark.RETRY_FAILS_ALONE if suspect.failed_control else Remark.RETRY_PASSED, retries
+            )
+        case Ruling.UNSETTLED if suspect.conditions is None:
+            return note(Remark.RETRY_NO_RESULT, trouble)
         case Ruling.UNSETTLED:
-            trouble = suspect.trouble or "the retries were stopped"
-            if suspect.seeds is None:
-                return f"the failure stands, because no retry gave a result: {trouble}"
-            return f"passed on retry {retries}, but pollution could not be ruled out: {trouble}"
+            return note(Remark.RETRY_UNSETTLED, retries, trouble)
 
 
 def summary(report: Report, retried: Collection[str], show_tracebacks: bool) -> Iterator[Line]:
@@ -74,5 +70,7 @@ def summary(report: Report, retried: Collection[str], show_tracebacks: bool) -> 
         for finding in group:
             # The notes say all that is known of the cause.
             yield from terminal.describe([replace(finding, cause=None, notes=())], colour)
-            yield from (Line(f"  {text.one_line(note, 2_000)}") for note in finding.notes)
-    yield from (Line(f"flakedetect: {note}", "yellow") for note in report.notes)
+            yield from (
+                Line(f"  {text.one_line(each, 2_000)}") for each in sentences(finding.notes)
+            )
+    yield from (Line(f"flakedetect: {each}", "yellow") for each in sentences(report.notes))

@@ -4,39 +4,57 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_flakedetect.detection.replay import Replays
 from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect
-from pytest_flakedetect.detection.suite import Case, Suite
-from pytest_flakedetect.detection.verdicts import FAILING, apply_gate
-from pytest_flakedetect.engine import internals, system
+from pytest_flakedetect.engine import internals
+from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.outcomes import failure_of, shared_fixture_of
-from pytest_flakedetect.model import Execution, Finding, Outcome, Purpose, Report, Verdict
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED
+from pytest_flakedetect.judge import FAILING, apply_gate
+from pytest_flakedetect.model import (
+    Execution,
+    Finding,
+    Outcome,
+    Purpose,
+    Remark,
+    Report,
+    Verdict,
+    note,
+)
+from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.plugin import output, quarantine, retry_findings
-from pytest_flakedetect.plugin.director import plan_of
+from pytest_flakedetect.plugin.engine_session import plan_of
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.record import Recorder
 from pytest_flakedetect.plugin.retry_processes import FreshProcesses
 from pytest_flakedetect.reports import junit
 from pytest_flakedetect.stats import is_outage
+from pytest_flakedetect.suite import Case, Suite
 
-if TYPE_CHECKING:
-    from pytest_flakedetect.plugin.retry import Watcher
+
+class FinishedRun(NamedTuple):
+    recorder: Recorder
+    invocation: Invocation
+    nodeids: Sequence[str]  # of the selected tests
+    failed: Mapping[str, list[pytest.TestReport]]
+    alone: Callable[[str], tuple[tuple[str, ...], tuple[str, ...]]]  # a retry's tests and files
 
 
 class RetrySession:
-    def __init__(self, watcher: Watcher, session: pytest.Session) -> None:
-        self._watcher = watcher
+    def __init__(self, finished: FinishedRun, session: pytest.Session) -> None:
+        self._finished = finished
         self._session = session
         self._config = config = session.config
         self._plan = plan_of(config, setting(config, "flake_retry"))
-        self._traces = watcher.sequences.traces()
+        self._traces = finished.recorder.sequences.traces()
         self._executions: dict[str, list[Execution]] = {
-            watcher.sequences.test_id(nodeid): [] for nodeid in watcher.nodeids
+            finished.recorder.sequences.test_id(nodeid): [] for nodeid in finished.nodeids
         }
         for trace in self._traces:
             for execution in trace.executions:
@@ -44,7 +62,7 @@ class RetrySession:
         # A shared fixture's teardown merely lands on a test, and no retry of that test excuses it.
         self._own_failures = {
             test: own
-            for test, reports in watcher.failed.items()
+            for test, reports in finished.failed.items()
             if (own := [report for report in reports if not shared_fixture_of(report)])
         }
         self._suspects: dict[str, Suspect] = {}
@@ -57,17 +75,17 @@ class RetrySession:
         if not self._own_failures:
             return
         if reason := self._why_not_retry(ended_early):
-            self._report.notes.append(f"nothing was retried: {reason}")
+            self._report.notes.append(note(Remark.NOT_RETRIED, reason))
             return
         self._suspects = {suspect.test: suspect for suspect in self._find_suspects()}
         identities = {node.gateway.id: node.workerinput for node in self._failing_workers()}
         if not identities:
             self._finish_conftest_sessions()
-        processes = FreshProcesses(self._config, self._watcher.invocation, identities)
+        processes = FreshProcesses(self._config, self._finished.invocation, identities)
         progress = output.live_progress(self._config)
         _end_line_of_dots(self._config)
         seed = getattr(self._config.known_args_namespace, "randomly_seed", "default")
-        pinned = None if seed == "default" else self._traces[0].random_seed
+        pinned = self._traces[0].conditions | ({RANDOM_SEED: None} if seed == "default" else {})
         retrier = Retrier(processes, self._plan, pinned, progress.status)
         with processes.interruptible():
             retrier.settle(list(self._suspects.values()))
@@ -77,7 +95,7 @@ class RetrySession:
         if processes.interrupted:
             raise self._session.Interrupted("the retries were stopped")
         if processes.stopped:
-            self._report.notes.append("--flake-budget ran out during the retries")
+            self._report.notes.append(note(Remark.RETRIES_CUT))
 
     def _why_not_retry(self, ended_early: bool) -> str | None:
         if ended_early or not self._report.complete:
@@ -108,7 +126,7 @@ class RetrySession:
                 if first_failure and trace.purpose is Purpose.ORDINARY:
                     waiting.remove(execution.test)
                     yield Suspect(
-                        execution.test, trace, place, *self._watcher.alone(execution.test)
+                        execution.test, trace, place, *self._finished.alone(execution.test)
                     )
 
     def _finish_conftest_sessions(self) -> None:
@@ -128,7 +146,7 @@ class RetrySession:
         for test in self._forgiven:
             reports = self._own_failures[test]
             self._session.testsfailed -= len(reports)
-            if reports == self._watcher.failed[test]:
+            if reports == self._finished.failed[test]:
                 last_failed.pop(getattr(reports[0], "id", reports[0].nodeid), None)
         if self._forgiven and (reporter := output.reporter_of(self._config)):
             self._recount(reporter)
@@ -154,8 +172,8 @@ class RetrySession:
     def finish(self, exitstatus: int) -> None:
         if self._status_from_conftest:
             exitstatus = self._session.exitstatus = self._status_from_conftest
-        watcher, report = self._watcher, self._report
-        report.commit = watcher.books.provenance.commit
+        finished, report = self._finished, self._report
+        report.commit = finished.recorder.history.provenance.commit
         self._add_findings()
         # A failure that stands fails an ordinary run, whatever --flake-fail-on says.
         apply_gate(
@@ -171,31 +189,33 @@ class RetrySession:
             | self._forgiven,
         )
         ran = [finding for finding in report.findings if finding.runs]
-        watcher.store(self._traces, ran, exitstatus)
+        finished.recorder.store(self._traces, ran, exitstatus)
         retried = [
             junit.Retried(
                 self._own_failures[finding.test][0].nodeid,
                 finding,
                 fails_session=finding.test in report.failing,
-                shared_teardown_failed=any(map(shared_fixture_of, watcher.failed[finding.test])),
+                shared_teardown_failed=any(map(shared_fixture_of, finished.failed[finding.test])),
             )
             for finding in ran
             if finding.test in self._suspects
         ]
-        watcher.complete_junit(self._config, retried)
-        report.warnings = watcher.books.warnings
+        finished.recorder.complete_junit(self._config, retried)
+        report.warnings = finished.recorder.history.warnings
         output.publish(self._config, report)
 
     def _add_findings(self) -> None:
         report = self._report
-        quarantined = set(map(self._watcher.sequences.test_id, quarantine.active(self._config)))
+        quarantined = set(
+            map(self._finished.recorder.sequences.test_id, quarantine.active(self._config))
+        )
         for test, executions in self._executions.items():
             suspect = self._suspects.get(test)
             attempts = [*executions, *suspect.retries] if suspect else executions
             finding = retry_findings.finding_of(test, attempts, test in quarantined)
             report.findings.append(self._explained(finding, suspect) if suspect else finding)
         shared = defaultdict(list)
-        for test, reports in self._watcher.failed.items():
+        for test, reports in self._finished.failed.items():
             file, line, _ = reports[0].location
             report.locations[test] = (file.replace(os.sep, "/"), (line or 0) + 1)
             for each in reports:
@@ -209,23 +229,23 @@ class RetrySession:
     def _explained(self, finding: Finding, suspect: Suspect) -> Finding:
         notes = [retry_findings.explanation(suspect)]
         if suspect.ruling is Ruling.CHANCE and self._fails_on_flaky:
-            notes.append("it fails the run because of --flake-fail-on")
+            notes.append(note(Remark.FAILS_BY_OPTION))
         if finding.verdict is Verdict.FLAKY:
-            notes.append(f"find the cause: {self._why_command(suspect.test)}")
-        if suspect.ruling is Ruling.POLLUTED and suspect.seeds is not None:
-            suite = Suite(Case(test, test.partition("::")[0]) for test in self._executions)
-            replays = Replays(self._watcher.invocation, suite)
-            replay = replays.command(suspect.sequence, suspect.seeds, suite.collected_files)
+            notes.append(note(Remark.ASK_WHY, suspect.test, *self._why_options()))
+        if suspect.ruling is Ruling.POLLUTED and suspect.conditions is not None:
+            suite = Suite(Case(test, file_of(test)) for test in self._executions)
+            replays = Replays(self._finished.invocation, suite)
+            replay = replays.of(suspect.sequence, suspect.conditions, suite.collected_files)
             # The cause stays unknown: `why` would take any other for a finished diagnosis.
             finding = replace(finding, replay=replay)
         return replace(finding, notes=tuple(notes))
 
-    def _why_command(self, test: str) -> str:
-        invocation = self._watcher.invocation
+    def _why_options(self) -> list[str]:
+        invocation = self._finished.invocation
         path = self._config.option.flake_db
         database = [f"--db={path}"] if path and "://" not in path else []  # no URL: passwords
         options = invocation.lasting_options(invocation.folder)
-        return system.shell_line(["flakedetect", "why", test, *database, *options])
+        return [*database, *options]
 
     def show(self) -> None:
         with_tracebacks = self._config.option.tbstyle != "no"

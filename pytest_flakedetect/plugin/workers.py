@@ -12,7 +12,7 @@ import pytest
 
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.link import Host
-from pytest_flakedetect.engine.sequencing import override
+from pytest_flakedetect.engine.other_options import override
 
 
 def take_specs(config: pytest.Config) -> list[str]:

@@ -11,13 +11,14 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.names import find_test
+from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine import editor
 from pytest_flakedetect.quarantine.marker import Marker, join_id, split_id
 from pytest_flakedetect.quarantine.policy import Policy, assess
-from pytest_flakedetect.quarantine.scan import Definition, Scan, Site, python_files
-from pytest_flakedetect.quarantine.source import Source, read_source, write_source
+from pytest_flakedetect.quarantine.scan import Scan, Site, python_files
 from pytest_flakedetect.quarantine.survey import Survey, ask_pytest
+from pytest_flakedetect.source.file import Source, read_source, write_source
+from pytest_flakedetect.source.scopes import Definition, definitions
 
 DEFAULT_DAYS = 14
 
@@ -35,7 +36,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Change:
+class MarkerEdit:
     action: str  # "added", "renewed" or "removed"
     test: str
     markers: list[Marker]
@@ -75,7 +76,7 @@ class _Target:
         return {test for marker in markers for test in marker.tests}
 
 
-def add(test: str, request: Request, folder: Path) -> Change:
+def add(test: str, request: Request, folder: Path) -> MarkerEdit:
     target = _resolve(test, folder)
     warnings = _confirm_exists(target)
     policy = target.survey.policy
@@ -98,10 +99,10 @@ def add(test: str, request: Request, folder: Path) -> Change:
             raise InputError(f"Nothing was changed, because the quarantine {verdict.message}.")
     write_source(target.file, source)
     warnings += _also_covered(target, own)
-    return Change("renewed" if own else "added", target.id, markers, warnings)
+    return MarkerEdit("renewed" if own else "added", target.id, markers, warnings)
 
 
-def remove(test: str, folder: Path) -> Change:
+def remove(test: str, folder: Path) -> MarkerEdit:
     """Delete the markers that are on this test alone, or on parts of it."""
     target = _resolve(test, folder)
     own = [site for site in Scan(target.source).sites if _is_within(target, site)]
@@ -117,7 +118,7 @@ def remove(test: str, folder: Path) -> Change:
         fresh = next(one for one in Scan(source).sites if one.marker.place == site.marker.place)
         source = editor.delete(source, fresh)
     write_source(target.file, source)
-    return Change("removed", target.id, [site.marker for site in own], others)
+    return MarkerEdit("removed", target.id, [site.marker for site in own], others)
 
 
 def _last_first(sites: list[Site]) -> list[Site]:
@@ -162,7 +163,7 @@ def _confirm_exists(target: _Target) -> list[str]:
             raise InputError(f"{target.id} is no function or class. {_BY_HOOK}")
         return []
     survey = target.survey
-    in_source = not target.name or editor.definitions(target.source, target.holder)
+    in_source = not target.name or definitions(target.source, target.holder)
     if in_source and (survey.errors or not survey.tests):
         why = survey.errors[0] if survey.errors else "it finds no test in the file"
         return [f"pytest could not confirm that {target.id} exists ({why})."]
@@ -219,7 +220,7 @@ def _write_new(target: _Target, given: editor.Arguments) -> Source:
     """Mark the closest thing in this file, and narrow the marker where it would cover more."""
     parts = target.name.split("::") if target.name else []
     holder = list(parts)
-    while holder and not editor.definitions(target.source, ".".join(holder)):
+    while holder and not definitions(target.source, ".".join(holder)):
         holder.pop()  # inherited, imported or generated
     arguments = dict(given)
     if holder != parts or any(_has_subclass(target, part) for part in _classes(target, parts)):
@@ -232,7 +233,7 @@ def _write_new(target: _Target, given: editor.Arguments) -> Source:
 
 
 def _collected_definition(target: _Target, holder: list[str]) -> Definition:
-    found = editor.definitions(target.source, ".".join(holder))
+    found = definitions(target.source, ".".join(holder))
     lines = [line + 1 for test in target.tests if (line := target.survey.tests[test]) is not None]
     for definition in found:
         first = min(node.lineno for node in (definition, *definition.decorator_list))
@@ -245,7 +246,7 @@ def _classes(target: _Target, parts: list[str]) -> list[str]:
     return [
         definition.name
         for depth in range(len(parts))
-        for definition in editor.definitions(target.source, ".".join(parts[: depth + 1]))
+        for definition in definitions(target.source, ".".join(parts[: depth + 1]))
         if isinstance(definition, ast.ClassDef)
     ]
 

@@ -6,22 +6,14 @@ import ast
 from collections.abc import Mapping
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.quarantine import splice
 from pytest_flakedetect.quarantine.names import Names, assigned_names
-from pytest_flakedetect.quarantine.scan import Definition, Site, qualified, scoped_statements
-from pytest_flakedetect.quarantine.source import Source
+from pytest_flakedetect.quarantine.scan import Site
+from pytest_flakedetect.source import splice
+from pytest_flakedetect.source.file import Source
+from pytest_flakedetect.source.scopes import Definition, scoped_statements
 
 # A marker's keywords and their values, in the order in which to write them.
 Arguments = Mapping[str, str | bool]
-
-
-def definitions(source: Source, holder: str) -> list[Definition]:
-    """Several, where a name is defined again or in both branches of an `if`."""
-    return [
-        statement
-        for scope, statement in scoped_statements(source.tree)
-        if isinstance(statement, Definition) and qualified(scope, statement) == holder
-    ]
 
 
 def decorate(source: Source, definition: Definition, arguments: Arguments) -> Source:

@@ -13,9 +13,8 @@ from pathlib import Path
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine.marker import COMPUTED, KEYWORDS, Marker, join_id, read_marker
 from pytest_flakedetect.quarantine.names import Names, assigned_names
-from pytest_flakedetect.quarantine.source import Source
-
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+from pytest_flakedetect.source.file import Source
+from pytest_flakedetect.source.scopes import Definition, qualified, scoped_statements
 
 HIDDEN_FOLDERS = (".*", "*.egg", "__pycache__", "node_modules", "site-packages")
 # Lower down, these names are as likely to hold tests as copies of them.
@@ -87,23 +86,6 @@ def _is_project_folder(path: Path, root: Path) -> bool:
         or (path.parent == root and path.name in OUTPUT_FOLDERS)
         or any(os.path.exists(path / sign) for sign in ENVIRONMENT_SIGNS)
     )
-
-
-def scoped_statements(node: ast.AST, scope: str = "") -> Iterator[tuple[str, ast.stmt]]:
-    """Each statement in source order, with the qualified name of the scope that it is in."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
-            yield scope, child
-        if isinstance(child, Definition):
-            inner = qualified(scope, child)
-            is_class = isinstance(child, ast.ClassDef)
-            yield from scoped_statements(child, inner if is_class else f"{inner}.<locals>")
-        elif not isinstance(child, ast.expr):
-            yield from scoped_statements(child, scope)
-
-
-def qualified(scope: str, definition: Definition) -> str:
-    return f"{scope}.{definition.name}" if scope else definition.name
 
 
 class Scan:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pytest_flakedetect import text
 from pytest_flakedetect.model import Finding, Report
+from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.reports import markdown
 from pytest_flakedetect.vcs.git import Git, GitError
 
@@ -102,7 +103,7 @@ def _place(
         file, _, line = failure.location.rpartition(":")
         if line.isdecimal() and not os.path.isabs(file) and os.path.isfile(Path(root, file)):
             return file, int(line)
-    file = finding.test.partition("::")[0]
+    file = file_of(finding.test)
     return file if os.path.isfile(Path(root, file)) else None, None
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from pytest_flakedetect.model import Finding, Report
+from pytest_flakedetect.reports.notes import command, sentences
 
 SCHEMA = 1
 REPORT_FIELDS = {
@@ -18,6 +19,7 @@ REPORT_FIELDS = {
     "exit_reasons": "What fails the session: verdicts, `expired` and `incomplete`.",
     "hash_seeds": "How many hash seeds all tests were tried under.",
     "isolation": "`fork` or `spawn`.",
+    "probes": "How many probes were `planned` and `done`, of all that are `possible`.",
     "notes": "What the run did not reach, and why it ran as it did.",
     "warnings": "Trouble with rounds, git or the history.",
     "chosen": "With `--flake-changed`: each test at risk, and why.",
@@ -36,6 +38,8 @@ ENTRY_FIELDS = {
     "culprits": "The tests, or imported files, that cause it, in order.",
     "state": "What the culprits leave changed, such as `shop.settings`; or the leftover files.",
     "changes": "The same, down to the key: `shop.settings['currency']`.",
+    "conditions": "The factors whose values make it fail, as `--flake-with` takes them.",
+    "where": "The `file:line`, from the rootdir, that touches that factor. Or null.",
     "replay": "A shell command that shows the failure, from the rootdir. Or null.",
     "outcomes": "By round: `.` passed, `F` failed, `s` skipped, `x` xfailed, `~` discounted.",
     "notes": "Conditions, rates and hints, in words.",
@@ -62,9 +66,11 @@ def entry(finding: Finding) -> dict[str, Any]:
         "culprits": list(finding.culprits),
         "state": list(dict.fromkeys(map(_state_holder, finding.state))),
         "changes": list(finding.state),
-        "replay": finding.replay,
+        "conditions": dict(finding.conditions),
+        "where": finding.where,
+        "replay": command(finding.replay),
         "outcomes": finding.strip,
-        "notes": list(finding.notes),
+        "notes": sentences(finding.notes),
         "errors": [
             {
                 "message": distinct[fingerprint].message,
@@ -87,7 +93,8 @@ def to_json(report: Report) -> str:
         "exit_reasons": report.exit_reasons,
         "hash_seeds": report.hash_seeds,
         "isolation": report.isolation,
-        "notes": report.notes,
+        "probes": {name: getattr(report.probes, name) for name in ("planned", "done", "possible")},
+        "notes": sentences(report.notes),
         "warnings": report.warnings,
         "chosen": report.chosen,
         "unmapped_files": report.unmapped_files,

@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element, SubElement
 from pytest_flakedetect import text
 from pytest_flakedetect.model import Failure, Finding, Report, Verdict
 from pytest_flakedetect.reports import wording
+from pytest_flakedetect.reports.notes import command, sentences
 
 
 class Retried(NamedTuple):
@@ -93,7 +94,7 @@ def _add_retries(case: Element, retried: Retried) -> None:
         if retried.fails_session:
             # As in detection: the attempts follow, so readers must not count this as another.
             result.set("type", "flaky failure")
-            result.text = text.printable("\n".join([*finding.notes, result.text or ""]))
+            result.text = text.printable("\n".join([*sentences(finding.notes), result.text or ""]))
         else:
             case.remove(result)
     for attempt in finding.failed_attempts:
@@ -125,8 +126,8 @@ def _add_properties(case: Element, finding: Finding, users: list[tuple[str, str]
 def _add_result(case: Element, finding: Finding, fails_session: bool) -> None:
     verdict, attempts = finding.verdict, finding.failed_attempts
     summary = f"{verdict.value}: {wording.tally(finding)}"
-    lines = [summary, wording.cause_sentence(finding), *finding.notes]
-    lines.append(finding.replay and f"replay: {finding.replay}")
+    lines = [summary, wording.cause_sentence(finding), *sentences(finding.notes)]
+    lines.append(f"replay: {command(finding.replay)}" if finding.replay else None)
     lines.append(next((each.traceback for each in attempts if each.traceback), None))
     story = text.printable("\n".join(filter(None, lines)))
     if verdict in (Verdict.SKIPPED, Verdict.XFAILED):

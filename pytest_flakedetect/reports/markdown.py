@@ -15,6 +15,7 @@ from pytest_flakedetect.reports.markdown_text import (
     fenced,
     fit,
 )
+from pytest_flakedetect.reports.notes import sentences
 
 _UNCLEAN = (*wording.TROUBLED, Verdict.NOT_RUN)
 
@@ -72,7 +73,7 @@ def _sections(report: Report, markers: Sequence[str]) -> Iterator[Section]:
         ],
     )
     yield Section("### Clean tests\n", [f"- {line}\n" for line in _clean_lines(report)])
-    yield Section("### Notes\n", [_bullet(note) for note in report.notes])
+    yield Section("### Notes\n", [_bullet(note) for note in sentences(report.notes)])
     yield Section(
         "### Changed files that map to no test\n", [_bullet(file) for file in report.unmapped_files]
     )

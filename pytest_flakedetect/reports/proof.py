@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from pytest_flakedetect import text
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.verify.evidence import VERIFIED, Evidence, Row
+from pytest_flakedetect.verify.evidence import VERIFIED, OrderResult, Verification
 
 
-def _counts(row: Row) -> tuple[str, str]:
+def _counts(row: OrderResult) -> tuple[str, str]:
     before = f"{row.base_failures} of {row.base_runs}" if row.base_runs else "-"
     return before, f"{row.failures} of {row.runs}" if row.runs else "-"
 
 
-def _base(evidence: Evidence) -> str:
+def _base(evidence: Verification) -> str:
     return evidence.base[:7] if evidence.base else "the working tree"
 
 
-def lines(evidence: Evidence) -> Iterator[Line]:
+def lines(evidence: Verification) -> Iterator[Line]:
     for test in evidence.tests:
         yield Line(text.one_line(test))
         if test in evidence.causes:
@@ -39,7 +39,7 @@ def lines(evidence: Evidence) -> Iterator[Line]:
     yield Line(closing, "green" if evidence.verdict == VERIFIED else "red", rule="=")
 
 
-def to_markdown(evidence: Evidence, limit: int = COMMENT_LIMIT) -> str:
+def to_markdown(evidence: Verification, limit: int = COMMENT_LIMIT) -> str:
     head = f"## flakedetect verify: {evidence.verdict}\n\nCompared with {_base(evidence)}.\n"
     facts = [
         f"- {code(test)}: {code(sentences[test], 600)}\n"

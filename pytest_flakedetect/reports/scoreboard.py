@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
 from pytest_flakedetect.reports import wording
+from pytest_flakedetect.reports.notes import command, sentences
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.scores.results import Detail, LeftOut, QuarantineState, Score, Sighting
+from pytest_flakedetect.scores.results import Detail, LeftOut, QuarantineState, Score, SeenAt
 
 NOTES_SHOWN = 5
 _WHOLE = 100_000
@@ -32,7 +33,7 @@ def table(scores: Sequence[Score], with_repo: bool = False) -> Iterator[Line]:
         ]
         yield Line("  ".join([*padded, test]), "red" if score and score.flagged else None)
         if score and score.replay:
-            replay = text.one_line(score.replay, _WHOLE)
+            replay = text.one_line(command(score.replay) or "", _WHOLE)
             yield Line(f"{'':{widths[0] + 2}}cause: {score.cause or 'unknown'}; replay: {replay}")
     if any(score.flagged for score in scores):
         yield Line("! flagged. The score is the share of commits on which a test was flaky.")
@@ -58,7 +59,7 @@ def _cells(score: Score, with_repo: bool) -> tuple[str, ...]:
 
 def left_out(found: LeftOut) -> Iterator[Line]:
     runs = [
-        f"the run of {_where(Sighting(run.at, run.commit, run.branch))}: "
+        f"the run of {_where(SeenAt(run.at, run.commit, run.branch))}: "
         + (
             f"an outage, in which {run.failed} of {run.failed + run.passed} tests failed"
             if run.reason == "outage"
@@ -141,8 +142,8 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
         yield label, _where(sighting) if sighting else None
     if detail.diagnosis:
         yield "cause", wording.cause_sentence(detail.diagnosis)
-        yield from (("note", note) for note in detail.diagnosis.notes)
-    yield "replay", detail.score.replay
+        yield from (("note", note) for note in sentences(detail.diagnosis.notes))
+    yield "replay", command(detail.score.replay)
     if detail.owner:
         yield "owner", f"{detail.owner.name} ({detail.owner.source})"
     if state := detail.quarantine:
@@ -152,7 +153,7 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
         yield "release", detail.standing.message
 
 
-def _where(sighting: Sighting) -> str:
+def _where(sighting: SeenAt) -> str:
     commit = f" at {sighting.commit[:7]}" if sighting.commit else ""
     branch = f" on {sighting.branch}" if sighting.branch else ""
     return f"{sighting.at:%Y-%m-%d %H:%M} UTC{commit}{branch}"

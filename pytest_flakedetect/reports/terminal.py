@@ -9,8 +9,18 @@ from typing import NamedTuple
 
 from pytest_flakedetect import text
 from pytest_flakedetect.engine.system import shell_line
-from pytest_flakedetect.model import Cause, Failure, Finding, Report, Verdict
+from pytest_flakedetect.model import (
+    Cause,
+    Failure,
+    Finding,
+    Remark,
+    Report,
+    Verdict,
+    note,
+)
+from pytest_flakedetect.nodeid import function_of
 from pytest_flakedetect.reports import wording
+from pytest_flakedetect.reports.notes import command, sentences
 
 STRIP_LIMIT = 60
 LIST_LIMIT = 10
@@ -60,9 +70,9 @@ def tracebacks(report: Report) -> Iterator[Line]:
         yield Line(failure.traceback)
 
 
-def summary(report: Report) -> Iterator[Line]:
+def summary(report: Report, verbose: bool = False) -> Iterator[Line]:
     yield from _chosen(report)
-    before = "flaky before this change"
+    before = note(Remark.FLAKY_BEFORE)
     noted = [
         replace(f, notes=(*f.notes, before)) if f.test in report.flaky_before else f
         for f in report.findings
@@ -85,7 +95,7 @@ def summary(report: Report) -> Iterator[Line]:
     yield from _clean_tests(report, [f for f in clean if f.test in report.chosen], "at-risk ")
     rest = [finding for finding in clean if finding.test not in report.chosen]
     yield from _clean_tests(report, rest, "other " if len(rest) < len(report.findings) else "")
-    yield from (Line(f"flakedetect: {note}") for note in report.notes)
+    yield from (Line(f"flakedetect: {each}") for each in sentences(report.notes, verbose))
     yield from (Line(f"flakedetect: warning: {warning}", "yellow") for warning in report.warnings)
 
 
@@ -125,8 +135,10 @@ def _story(finding: Finding) -> object:
     """Equal for the findings that one description serves."""
     if finding.cause in (Cause.POLLUTED, Cause.BRITTLE):
         return finding.cause, finding.culprits, finding.notes
+    if finding.conditions and finding.where:
+        return finding.conditions, finding.where, finding.notes
     if finding.failed_attempts and finding.verdict is not Verdict.FLAKY:
-        function = finding.test.partition("[")[0]
+        function = function_of(finding.test)
         places = frozenset(failure.fingerprint for failure in finding.failed_attempts)
         return function, places, finding.verdict, finding.cause, finding.state, finding.notes
     return finding.test
@@ -137,6 +149,7 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
     for finding in group[:LIST_LIMIT]:
         strip = finding.strip if len(finding.strip) <= STRIP_LIMIT else ""
         name = f"{finding.verdict.value.upper()} {text.one_line(finding.test)}"
+        strip = "" if finding.verdict is Verdict.FRAGILE and not finding.failures else strip
         yield Line(f"{name}   {wording.tally(finding)}   {strip}".rstrip(), colour)
     if group[LIST_LIMIT:]:
         yield Line(f"and {len(group) - LIST_LIMIT} more with the same cause", colour)
@@ -144,13 +157,15 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
     if sentence := wording.cause_sentence(first):
         together = f"all {len(group)}: " if len(group) > 1 else ""
         yield Line(f"  {together}{text.one_line(sentence, 600)}")
+    if advice := wording.advice(first):
+        yield Line(f"  {text.one_line(advice, 600)}")
     distinct = {failure.fingerprint: failure for failure in first.failed_attempts}
     yield from (Line(f"  {wording.headline(failure)}") for failure in list(distinct.values())[:3])
-    yield from (Line(f"  {text.one_line(note, 600)}") for note in first.notes)
+    yield from (Line(f"  {text.one_line(each, 600)}") for each in sentences(first.notes))
     if first.quarantined and first.verdict is Verdict.BROKEN:
         yield Line("  it never passed: it is broken, and the quarantine hides that")
     if first.replay:
-        yield Line(f"  replay:     {first.replay}")
+        yield Line(f"  replay:     {command(first.replay)}")
     typeable = text.is_typeable(first.test)
     if first.verdict is Verdict.FLAKY and first.replay and typeable and not first.quarantined:
         yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
@@ -162,8 +177,8 @@ def _clean_tests(report: Report, clean: list[Finding], other: str) -> Iterator[L
     shown = runs.most_common(3)
     if rest := runs - Counter(dict(shown)):
         shown.append((min(rest, key=sum), rest.total()))
+    also = wording.also_tried(report.probes, [each.test for each in clean])
     for (now, before), tests in shown:
-        adding = f": {now} now, and {before} earlier on the same code" if before else ""
-        yield Line(
-            f"{text.count(tests, other + 'test')}: {wording.no_failure_in(now + before)}{adding}"
-        )
+        adding = f"; {now} now, and {before} earlier on the same code" if before else ""
+        claim = wording.no_failure_in(now + before)
+        yield Line(f"{text.count(tests, other + 'test')}: {claim}{adding}{also}")

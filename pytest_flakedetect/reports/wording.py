@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from pytest_flakedetect.model import Cause, Failure, Finding, Verdict
+from collections.abc import Sequence
+
+from pytest_flakedetect import factors
+from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Verdict
 from pytest_flakedetect.stats import clean_run_bound, percent_up
 from pytest_flakedetect.text import count, one_line, some
 
@@ -28,35 +31,54 @@ def no_failure_in(runs: int) -> str:
 def tally(finding: Finding) -> str:
     if finding.verdict is Verdict.NOT_RUN:
         return f"only {count(finding.runs, 'run')}"
+    if finding.verdict is Verdict.FRAGILE and not finding.failures:
+        return "passes as you run it now"
     return f"failed {finding.failures} of {finding.runs}"
 
 
+def also_tried(probes: ProbeCounts, tests: Sequence[str]) -> str:
+    """What else the clean tests went through."""
+    alone = sum(test in probes.alone for test in tests)
+    parts = [] if not alone else ["alone" if alone == len(tests) else f"alone ({alone} tried)"]
+    values = [count(n, factors.FACTORS[name].noun) for name, n in probes.values.items()]
+    parts += [f"under {', '.join(values)} where those matter"] if values else []
+    return "".join(f", nor {part}" for part in parts)
+
+
+def advice(finding: Finding) -> str | None:
+    """The line that touches the factor, and the usual honest repair."""
+    for factor, _ in factors.known(finding.conditions):
+        line = f"{finding.where} {factor.verb}; " if finding.where else ""
+        return f"{line}usual repair: {factor.advice}"
+    return None
+
+
 def cause_sentence(finding: Finding) -> str | None:
+    if known := factors.known(finding.conditions):
+        return "fails " + " and ".join(factor.describe(value) for factor, value in known)
     culprits = " then ".join(finding.culprits[:4]) + (" and others" if finding.culprits[4:] else "")
+    if all("::" not in culprit for culprit in finding.culprits):
+        culprits = f"the import of {culprits}"
     state = some(finding.state)
     match finding.cause:
         case Cause.POLLUTED:
-            by_import = all("::" not in culprit for culprit in finding.culprits)
             verb = "leave" if len(finding.culprits) > 1 else "leaves"
-            leaves = f", which {verb} {state} changed" if state else ""
-            return f"polluted by {'the import of ' if by_import else ''}{culprits}{leaves}"
+            return f"fails after {culprits}" + (f", which {verb} {state} changed" if state else "")
         case Cause.BRITTLE:
             sets = f", which sets up {state}" if state else ""
-            return f"brittle: fails alone, and passes after {culprits}{sets}"
-        case Cause.HASH_SEED:
-            return "hash-seed: the outcome follows PYTHONHASHSEED; look for the order of a set"
-        case Cause.RANDOM_SEED:
-            return "random-seed: the outcome follows the random seed"
+            return f"fails alone, and passes after {culprits}{sets}"
         case Cause.LEFTOVER_FILES:
-            return f"leftover-files: fails on what an earlier run left: {state}"
+            return f"fails on what an earlier run left: {state}"
         case Cause.NONDETERMINISTIC:
-            return "nondeterministic: both passes and fails with the order and both seeds fixed"
+            return "both passes and fails alone, with nothing changed between the runs"
         case Cause.NOT_IDEMPOTENT:
             leaves = f"; it leaves {state} changed" if state else ""
-            return f"not-idempotent: fails when run a second time in one process{leaves}"
+            return f"fails when run a second time in one process{leaves}"
         case Cause.NOT_PARALLEL_SAFE:
-            return "not-parallel-safe: fails beside another round, and never in a serial control"
+            return "fails while other tests run beside it, and never by itself"
         case Cause.UNKNOWN:
             return "cause unknown"
         case None:
             return None
+        case cause:  # from a history that kept no conditions
+            return f"the outcome follows the {cause.value.replace('-', ' ')}"

@@ -2,7 +2,6 @@
 
 from pytest_flakedetect.scores.board import Filters, Scoreboard, ranked, scoreboards
 from pytest_flakedetect.scores.formulas import Thresholds
-from pytest_flakedetect.scores.results import plain
-from pytest_flakedetect.scores.workspace import Workspace
+from pytest_flakedetect.scores.workspace import LocalProject
 
-__all__ = ["Filters", "Scoreboard", "Thresholds", "Workspace", "plain", "ranked", "scoreboards"]
+__all__ = ["Filters", "LocalProject", "Scoreboard", "Thresholds", "ranked", "scoreboards"]

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, details
 from pytest_flakedetect.history.timeline import FAIL, PASS, Timeline
-from pytest_flakedetect.names import find_test
+from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.scores import closeup, results, scoring, trend
 from pytest_flakedetect.scores.formulas import DAY, Thresholds, share
 from pytest_flakedetect.scores.records import FLAKY, Layout, Record
-from pytest_flakedetect.scores.results import Detail, LeftOut, Score, Sighting, moment
-from pytest_flakedetect.scores.workspace import Workspace, lies_under
+from pytest_flakedetect.scores.results import Detail, LeftOut, Score, SeenAt, moment
+from pytest_flakedetect.scores.workspace import LocalProject, lies_under
 
 
 class Filters(NamedTuple):
@@ -25,7 +25,7 @@ class Filters(NamedTuple):
     repo: str | None = None  # needed only where the history has several
 
 
-ALL_RUNS, DEFAULT_THRESHOLDS = Filters(), Thresholds()
+ALL_RUNS, DEFAULT_THRESHOLDS = Filters(), Thresholds.from_settings({})
 
 
 class Scoreboard:
@@ -42,7 +42,7 @@ class Scoreboard:
         filters: Filters = ALL_RUNS,
         thresholds: Thresholds = DEFAULT_THRESHOLDS,
         *,
-        workspace: Workspace | None = None,
+        workspace: LocalProject | None = None,
         now: float | None = None,
     ) -> None:
         self.repo = _only(chosen_repos(history, filters.repo))
@@ -50,7 +50,7 @@ class Scoreboard:
         self.now = time.time() if now is None else now
         since = None if filters.days is None else self.now - filters.days * DAY
         self._history = history
-        self._workspace = workspace or Workspace(None)
+        self._workspace = workspace or LocalProject(None)
         self._timeline = Timeline(history, self.repo, since, filters.branch)
         self._layout = Layout(self._timeline)
         self._records: dict[int, Record] = {}
@@ -135,7 +135,7 @@ class Scoreboard:
         if last := details.last_report(self._history, self.repo, self._scope):
             before, now = set(last[1]), set(self.unresolved())
             added, gone = tuple(sorted(now - before)), tuple(sorted(before - now))
-            change = results.Change(moment(last[0]), len(before), len(now), added, gone)
+            change = results.SinceLastReport(moment(last[0]), len(before), len(now), added, gone)
         return results.Trend(tuple(found), change)
 
     def unresolved(self) -> list[str]:
@@ -194,11 +194,11 @@ class Scoreboard:
         quarantined = self._workspace.marker(record.id) is not None
         return scoring.score_of(record, self.repo, self.thresholds, self.now, quarantined)
 
-    def _sighting(self, row: int | None) -> Sighting | None:
+    def _sighting(self, row: int | None) -> SeenAt | None:
         if row is None:
             return None
         run = self._timeline.rows[row].run
-        return Sighting(moment(run.at), run.commit, run.branch)
+        return SeenAt(moment(run.at), run.commit, run.branch)
 
     def _record(self, name: str) -> Record:
         return self._load([self._timeline.numbers[self.find(name)]])[0]
@@ -225,7 +225,7 @@ def scoreboards(
     filters: Filters = ALL_RUNS,
     thresholds: Thresholds = DEFAULT_THRESHOLDS,
     *,
-    workspace: Workspace | None = None,
+    workspace: LocalProject | None = None,
     now: float | None = None,
 ) -> list[Scoreboard]:
     """One for each repository that the filters let through; none for an empty history."""

@@ -7,6 +7,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
+from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.hints import history_hint_for
 from pytest_flakedetect.history import History, details
 from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE
@@ -145,8 +146,9 @@ def _repeats(
         return not any(map(place.ran_after, culprits))
     if cause in (Cause.NONDETERMINISTIC, Cause.LEFTOVER_FILES):
         return True
+    # Where a factor is known to decide, only it has to match.
+    names = [cause.value] if cause and cause.value in FACTORS else FACTORS
     return any(
-        (cause is Cause.RANDOM_SEED or failure.hash_seed in (None, place.hash_seed))
-        and (cause is Cause.HASH_SEED or failure.random_seed in (None, place.random_seed))
-        for failure in failures
+        all(each.conditions.get(name) in (None, place.conditions.get(name)) for name in names)
+        for each in failures
     )

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.timeline import FAIL, PASS
+from pytest_flakedetect.settings import from_ini
 
 DAY = 86_400
 BREAK = b"\xff"  # stands between the outcomes of two branches
@@ -25,37 +25,21 @@ _VARYING = (
 class Thresholds(NamedTuple):
     """Each is the ini setting of its name with `flake_` in front."""
 
-    flag_score: float = 0.1
-    flag_commits: int = 5
-    recommend_runs: int = 5
-    quarantine_failure_rate: float = 0.3
-    quarantine_flip_rate: float = 0.3
-    monitor_failure_rate: float = 0.1
-    investigate_flip_rate: float = 0.2
-    investigate_flip_rate_alone: float = 0.4
-    retry_heavy_rate: float = 0.2
-    priority_now: int = 70
-    priority_sprint: int = 40
+    flag_score: float
+    flag_commits: int
+    recommend_runs: int
+    quarantine_failure_rate: float
+    quarantine_flip_rate: float
+    monitor_failure_rate: float
+    investigate_flip_rate: float
+    investigate_flip_rate_alone: float
+    retry_heavy_rate: float
+    priority_now: int
+    priority_sprint: int
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Thresholds:
-        return cls(
-            *(
-                _threshold(f"flake_{name}", settings.get(f"flake_{name}", default), type(default))
-                for name, default in cls._field_defaults.items()
-            )
-        )
-
-
-def _threshold(name: str, given: object, kind: type) -> Any:
-    most = 1 if kind is float else math.inf
-    try:
-        if 0 <= (value := kind(str(given))) <= most:
-            return value
-    except ValueError:
-        pass
-    wanted = "a number from 0 to 1" if kind is float else "a whole number, 0 or more"
-    raise InputError(f"{name}={given!r} is not valid: give {wanted}.")
+        return cls(*(from_ini(f"flake_{name}", settings) for name in cls._fields))
 
 
 def share(part: float, whole: float) -> float:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import compress, islice, pairwise
 from operator import itemgetter
 
-from pytest_flakedetect.history.evidence import failures_in
+from pytest_flakedetect.history.evidence import Code, failures_in
 from pytest_flakedetect.history.timeline import (
     AS_EVIDENCE,
     FAIL,
@@ -58,7 +58,28 @@ class Layout:
 
     def commit_cells(self, test: int) -> bytes:
         """One cell a commit: any of PASS, FAIL and FLAKY. It serves many tests at little cost."""
-        return self._summary[0][test :: self.timeline.width]
+        width = self.timeline.width
+        if test not in self.timeline.scattered:
+            return self._summary[0][test::width] if test < width else bytes(len(self.commits))
+        by_commit = self._by_commit(test)
+        return bytes(by_commit.get(commit, 0) for commit in self.commits)
+
+    def _by_commit(self, test: int) -> dict[str | None, int]:
+        """What `_summary` works out for the whole grid, for a test with scattered cells."""
+        timeline = self.timeline
+        cells = (
+            enumerate(timeline.column(test)) if test < timeline.width else timeline.scattered[test]
+        )
+        seen: dict[Code, int] = defaultdict(int)
+        for row, cell in cells:
+            if AS_EVIDENCE[cell]:
+                seen[self.rows[row].code] |= (
+                    PASS | FAIL if self.rows[row].purpose == VERDICT else cell
+                )
+        by_commit: dict[str | None, int] = defaultdict(int)
+        for code, bits in seen.items():
+            by_commit[code[0] or None] |= bits | FLAKY * (bits == PASS | FAIL)
+        return by_commit
 
     def commit_counts(self, test: int) -> tuple[int, int]:
         """The commits on which the test was flaky, and those with any evidence."""
@@ -66,7 +87,13 @@ class Layout:
         return cells.translate(_ONLY_FLAKY).count(FLAKY), len(cells) - cells.count(0)
 
     def tests_with(self, bits: int) -> list[int]:
-        return [test for test, cell in enumerate(self._summary[1]) if cell & bits]
+        scattered = self.timeline.scattered.keys() & (
+            self.timeline.scattered if bits & PASS else self.timeline.failed_tests()
+        )
+        tests = {
+            test for test in scattered if any(c & bits for c in self._by_commit(test).values())
+        }
+        return sorted(tests.union(t for t, cell in enumerate(self._summary[1]) if cell & bits))
 
     @cached_property
     def _summary(self) -> tuple[bytes, bytes]:
@@ -78,11 +105,8 @@ class Layout:
         for code, indexes in self.timeline.rows_of_code.items():
             seen = 0
             for index in indexes:
-                cells = as_int(line(index).translate(AS_EVIDENCE))
-                # A flaky verdict stands for a pass as well as a failure.
-                seen |= cells | cells >> 1 if self.rows[index].purpose == VERDICT else cells
-            if len(indexes) > 1 or self.rows[indexes[0]].purpose == VERDICT:
-                seen |= (seen & seen >> 1 & ones) << 2
+                seen |= as_int(line(index).translate(AS_EVIDENCE))
+            seen |= (seen & seen >> 1 & ones) << 2
             by_commit[code[0] or None] |= seen
             overall |= seen
         lines = (by_commit[commit].to_bytes(width, "little") for commit in self.commits)

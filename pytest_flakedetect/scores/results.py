@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from datetime import date, datetime, timezone
-from typing import Any
 
-from pytest_flakedetect.model import Finding
-
-_PLAIN = (str, int, float, type(None))
+from pytest_flakedetect.model import Finding, Reproduction
 
 
 @dataclass(frozen=True)
@@ -44,12 +41,12 @@ class Score:
     quarantined: bool
     last_flake: datetime | None
     cause: str | None
-    replay: str | None
+    replay: Reproduction | None
     probe_findings: int = 0  # flaky verdicts from runs in which only a probe saw it fail
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SeenAt:
     at: datetime
     commit: str | None
     branch: str | None
@@ -149,10 +146,10 @@ class Detail:
     executions: tuple[PastExecution, ...]  # newest first
     messages: tuple[Message, ...]  # the three commonest
     durations: Durations | None
-    last_pass: Sighting | None
-    last_failure: Sighting | None
-    first_flaky: Sighting | None
-    resolved: Sighting | None  # where it last earned release
+    last_pass: SeenAt | None
+    last_failure: SeenAt | None
+    first_flaky: SeenAt | None
+    resolved: SeenAt | None  # where it last earned release
     diagnosis: Finding | None
     owner: Owner | None
     quarantine: QuarantineState | None
@@ -170,7 +167,7 @@ class Day:
 
 
 @dataclass(frozen=True)
-class Change:
+class SinceLastReport:
     """Unresolved flaky tests, against those of the last report with the same filters."""
 
     since: datetime
@@ -183,7 +180,7 @@ class Change:
 @dataclass(frozen=True)
 class Trend:
     days: tuple[Day, ...]  # oldest first, ending today
-    change: Change | None  # None before the first report
+    change: SinceLastReport | None  # None before the first report
 
 
 @dataclass(frozen=True)
@@ -194,28 +191,9 @@ class GridRow:
 
 @dataclass(frozen=True)
 class Grid:
-    commits: tuple[Sighting, ...]  # oldest first, each as first seen
+    commits: tuple[SeenAt, ...]  # oldest first, each as first seen
     rows: tuple[GridRow, ...]
 
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, timezone.utc)
-
-
-def plain(value: Any) -> Any:
-    """Any result, or list of results, as JSON values. Times are ISO 8601, in UTC."""
-    if isinstance(value, _PLAIN):
-        return value
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="seconds")
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, Finding):
-        names = ("culprits", "state", "notes", "runs", "failures")
-        return {"verdict": value.verdict.value} | {n: plain(getattr(value, n)) for n in names}
-    if is_dataclass(value):
-        fields: dict[str, Any] = {
-            n: f if isinstance(f, _PLAIN) else plain(f) for n, f in vars(value).items()
-        }
-        return fields.pop("score") | fields if isinstance(value, Detail) else fields
-    return [plain(item) for item in value]

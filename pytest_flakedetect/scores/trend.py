@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.scores.formulas import DAY, share
 from pytest_flakedetect.scores.records import Layout, Record
 from pytest_flakedetect.scores.results import Day, moment
@@ -47,5 +48,5 @@ def _jump(tests: set[str], before: list[set[str]]) -> str | None:
 def _group(test: str) -> str:
     """A test's file, class or package."""
     if "::" in test:
-        return test.partition("::")[0]
+        return file_of(test)
     return re.split(r"[\[( ]", test)[0].rpartition(".")[0]

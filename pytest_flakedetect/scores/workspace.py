@@ -16,7 +16,7 @@ from pytest_flakedetect.vcs.owners import Authorship
 Edit = tuple[str, str, str]  # a test, and two commits
 
 
-class Workspace:
+class LocalProject:
     """The project at pytest's rootdir, or with None, the lack of one. It caches what it reads.
 
     Without `markers`, those written in each test's own file are used.
@@ -104,7 +104,7 @@ def _markers_in(content: bytes, path: str) -> list[Marker]:
         return []
     # Slow to import, and most files have no marker.
     from pytest_flakedetect.quarantine.scan import Scan
-    from pytest_flakedetect.quarantine.source import Source
+    from pytest_flakedetect.source.file import Source
 
     try:
         return [site.marker for site in Scan(Source.decode(content, path)).sites]

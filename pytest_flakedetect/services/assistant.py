@@ -13,7 +13,8 @@ from mcp.types import ToolAnnotations
 from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.scores import Scoreboard, plain
+from pytest_flakedetect.reports.plain import plain
+from pytest_flakedetect.scores import Scoreboard
 from pytest_flakedetect.scores.results import Score
 
 MOST_EXECUTIONS = 100
@@ -73,7 +74,7 @@ def _summary(score: Score) -> dict[str, Any]:
         "replay",
     )
     return {"test_name": score.id, "verdict": verdict, "summary": sentence} | {
-        name: getattr(score, name) for name in fields
+        name: plain(getattr(score, name)) for name in fields
     }
 
 

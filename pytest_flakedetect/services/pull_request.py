@@ -10,11 +10,11 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.reports import proof
 from pytest_flakedetect.vcs.branches import Brancher
-from pytest_flakedetect.verify.evidence import VERIFIED, Evidence, stored
+from pytest_flakedetect.verify.evidence import VERIFIED, Verification, stored
 from pytest_flakedetect.verify.patches import Patch
 
 
-def verified_evidence(history: History, patch: Patch, commit: str) -> Evidence:
+def verified_evidence(history: History, patch: Patch, commit: str) -> Verification:
     """The latest verdict on exactly this patch at this commit, which must be `verified`."""
     digest = patch.digest
     verdicts = [

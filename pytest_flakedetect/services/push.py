@@ -29,7 +29,7 @@ _ADVICE = {
     413: f"Let the proxy in front of the server take bodies of {PART_BYTES // 2**20 + 1} MiB.",
 }
 
-Row = dict[str, Any]
+Payload = dict[str, Any]
 
 
 class Parcel(NamedTuple):
@@ -127,7 +127,7 @@ def send(server: Service, parcel: Parcel) -> Iterator[tuple[int, int]]:
         yield len(part), answer["recorded"]
 
 
-def _row(execution: Execution, purpose: Purpose) -> Row:
+def _row(execution: Execution, purpose: Purpose) -> Payload:
     test, outcome, seconds, failure = execution
     unfailed = "passed" if outcome is Outcome.PASSED else "skipped"
     row = {
@@ -146,7 +146,7 @@ def _fit(words: str) -> str:
     return protocol.UNFIT_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], words)
 
 
-def _parts(rows: list[Row]) -> Iterator[list[Row]]:
+def _parts(rows: list[Payload]) -> Iterator[list[Payload]]:
     """Tests are dealt out like cards, each with all its executions.
 
     Cut into slices, one failing module could fill a part, which would then pass for an outage.

@@ -15,6 +15,7 @@ _FETCH = (
     "Fetch the full history: `git fetch --unshallow`, or `fetch-depth: 0` for GitHub's checkout, "
     "`GIT_DEPTH: 0` on GitLab, `fetchDepth: 0` on Azure"
 )
+_REPORTS = (".xml", ".json", ".log", ".db", ".txt", ".md")
 _DIFF = ("diff", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")
 
 
@@ -80,15 +81,20 @@ class Changes:
         return self._run("rev-parse", "--is-shallow-repository").strip() == "true"
 
     def since(self, commit: str) -> list[FileChange]:
-        """Committed, uncommitted and untracked changes, less what no test reads."""
+        """Committed, uncommitted and untracked changes, less what tools and runs wrote."""
         fields = self._run(*_DIFF, "--name-status", "-z", commit, "--").split("\0")
         changes = [
             self._change(commit, name) if status == "M" else FileChange(Path(self.top, name), True)
             for status, name in zip(fields[::2], fields[1::2], strict=False)
         ]
         untracked = self._run("ls-files", "--others", "--exclude-standard", "-z").split("\0")
-        inputs = Worktree(self.top).snapshot().digests
-        return changes + [FileChange(Path(self.top, n), True) for n in untracked if n in inputs]
+        tree = Worktree(self.top)
+        inputs, visible = (
+            tree.snapshot().digests,
+            set(filter(tree.may_be_input, filter(None, untracked))),
+        )
+        new = [n for n in untracked if n in inputs or (n in visible and not n.endswith(_REPORTS))]
+        return changes + [FileChange(Path(self.top, name), True) for name in new]
 
     def _change(self, commit: str, name: str) -> FileChange:
         lines: set[int] = set()

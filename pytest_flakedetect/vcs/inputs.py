@@ -26,7 +26,7 @@ _LISTS_A_FOLDER = re.compile(r"""\b(?:listdir|scandir|iterdir|walk)\(|glob\(.*\*
 _TEST_CODE = re.compile(r"test_.*|.*_test\.py|tests\.py|conftest\.py")
 
 
-class Mentions:
+class NamedFiles:
     def __init__(self, sources: Iterable[tuple[str, str]], root: str) -> None:
         """`sources` are paths with their text. They and `root` start at the checkout's top."""
         self._words: set[str] = set()

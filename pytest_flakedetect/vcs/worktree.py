@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from pytest_flakedetect.vcs import outputs
 from pytest_flakedetect.vcs.git import Git, GitError, Status
-from pytest_flakedetect.vcs.inputs import Mentions
+from pytest_flakedetect.vcs.inputs import NamedFiles
 
 MAX_FILES = 20_000
 DELETED = "deleted"
@@ -42,7 +42,7 @@ class Worktree:
         self._wanted = dict.fromkeys([self.root, *map(os.path.realpath, test_paths)])
         self._redirects = outputs.redirect_targets()
         self._tool_folders = {"": False}
-        self._mentions: Mentions | None = None
+        self._mentions: NamedFiles | None = None
         self._known: dict[tuple[object, ...], tuple[str, bool]] = {}
 
     def relative(self, path: str) -> str:
@@ -70,7 +70,7 @@ class Worktree:
             return
         # A run's later snapshots must go by the same rule as its first.
         if self._mentions is None:
-            self._mentions = Mentions(self._sources(snapshot), self.relative(self.root))
+            self._mentions = NamedFiles(self._sources(snapshot), self.relative(self.root))
         for path in others:
             if not (path in snapshot.checkouts or self._mentions.may_be_read(path)):
                 del snapshot.digests[path]
@@ -108,11 +108,9 @@ class Worktree:
         # Ignored files are mostly outputs, but local settings decide outcomes too.
         others = [*status.untracked, *filter(outputs.is_source, status.ignored)]
         self._add_all(snapshot, [path for path in changed if not path.endswith(".pyc")])
-        self._add_all(
-            snapshot, filter(self._may_be_input, (prefix + p.rstrip("/") for p in others))
-        )
+        self._add_all(snapshot, filter(self.may_be_input, (prefix + p.rstrip("/") for p in others)))
 
-    def _may_be_input(self, path: str) -> bool:
+    def may_be_input(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
         return not self._in_tool_folder(folder) and not outputs.is_tool_file(name)
 

@@ -6,10 +6,10 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.model import Provenance, new_uid
-from pytest_flakedetect.verify.bandaids import BandAid
 
 VERIFIED, BAND_AID = "verified", "band-aid"
 NOT_PROVEN, NOT_REPRODUCED = "not-proven", "not-reproduced"
@@ -17,7 +17,7 @@ RUN_KIND = "verify"
 
 
 @dataclass
-class Row:
+class OrderResult:
     """One test's runs in one order, before and after the change."""
 
     test: str
@@ -29,7 +29,7 @@ class Row:
 
 
 @dataclass
-class Evidence:
+class Verification:
     verdict: str
     tests: list[str]
     base: str | None  # the commit, or None where the base was the working tree
@@ -41,27 +41,27 @@ class Evidence:
     allowed_kinds: list[str] = field(default_factory=list)
     causes: dict[str, str] = field(default_factory=dict)  # test -> a sentence
     bounds: dict[str, str] = field(default_factory=dict)  # test -> what its passes prove
-    orders: list[Row] = field(default_factory=list)
+    orders: list[OrderResult] = field(default_factory=list)
     whole_suite_rounds: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Evidence:
+    def from_json(cls, fields: dict[str, Any]) -> Verification:
         known = {name: value for name, value in fields.items() if name in cls.__dataclass_fields__}
-        known["orders"] = [Row(**row) for row in known["orders"]]
+        known["orders"] = [OrderResult(**row) for row in known["orders"]]
         for name in ("band_aids", "allowed"):
             known[name] = [BandAid(**found) for found in known[name]]
         return cls(**known)
 
 
-def store(history: History, provenance: Provenance, evidence: Evidence) -> None:
+def store(history: History, provenance: Provenance, evidence: Verification) -> None:
     now = time.time()
     history.put_run(Run(new_uid(), RUN_KIND, provenance, now, now, evidence.to_json()), ())
 
 
-def stored(history: History, repo: str | None = None) -> list[tuple[Run, Evidence]]:
+def stored(history: History, repo: str | None = None) -> list[tuple[Run, Verification]]:
     """Oldest first."""
     runs = [r for r in history.runs() if r.kind == RUN_KIND and repo in (None, r.provenance.repo)]
-    return [(run, Evidence.from_json(run.details)) for run in runs]
+    return [(run, Verification.from_json(run.details)) for run in runs]

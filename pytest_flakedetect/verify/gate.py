@@ -8,22 +8,23 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
+from pytest_flakedetect import bandaids
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Outcome, Trace
 from pytest_flakedetect.stats import clean_run_bound, percent_up
-from pytest_flakedetect.verify import bandaids, stages
+from pytest_flakedetect.verify import steps
 from pytest_flakedetect.verify.evidence import (
     BAND_AID,
     NOT_PROVEN,
     NOT_REPRODUCED,
     VERIFIED,
-    Evidence,
-    Row,
+    OrderResult,
+    Verification,
 )
 from pytest_flakedetect.verify.patches import Patch, content
-from pytest_flakedetect.verify.stages import Baseline, Rerun
-from pytest_flakedetect.verify.workspace import StageFailed, Workspace
+from pytest_flakedetect.verify.steps import Baseline, Rerun
+from pytest_flakedetect.verify.workspace import CopyFailed, Workspace
 
 DEFAULT_RUNS = 200
 MOST_RUNS = 4_000  # unless the user asks for more
@@ -35,8 +36,8 @@ def runs_needed(baseline: Baseline) -> int:
     """Enough passes that, at the low end of the base's rate, 19 tries in 20 would have failed."""
     if not baseline.by_chance:
         return 1
-    runs = sum(condition.runs for condition in baseline.conditions) or 1
-    failures = sum(condition.failures for condition in baseline.conditions) or 1
+    runs = sum(condition.runs for condition in baseline.failing) or 1
+    failures = sum(condition.failures for condition in baseline.failing) or 1
     # Wilson's lower bound, one-sided at 90%.
     z = 1.28
     spread = z * math.sqrt(failures * (1 - failures / runs) + z * z / 4)
@@ -80,25 +81,25 @@ class Gate:
     @cached_property
     def baselines(self) -> list[Baseline]:
         self._say("reproducing the failure on the base")
-        task = partial(stages.reproduce, self._names, self._traces)
+        task = partial(steps.reproduce, self._names, self._traces)
         try:
             return self.workspace.run(self.base, task, self._names)
-        except StageFailed as error:
+        except CopyFailed as error:
             raise InputError(f"The base's tests cannot be run. {error}") from None
 
     @property
     def tests(self) -> list[str]:
         return [baseline.test for baseline in self.baselines]
 
-    def judge(self, candidate: Path) -> Evidence:
+    def judge(self, candidate: Path) -> Verification:
         """The candidate tree stays as it is, too."""
         patch, baselines = Patch.between(self.base, candidate), self.baselines
         tests = self.tests
-        evidence = Evidence(NOT_PROVEN, tests, self._commit, patch.digest, list(patch.files))
+        evidence = Verification(NOT_PROVEN, tests, self._commit, patch.digest, list(patch.files))
         evidence.allowed_kinds = sorted(self._allow)
         for found in self._scan(patch, candidate):
             (evidence.allowed if found.kind in self._allow else evidence.band_aids).append(found)
-        unseen = [baseline for baseline in baselines if not baseline.conditions]
+        unseen = [baseline for baseline in baselines if not baseline.failing]
         evidence.reasons += [
             f"{each.test} never failed on the base, in {each.tried} runs and the probes"
             for each in unseen
@@ -107,7 +108,7 @@ class Gate:
         if not unseen:
             try:
                 rerun = self._rerun(candidate, evidence)
-            except StageFailed as error:
+            except CopyFailed as error:
                 evidence.reasons.append(f"the changed code's tests cannot be run: {error}")
         if rerun.failing:
             self.objection = (tests[0], rerun.failing)
@@ -135,12 +136,12 @@ class Gate:
             changes, self.tests, culprits, lambda name: content(candidate / prefix / name)
         )
 
-    def _rerun(self, candidate: Path, evidence: Evidence) -> Rerun:
+    def _rerun(self, candidate: Path, evidence: Verification) -> Rerun:
         # Three runs in four are under the base's conditions.
         wanted = {each.test: math.ceil(runs_needed(each) * 4 / 3) for each in self.baselines}
         runs = {t: self._runs or min(MOST_RUNS, max(DEFAULT_RUNS, n)) for t, n in wanted.items()}
         self._say(f"rerunning the changed code {max(runs.values())} times")
-        task = partial(stages.rerun, self.baselines, runs, "pinned-order" in self._allow)
+        task = partial(steps.rerun, self.baselines, runs, "pinned-order" in self._allow)
         rerun = self.workspace.run(candidate, task, self.tests)
         for test, endings in rerun.endings.items():
             evidence.reasons += _shortfalls(test, [outcome for _, outcome in endings], rerun)
@@ -192,7 +193,7 @@ class Gate:
         keep: Callable[[set[str], set[str]], set[str]],
     ) -> dict[Job, set[str]]:
         jobs = list(suspects) * times
-        task = partial(stages.run_jobs, jobs)
+        task = partial(steps.run_jobs, jobs)
         results = self.workspace.run(tree, task, self.tests) if jobs else []
         left = dict(suspects)
         for job, result in zip(jobs, results, strict=True):
@@ -215,7 +216,7 @@ def _shortfalls(test: str, outcomes: list[Outcome | None], rerun: Rerun) -> Iter
         yield f"{test} still failed in {failures} of {len(outcomes)} runs: {message}"
     if unrun := len(outcomes) - failures - outcomes.count(Outcome.PASSED):
         yield f"{test} was skipped, xfailed or not reached in {unrun} of {len(outcomes)} runs"
-    whole = [stages.ending(result, test) for result in rerun.whole_rounds]
+    whole = [steps.ending(result, test) for result in rerun.whole_rounds]
     if missed := sum(each is not Outcome.PASSED for each in whole):
         yield f"{test} did not pass in {missed} of {len(whole)} whole-suite rounds"
 
@@ -229,23 +230,21 @@ def _order_name(job: Job) -> str:
     return f"after {' then '.join(before)}" if before else "alone"
 
 
-def _rows(baseline: Baseline, rerun: Rerun) -> list[Row]:
-    rows: dict[str, Row] = {}
+def _rows(baseline: Baseline, rerun: Rerun) -> list[OrderResult]:
+    rows: dict[str, OrderResult] = {}
 
-    def row(order: str) -> Row:
-        return rows.setdefault(order, Row(baseline.test, order))
+    def row(order: str) -> OrderResult:
+        return rows.setdefault(order, OrderResult(baseline.test, order))
 
-    known = {condition.job for condition in baseline.conditions}
-    for condition in baseline.conditions:
+    known = {condition.job for condition in baseline.failing}
+    for condition in baseline.failing:
         row(_order_name(condition.job)).base_runs += condition.runs
         row(_order_name(condition.job)).base_failures += condition.failures
     named = [
         (_order_name(job) if job in known else "other orders and seeds", outcome)
         for job, outcome in rerun.endings.get(baseline.test, ())
     ]
-    named += [
-        ("whole suite", stages.ending(result, baseline.test)) for result in rerun.whole_rounds
-    ]
+    named += [("whole suite", steps.ending(result, baseline.test)) for result in rerun.whole_rounds]
     for order, outcome in named:
         row(order).runs += 1
         row(order).failures += outcome is not Outcome.PASSED
@@ -253,7 +252,7 @@ def _rows(baseline: Baseline, rerun: Rerun) -> list[Row]:
 
 
 def _bound(baseline: Baseline, rerun: Rerun) -> str:
-    conditions = baseline.conditions
+    conditions = baseline.failing
     if baseline.by_chance:
         failures, runs = sum(c.failures for c in conditions), sum(c.runs for c in conditions)
         where = f"where the base failed {failures} of {runs}"

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pytest_flakedetect.vcs.git import Git
 from pytest_flakedetect.vcs.outputs import is_source
-from pytest_flakedetect.verify import stages
-from pytest_flakedetect.verify.workspace import StageFailed, Workspace
+from pytest_flakedetect.verify import steps
+from pytest_flakedetect.verify.workspace import CopyFailed, Workspace
 
 
-def _run_suite(stage: stages.Stage) -> None:
-    stages.run_jobs(replace(stage.plan, rounds=1).jobs(stage.suite), stage)
+def _run_suite(host: steps.TrialHost) -> None:
+    steps.run_jobs(replace(host.plan, rounds=1).jobs(host.suite), host)
 
 
 def written_by_tests(workspace: Workspace, tree: Path, asked: Sequence[str]) -> set[str]:
@@ -40,7 +40,7 @@ def drop_untracked(
     written: set[str] = set()
     for tree in (base, without):
         if not written.issuperset(suspects):
-            with contextlib.suppress(StageFailed):  # the gate will say why
+            with contextlib.suppress(CopyFailed):  # the gate will say why
                 written |= written_by_tests(workspace, tree, asked)
     leftovers = sorted(written.intersection(suspects))
     _remove(candidate, leftovers)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.quarantine.source import overwrite
+from pytest_flakedetect.source.file import overwrite
 from pytest_flakedetect.vcs.copies import apply_patch, files_under
 from pytest_flakedetect.vcs.git import GitError
 

@@ -24,7 +24,7 @@ from pytest_flakedetect.vcs.copies import Origin, add_tree, files_under
 from pytest_flakedetect.verify.patches import Patch
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.verify.stages import Stage
+    from pytest_flakedetect.verify.steps import TrialHost
 
 T = TypeVar("T")
 _SECONDS_TO_TEAR_DOWN = 10
@@ -32,7 +32,7 @@ _SECONDS_BETWEEN_LOOKS = 1
 _REPLAYS = Path(".flakedetect", "replays")
 
 
-class StageFailed(InputError):
+class CopyFailed(InputError):
     """pytest could not collect or run in a copy."""
 
 
@@ -132,12 +132,12 @@ class Workspace:
         ]
         return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
-    def run(self, tree: Path, task: Callable[[Stage], T], asked: Sequence[str]) -> T:
+    def run(self, tree: Path, task: Callable[[TrialHost], T], asked: Sequence[str]) -> T:
         """Call `task` in a pytest process that has collected a sandbox of this tree."""
         with self.sandbox(tree) as sandbox:
             return self.run_in(sandbox, task, asked)
 
-    def run_in(self, sandbox: Sandbox, task: Callable[[Stage], T], asked: Sequence[str]) -> T:
+    def run_in(self, sandbox: Sandbox, task: Callable[[TrialHost], T], asked: Sequence[str]) -> T:
         """The tests named in `asked` run even if their quarantine says not to."""
         letter = self.scratch / f"stage-{next(self._numbers)}"
         letter.write_bytes(pickle.dumps((task, str(self.origin.top))))
@@ -153,7 +153,7 @@ class Workspace:
         answer_path = letter.with_suffix(".answer")
         if not answer_path.exists():
             output = letter.with_suffix(".log").read_bytes().decode(errors="replace")[-3_000:]
-            raise StageFailed(f"pytest exited with code {code}:\n{output}".strip())
+            raise CopyFailed(f"pytest exited with code {code}:\n{output}".strip())
         answer: T | InputError = pickle.loads(answer_path.read_bytes())
         if isinstance(answer, InputError):
             raise answer

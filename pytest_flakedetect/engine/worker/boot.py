@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_flakedetect.engine import system
+from pytest_flakedetect.engine import messages, system
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.session import RoundSession
 
@@ -29,13 +29,13 @@ def main(temp_stem: str) -> None:
     channel = Channel()
     faulthandler.enable(channel.log)
     system.prepare_round_process(channel.log)
-    spec = channel.receive()
-    sys.argv[:] = spec["argv"]
-    if options := spec["coverage_run"]:
-        _measure(spec["coverage_folder"], options)
+    spec = channel.expect(messages.Start)
+    sys.argv[:] = spec.argv
+    if options := spec.coverage_run:
+        _measure(spec.coverage_folder, options)
     session = RoundSession(channel, spec, temp_stem)
-    code = int(pytest.main(spec["args"], plugins=[*spec["plugins"], session]))
-    channel.send("finished")
+    code = int(pytest.main(spec.args, plugins=[*spec.plugins, session]))
+    channel.send(messages.Finished())
     if session.only_forked:  # nothing ran here, so taking the interpreter apart is wasted time
         atexit._run_exitfuncs()
         channel.exit(code)

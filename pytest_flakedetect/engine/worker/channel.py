@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+from pytest_flakedetect.engine.messages import Message, as_list, from_list
+
 
 class Channel:
     """Takes over the standard streams: tests read nothing, and what they print goes to the log."""
@@ -29,19 +31,19 @@ class Channel:
     def claim(self) -> None:
         self._owner = self._getpid()
 
-    def queue(self, *event: object) -> None:
-        self._outgoing += self._encode(event) + "\n"
+    def queue(self, message: Message) -> None:
+        self._outgoing += self._encode(as_list(message)) + "\n"
 
     def queue_line(self, line: str) -> None:
         self._outgoing += line
 
-    def send(self, *event: object) -> None:
-        self.queue(*event)
+    def send(self, message: Message) -> None:
+        self.queue(message)
         self.flush()
 
-    def send_at_once(self, *event: object) -> None:
-        """A short event, ahead of the queue and from any thread."""
-        self._write(self._events, f"{self._encode(event)}\n".encode())
+    def send_at_once(self, message: Message) -> None:
+        """A short message, ahead of the queue and from any thread."""
+        self._write(self._events, f"{self._encode(as_list(message))}\n".encode())
 
     def flush(self) -> None:
         if self._getpid() != self._owner:  # a test's own fork has fallen back into our loop
@@ -59,7 +61,7 @@ class Channel:
             self._abandoned = True
             raise KeyboardInterrupt
 
-    def receive(self) -> Any:
+    def _receive(self) -> Message:
         chunks = [self._incoming]
         while b"\n" not in chunks[-1]:
             chunks.append(self._read(self._commands, 1 << 16))
@@ -67,12 +69,12 @@ class Channel:
                 self._abandon()
                 self.exit(1)
         line, _, self._incoming = b"".join(chunks).partition(b"\n")
-        return self._decode(line.decode())
+        return from_list(self._decode(line.decode()))
 
-    def expect(self, *names: str) -> list[Any]:
-        while (message := self.receive())[0] not in names:
+    def expect(self, *kinds: type) -> Any:
+        while not isinstance(message := self._receive(), kinds):
             pass
-        return list(message)
+        return message
 
     def flush_output(self) -> None:
         for flush in self._flushes:

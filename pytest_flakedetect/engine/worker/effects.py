@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from pytest_flakedetect.engine import internals
+from pytest_flakedetect.engine import internals, messages
 from pytest_flakedetect.engine.worker.channel import Channel
 
 MOST_PATHS_A_TEST = 200
@@ -89,7 +89,7 @@ class Effects:
             if event in _RANDOM_NAMES:
                 self._random_names.add(self._absolute(args[0]))
             elif event in _STARTING and not self._starting:
-                self._tell("started a process", "")
+                self._tell("other", "")
             elif event in _STARTING or event in _CONNECTING:
                 self.hold()
             elif event != "open" or args[2] & _WRITING:
@@ -113,14 +113,14 @@ class Effects:
         if self._is_harmless(path):
             return
         if self._original and path.startswith(self._original) and self._scratch not in path:
-            self._channel.send_at_once("escaped", path)
+            self._channel.send_at_once(messages.Trouble(f"it writes to {path} from a copy too"))
             raise Escape(f"a trial in a copy of the project may not write to {path}")
         if self._starting:
             self.hold()
         elif path in self._made or (event == "os.mkdir" and self._exists(path)):
             return
         elif event == "open" and args[2] & os.O_APPEND and self._exists(path):
-            self._tell("appended", path)
+            self._tell("other", path)
         elif was_users or event not in _CREATING or self._exists(path):
             self._tell("changed", path)
         else:
@@ -154,7 +154,7 @@ class Effects:
         if (how, path) not in self._told and len(self._told) < MOST_PATHS_A_TEST:
             self._told.add((how, path))
             # At once, since the process may be killed before its test ends.
-            self._channel.send_at_once("wrote", how, path[:1_000], _fixture_at_work()[1])
+            self._channel.send_at_once(messages.Wrote(how, path[:1_000], _fixture_at_work()[1]))
 
     def take_made(self) -> list[str]:
         """The paths that were created since the last call and are still there."""

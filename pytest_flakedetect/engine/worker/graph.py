@@ -16,7 +16,7 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
-from pytest_flakedetect.engine.jobs import Change
+from pytest_flakedetect.engine.jobs import Leak
 
 DEPTH = 4
 LARGEST_CONTAINER = 2_000  # a larger one is watched by its length alone
@@ -98,7 +98,7 @@ class ObjectGraph:
         self.own_modules: set[str] = set()
         self._holders: list[_Holder] = []
         self._seen: dict[int, object] = {}
-        self._sizes: list[tuple[Change, Any, object]] = []
+        self._sizes: list[tuple[Leak, Any, object]] = []
         self._views: list[Collection[Any]] = []
         self._flat: list[Any] | None = None
         self._lengths: list[int] = []
@@ -139,7 +139,7 @@ class ObjectGraph:
         if kind is _CACHED_FUNCTION:
             name, module = _where_defined(value) or (name, module)
             self._sizes.append(
-                (Change(name, "cache", module, name), value.cache_info, value.cache_info())
+                (Leak(name, "cache", module, name), value.cache_info, value.cache_info())
             )
         elif issubclass(kind, (dict, *_SEQUENCES)):
             self._add_container(name, module, depth, value)
@@ -152,7 +152,7 @@ class ObjectGraph:
         base = next(cls for cls in (dict, *_SEQUENCES) if issubclass(type(value), cls))
         size = functools.partial(base.__len__, value)
         if size() > LARGEST_CONTAINER or (base is not dict and type(value) is not base):
-            self._sizes.append((Change(name, base.__name__, module, name), size, size()))
+            self._sizes.append((Leak(name, base.__name__, module, name), size, size()))
         elif base is dict:
             self._hold(name, module, "keys", depth, dict.keys(value), dict.values(value))
         else:
@@ -167,7 +167,7 @@ class ObjectGraph:
             return home in self.own_modules or home.partition(".")[0] == module.partition(".")[0]
         return not home.startswith(("_pytest", "logging", "typing", "os", "_frozen", "__future__"))
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Leak]:
         found = []
         for place, (change, read, before) in enumerate(self._sizes):
             if (now := read()) != before:
@@ -189,14 +189,14 @@ class ObjectGraph:
             return False
         return all(map(is_, chain.from_iterable(self._views), self._flat))
 
-    def _compare(self, holder: _Holder) -> Iterator[Change]:
+    def _compare(self, holder: _Holder) -> Iterator[Leak]:
         old_keys, old_values = holder.old_keys, holder.old_values
         if len(old_values) == len(holder.values) and all(map(is_, holder.values, old_values)):
             return
         keys, values = holder.old_keys, holder.old_values = list(holder.keys), list(holder.values)
         if holder.style == "items":
             if not _alike(old_values, values):
-                yield Change(holder.name, type(holder.values).__name__, holder.module, holder.name)
+                yield Leak(holder.name, type(holder.values).__name__, holder.module, holder.name)
             return
         before, after = _entries(old_keys, old_values), _entries(keys, values)
         for label, (key, _) in (before | after).items():
@@ -205,7 +205,7 @@ class ObjectGraph:
             if not is_import and not _alike(old, new) and (name := holder.entry_name(key)):
                 kind = "new-attribute" if old is _ABSENT else "attribute"
                 kind = kind if holder.style == "attributes" else "dict"
-                yield Change(name, kind, holder.module, holder.name)
+                yield Leak(name, kind, holder.module, holder.name)
         self._descend(holder, range(len(values)))
 
 

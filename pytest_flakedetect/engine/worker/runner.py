@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_flakedetect.engine import internals, outcomes, system
-from pytest_flakedetect.engine.seeding import Seeder
-from pytest_flakedetect.engine.sequencing import ItemFinder, function_of
+from pytest_flakedetect.engine import internals, messages, outcomes, system
+from pytest_flakedetect.engine.sequencing import ItemFinder
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
-from pytest_flakedetect.model import Failure, Outcome
+from pytest_flakedetect.factors.applied import Applied
+from pytest_flakedetect.model import Conditions, Failure, Outcome
+from pytest_flakedetect.nodeid import function_of
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.engine.worker.watch import StateWatch
+    from pytest_flakedetect.engine.worker.watch import Watch
 
 
 class JobRunner:
@@ -28,7 +29,7 @@ class JobRunner:
         session: pytest.Session,
         channel: Channel,
         finder: ItemFinder,
-        seeder: Seeder,
+        applied: Applied,
         effects: Effects,
     ) -> None:
         self.collection_errors: dict[str, Failure] = {}
@@ -37,95 +38,91 @@ class JobRunner:
         self._config = session.config
         self._channel = channel
         self._finder = finder
-        self._seeder = seeder
+        self._applied = applied
         self._effects = effects
         self._clock = time.monotonic  # tests may freeze the module's
         self._origins = outcomes.FailureOrigins(self._config)
         self._reports: list[pytest.TestReport] = []
         self._call: pytest.CallInfo[None] | None = None
         self._traceback_style = self._config.option.tbstyle
-        self._job: dict[str, Any] = {}
-        self._watch: StateWatch | None = None
+        self._watch: Watch | None = None
         self._arm_timer = system.prepare_round_process(channel.log)
         self._config.pluginmanager.register(self)
 
-    def run(self, job: dict[str, Any]) -> None:
+    def run(self, job: messages.Run) -> None:
         self._job = job
-        self._seeder.begin(self._config, job["seed"])
         try:
-            self._match_moving_ids(job["tests"])
-            found = self._finder.resolve(job["tests"])
+            self._applied.begin(self._config, Conditions(job.conditions))
+            self._match_moving_ids(job.tests)
+            found = self._finder.resolve(job.tests)
             self._report_missing([index for index, item in enumerate(found) if item is None])
             plan = [(index, item) for index, item in enumerate(found) if item is not None]
-            if job["watch"]:
-                from pytest_flakedetect.engine.worker.watch import StateWatch
+            if job.watch:
+                from pytest_flakedetect.engine.worker.watch import Watch
 
-                self._watch = StateWatch(str(self._config.rootpath), self._seeder)
+                self._watch = Watch(self._config, self._applied)
             self._run_plan(plan)
         except KeyboardInterrupt:
-            self._channel.queue("interrupted")
+            self._channel.queue(messages.Interrupted())
             self._tear_down()
         except pytest.exit.Exception as error:
             self._report_exit(error)
             self._tear_down()
         except BaseException:
-            self._channel.send("error", f"internal error\n{traceback.format_exc()}")
+            self._channel.send(messages.Trouble(f"internal error\n{traceback.format_exc()}"))
             self._tear_down()
 
     def _match_moving_ids(self, tests: list[str]) -> None:
         """An id that is made from the clock, say, is another in each process."""
         absent = {function_of(test) for test in tests if test not in self._finder.items}
         if absent:
-            self._channel.send("cases", sorted(absent))
-            for function, theirs in self._channel.expect("cases")[1].items():
+            self._channel.send(messages.Cases({function: [] for function in absent}))
+            for function, theirs in self._channel.expect(messages.Cases).by_function.items():
                 here = [item for item in self._selected if function_of(item.nodeid) == function]
                 if matched := self._finder.match(theirs, here):
-                    self._channel.queue("renamed", matched)
+                    self._channel.queue(messages.Renamed(matched))
 
     def _report_missing(self, indexes: list[int]) -> None:
         """A test whose file fails to import under these seeds has failed."""
         for index in indexes:
-            test = self._job["tests"][index]
+            test = self._job.tests[index]
             errors = self.collection_errors.items()
             failure = next(
                 (f for name, f in errors if test.startswith((f"{name}::", f"{name}/"))), None
             )
-            if failure is None:
-                self._channel.queue("missing", [test])
-            else:
-                self._channel.queue("uncollected", test, dataclasses.asdict(failure))
+            self._channel.queue(messages.Missing(test, _fields(failure)))
 
     def _run_plan(self, plan: list[tuple[int, pytest.Item]]) -> None:
         job, channel, protocol = self._job, self._channel, self._config.hook.pytest_runtest_protocol
         self._session.items = [item for _, item in plan]
-        deadline = None if job["seconds"] is None else self._clock() + job["seconds"]
+        deadline = None if job.seconds is None else self._clock() + job.seconds
         group = None
         for place, (index, item) in enumerate(plan, 1):
-            if job["lockstep"] or job["locks"].get(job["tests"][index]) != group:
-                group = job["locks"].get(job["tests"][index])
-                channel.send("wait", index)
-                channel.expect("go")
+            if job.lockstep or job.locks.get(job.tests[index]) != group:
+                group = job.locks.get(job.tests[index])
+                channel.send(messages.Wait(index))
+                channel.expect(messages.Go)
             began = self._clock()
             # Deciding before the test lets its teardown take the shared fixtures with it.
             last = place == len(plan) or (deadline is not None and began >= deadline)
-            channel.queue_line(f'["begin",{index}]\n')
+            channel.queue_line(f'["Begin",{index}]\n')  # much quicker than encoding it
             channel.flush()
             if self._arm_timer:
-                self._arm_timer(job["timeout"])
+                self._arm_timer(job.timeout)
             self._reports.clear()
             protocol(item=item, nextitem=None if last else plan[place][1])
             self._report(item, began)
             if last:
-                channel.send("done", place < len(plan))
+                channel.send(messages.Done(place < len(plan)))
                 return
-        channel.send("done", False)
+        channel.send(messages.Done(False))
 
     def _report(self, item: pytest.Item, began: float) -> None:
         ended = self._clock()
-        extras: dict[str, Any] = {}
+        failure = shared_failure = None
         outcome, _, failed = outcomes.reduce_reports(self._reports)
         if failed and (shared := next(filter(outcomes.shared_fixture_of, self._reports), None)):
-            extras["shared_failure"] = dataclasses.asdict(outcomes.failure_of(shared))
+            shared_failure = outcomes.failure_of(shared)
             own = [report for report in self._reports if not outcomes.shared_fixture_of(report)]
             outcome, _, failed = outcomes.reduce_reports(own)
             if shared.when == "setup" and not failed:  # the test never got to run
@@ -134,27 +131,25 @@ class JobRunner:
             failure = outcomes.failure_of(failed, with_traceback=False)
             if not self._was_formatted(item, failure):
                 failure = outcomes.failure_of(failed)
-            extras["failure"] = dataclasses.asdict(failure)
         made = self._effects.take_made()
-        if item.user_properties:
-            extras["properties"] = [(str(key), str(value)) for key, value in item.user_properties]
-        if self._job["spans"]:
-            extras["span"] = (began, ended)
-        if self._watch is not None and (changes := self._watch.changes(made)):
-            extras["changes"] = changes
+        if self._watch is not None:
+            self._channel.queue(self._watch.take(made))
         if not self._reports:  # a plugin's own protocol ran nothing, which is no evidence
             outcome = Outcome.SKIPPED
-        if extras:
-            self._channel.queue("end", outcome.value, ended - began, extras)
+        properties = [(str(key), str(value)) for key, value in item.user_properties]
+        span = (began, ended) if self._job.spans else None
+        extras = (_fields(failure), _fields(shared_failure), properties, span)
+        if any(extras):
+            self._channel.queue(messages.End(outcome.value, ended - began, *extras))
         else:
-            self._channel.queue_line(f'["end",{outcome.value},{ended - began:.6f}]\n')
+            self._channel.queue_line(f'["End",{outcome.value},{ended - began:.6f}]\n')
 
     def _report_exit(self, error: BaseException) -> None:
         origin = self._origins.origin(error, "call")
         text = f"{origin['message']}\nThe test ended its pytest session at {origin['location']}."
         failure = dataclasses.asdict(Failure("call", traceback=text, **origin))
-        self._channel.send("end", Outcome.CRASHED.value, 0.0, {"failure": failure})
-        self._channel.send("ended")
+        self._channel.queue(messages.End(Outcome.CRASHED.value, 0.0, failure))
+        self._channel.send(messages.Interrupted())
 
     def _tear_down(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # if it takes too long, it is killed
@@ -164,7 +159,7 @@ class JobRunner:
             internals.tear_down_everything(self._session)
 
     def _was_formatted(self, item: pytest.Item, failure: Failure) -> bool:
-        return failure.fingerprint in self._job["formatted"].get(item.nodeid, ())
+        return failure.fingerprint in self._job.formatted.get(item.nodeid, ())
 
     # Plain hooks, since a wrapper around every phase costs tiny tests a few per cent.
     @pytest.hookimpl(tryfirst=True)
@@ -182,6 +177,10 @@ class JobRunner:
             self._origins.note(report, self._call)
             self._config.option.tbstyle = self._traceback_style
         self._call = None
+
+
+def _fields(failure: Failure | None) -> dict[str, Any] | None:
+    return dataclasses.asdict(failure) if failure else None
 
 
 def _expected_to_fail(item: pytest.Item) -> bool:

@@ -16,24 +16,18 @@ from typing import Any
 
 import pytest
 
-from pytest_flakedetect.engine import internals, sequencing, system
+from pytest_flakedetect.engine import internals, messages, sequencing, system
 from pytest_flakedetect.engine.janitor import remove_tree
 from pytest_flakedetect.engine.jobs import Coverage
+from pytest_flakedetect.engine.other_options import Role, override, switch_off
 from pytest_flakedetect.engine.outcomes import TRACEBACK_LIMIT, clip
-from pytest_flakedetect.engine.seeding import Seeder
 from pytest_flakedetect.engine.worker import fork_safety
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
 from pytest_flakedetect.engine.worker.runner import JobRunner
-from pytest_flakedetect.model import Failure
+from pytest_flakedetect.factors.applied import Applied
+from pytest_flakedetect.model import Conditions, Failure
 
-# Reports belong to the user's own process.
-_NO_REPORTS: dict[str, object] = {
-    **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "durations", "pastebin"), None),
-    **dict.fromkeys(("json_report", "debug", "usepdb", "trace", "sugar"), False),
-    "color": "no",
-    "code_highlight": "no",
-}
 # These only report, or write the user's cache, and most have a hook that runs for every test.
 _IDLE_PLUGINS = (
     *("lfplugin", "nfplugin", "stepwiseplugin", "terminalprogress-plugin"),
@@ -56,45 +50,46 @@ class _SilentTerminal:
 
 
 class RoundSession:
-    def __init__(self, channel: Channel, spec: dict[str, Any], temp_stem: str) -> None:
+    def __init__(self, channel: Channel, spec: messages.Start, temp_stem: str) -> None:
         self.__name__ = "flakedetect-round"
         self.only_forked = False
         self._channel = channel
         self._spec = spec
         self._temp_stem = temp_stem
         self._jobs = 0
-        self._identity = pickle.loads(bytes.fromhex(spec["identity"]))
+        self._identity = pickle.loads(bytes.fromhex(spec.identity))
         self._finder = sequencing.ItemFinder()
         self._collection_errors: dict[str, Failure] = {}
         self._handles: set[tuple[int, int]] = set()
-        self._began = time.monotonic() - time.process_time()
+        self._clock = system.steady_clock()
+        self._began = self._clock() - time.process_time()
         self._effects = Effects(
-            os.path.dirname(temp_stem), spec["original"], channel, self._wait_for_release
+            os.path.dirname(temp_stem), spec.original, channel, self._wait_for_release
         )
 
     def _wait_for_release(self) -> None:
         # Worker identities are how a project keeps parallel start-ups apart.
         if self._identity is None:
-            before = time.monotonic()
-            self._channel.expect("go")
-            self._began += time.monotonic() - before
+            before = self._clock()
+            self._channel.expect(messages.Go)
+            self._began += self._clock() - before
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
-        sequencing.keep_in_this_process(early_config)
+        switch_off(early_config, Role.DISTRIBUTES)
         self._set_up_coverage(early_config)
         self._handles = fork_safety.open_handles()
-        self._seeder = Seeder(self._spec["seed"])
+        self._applied = Applied(Conditions(self._spec.conditions))
         return (yield)
 
     def _set_up_coverage(self, config: pytest.Config) -> None:
-        coverage = Coverage(self._spec["coverage"])
-        if coverage is Coverage.OFF or self._spec["coverage_run"]:
-            sequencing.override(config, {"cov_source": []})
+        coverage = Coverage(self._spec.coverage)
+        if coverage is Coverage.OFF or self._spec.coverage_run:
+            override(config, {"cov_source": []})
             return
-        folder = self._spec["coverage_folder"]
+        folder = self._spec.coverage_folder
         os.makedirs(folder, exist_ok=True)
         os.environ["COVERAGE_FILE"] = os.path.join(folder, f"data-{os.getpid()}")
         values: dict[str, object] = {
@@ -108,22 +103,22 @@ class RoundSession:
         if coverage is Coverage.CONTEXTS:
             # Settings of our own, since the project's may omit the very files that changed.
             settings = os.path.join(folder, f"settings-{os.getpid()}")
-            files = "".join(f"\n  {_as_pattern(file)}" for file in self._spec["measured_files"])
+            files = "".join(f"\n  {_as_pattern(file)}" for file in self._spec.measured_files)
             with open(settings, "w", encoding="utf-8") as file:
                 file.write(f"[run]\ndisable_warnings = no-data-collected\ninclude ={files}\n")
             values |= {"cov_source": [True], "cov_config": settings, "no_cov": False}
             if self._identity is not None:
                 self._identity["cov_master_host"] = socket.gethostname()
                 self._identity["cov_master_topdir"] = os.getcwd()
-        sequencing.override(config, values)
+        override(config, values)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        sequencing.take_control(config)
-        sequencing.override(config, _NO_REPORTS | {"basetemp": f"{self._temp_stem}-0"})
+        switch_off(config, *Role)
+        override(config, {"basetemp": f"{self._temp_stem}-0"})
         if self._identity is not None:
             vars(config).update(workerinput=self._identity, workeroutput={})
-        self._seeder.configure(config)
+        self._applied.configure(config)
         config.pluginmanager.register(self._finder)
         return (yield)
 
@@ -154,38 +149,33 @@ class RoundSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._finder.add(session.items)
-        self._seeder.collected()
+        shaped_imports = self._applied.collected(session.config)
         self._effects.started()
-        session.config.pluginmanager.register(self._seeder)
-        runner = JobRunner(session, self._channel, self._finder, self._seeder, self._effects)
+        runner = JobRunner(session, self._channel, self._finder, self._applied, self._effects)
         runner.collection_errors = self._collection_errors
-        forks = self._spec["forks"]
-        cpu_seconds = time.process_time()
+        forks = self._spec.forks
+        hazard = fork_safety.fork_hazard(self._handles) if forks else None
+        seconds = self._clock() - self._began
         self._channel.send(
-            "ready",
-            {
-                "fork_hazard": fork_safety.fork_hazard(self._handles) if forks else None,
-                "draws": self._seeder.import_draws,
-                "quiet": self._effects.quiet_start,
-                "seconds": cpu_seconds + system.idle_seconds(time.monotonic() - self._began),
-            },
+            messages.Ready(hazard, shaped_imports, self._effects.quiet_start, seconds)
         )
         if forks:
             internals.cache_what_collection_settled(session)
             gc.freeze()  # else every fork copies each page that the collector visits
-        while (command := self._channel.expect("fork", "here", "quit")[0]) == "fork":
+        expected = (messages.Open, messages.Quit)
+        while (command := self._channel.expect(*expected)) == messages.Open(fork=True):
             self._fork(session.config, runner)
-        if command == "here":
+        self.only_forked = isinstance(command, messages.Quit)
+        if not self.only_forked:
             self._run_job(session.config, runner)
-        self.only_forked = command == "quit"
         return True
 
     def _run_job(self, config: pytest.Config, runner: JobRunner) -> None:
         folder = f"{self._temp_stem}-{self._jobs}"
         if self._jobs:
             internals.use_base_temp(config, folder)
-        self._channel.send("started", os.getpid())
-        runner.run(self._channel.expect("job")[1])
+        self._channel.send(messages.Opened(os.getpid()))
+        runner.run(self._channel.expect(messages.Run))
         if not self._jobs:
             atexit.register(remove_tree, folder)
 
@@ -199,7 +189,7 @@ class RoundSession:
             self._live_as_fork(config, runner)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         self._channel.queue_line("\n")  # a killed fork may have left half a line
-        self._channel.send("exited", status)
+        self._channel.send(messages.Exited(status))
         if capture := config.pluginmanager.get_plugin("capturemanager"):
             capture.read_global_capture()  # the files are shared, and a crash leaves text there
         remove_tree(f"{self._temp_stem}-{self._jobs}")
@@ -209,7 +199,7 @@ class RoundSession:
             self._channel.claim()
             # What was registered at import is the interpreter's to run, once.
             atexit._clear()
-            self._seeder.after_fork()
+            self._applied.after_fork()
             self._run_job(config, runner)
             atexit._run_exitfuncs()
             self._channel.flush_output()

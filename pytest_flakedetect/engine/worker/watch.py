@@ -1,4 +1,4 @@
-"""Compare process state before and after each test, without running any of the project's code."""
+"""Watch what each test leaves changed, touches and costs. No code of the project's is run."""
 
 from __future__ import annotations
 
@@ -8,20 +8,75 @@ import random
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
-from pytest_flakedetect.engine.jobs import Change
-from pytest_flakedetect.engine.seeding import Seeder
+import pytest
+
+from pytest_flakedetect.engine import internals, messages, system
+from pytest_flakedetect.engine.jobs import Leak
+from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.worker.graph import ObjectGraph, namespace
+from pytest_flakedetect.factors.applied import Applied
+from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED, Seeder
 
 # Patches often land here, even when the project does not import them by name.
 _ALWAYS_WATCHED = ("builtins", "time", "datetime", "os", "socket", "subprocess", "uuid", "random")
 _NEVER_WATCHED = ("sys", "pytest", "_pytest", "pluggy", "pytest_flakedetect", "logging", "warnings")
 
 
+class Watch:
+    """A plugin for the length of one job."""
+
+    def __init__(self, config: pytest.Config, applied: Applied) -> None:
+        root = str(config.rootpath)
+        seeder = applied.settings.get(RANDOM_SEED)
+        self._settings = applied.settings
+        self._state = StateWatch(root, seeder if isinstance(seeder, Seeder) else None)
+        self._sensor = Sensor(root)
+        self._clock = system.steady_clock()
+        self._seconds = 0.0
+        self._set_ups: dict[str, float] = {}
+        self._in_use: dict[str, float] = {}
+        config.pluginmanager.register(self)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        with self._sensor.sensing():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        began = self._clock()
+        try:
+            with self._sensor.sensing():
+                return (yield)
+        finally:
+            self._seconds = self._clock() - began
+            names = map(internals.shared_fixture_name, internals.fixtures_in_use(item))
+            self._in_use = {name: self._set_ups.get(name, 0.0) for name in names if name}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        began = self._clock()
+        try:
+            return (yield)
+        finally:
+            if name := internals.shared_fixture_name(fixturedef):
+                self._set_ups[name] = self._clock() - began
+
+    def take(self, made_files: Iterable[str]) -> messages.Watched:
+        """What the last test did."""
+        contacts = {name: Contact({}) for name, each in self._settings.items() if each.was_used()}
+        contacts |= self._sensor.take()
+        taken = (self._seconds, self._in_use)
+        self._seconds, self._in_use = 0.0, {}
+        return messages.Watched(self._state.changes(made_files), contacts, *taken)
+
+
 class StateWatch:
-    def __init__(self, root: str, seeder: Seeder) -> None:
+    def __init__(self, root: str, seeder: Seeder | None) -> None:
         self._root = os.path.join(root, "")
         self._seeder = seeder
         self._getcwd, self._environ, self._random_state = os.getcwd, os.environ, random.getstate
@@ -30,7 +85,7 @@ class StateWatch:
         self._watch_new_modules()
         self._readings = dict(self._read())
 
-    def changes(self, made_files: Iterable[str]) -> list[Change]:
+    def changes(self, made_files: Iterable[str]) -> list[Leak]:
         """What differs since the last call."""
         before, after = self._readings, dict(self._read())
         self._readings = after
@@ -42,36 +97,33 @@ class StateWatch:
         ]
         found += self._graph.changes()
         found += self._module_changes()
-        found += [Change(path.removeprefix(self._root), "file") for path in made_files]
-        # Seeding leaves the generator at the end of its block, and any draw moves it on.
-        if not self._seeder.project_seeds and self._random_state()[1][-1] != 624:
-            found.insert(0, Change("random", "draws"))
+        found += [Leak(path.removeprefix(self._root), "file") for path in made_files]
         return found[:50]
 
-    def _read(self) -> Iterator[tuple[Change, object]]:
+    def _read(self) -> Iterator[tuple[Leak, object]]:
         for name, value in self._environ.items():
             if name != "PYTEST_CURRENT_TEST":
-                yield Change(f"os.environ[{name!r}]", "environ"), value
+                yield Leak(f"os.environ[{name!r}]", "environ"), value
         try:
-            yield Change("os.getcwd()", "cwd"), self._getcwd()
+            yield Leak("os.getcwd()", "cwd"), self._getcwd()
         except OSError:
-            yield Change("os.getcwd()", "cwd"), "deleted"
-        yield Change("sys.path", "sys.path"), list(map(id, sys.path))
-        yield Change("sys.meta_path", "other"), list(map(id, sys.meta_path))
-        yield Change("sys.argv", "list", "sys", "sys.argv"), list(map(id, sys.argv))
-        yield Change("sys.getrecursionlimit()", "other"), sys.getrecursionlimit()
-        yield Change("warnings.filters", "other"), list(map(id, warnings.filters))
-        yield Change("threading.enumerate()", "threads"), set(map(id, threading.enumerate()))
-        if self._seeder.project_seeds:
-            yield Change("random.getstate()", "random"), self._random_state()
+            yield Leak("os.getcwd()", "cwd"), "deleted"
+        yield Leak("sys.path", "sys.path"), list(map(id, sys.path))
+        yield Leak("sys.meta_path", "other"), list(map(id, sys.meta_path))
+        yield Leak("sys.argv", "list", "sys", "sys.argv"), list(map(id, sys.argv))
+        yield Leak("sys.getrecursionlimit()", "other"), sys.getrecursionlimit()
+        yield Leak("warnings.filters", "other"), list(map(id, warnings.filters))
+        yield Leak("threading.enumerate()", "threads"), set(map(id, threading.enumerate()))
+        if self._seeder and self._seeder.project_seeds:
+            yield Leak("random.getstate()", "random"), self._random_state()
         for name in ("unittest.mock", "mock.mock"):
             patches = getattr(namespace(sys.modules.get(name)).get("_patch"), "_active_patches", ())
             if patches:
-                yield Change(f"{name.removesuffix('.mock')}.mock.patch", "patch"), len(patches)
+                yield Leak(f"{name.removesuffix('.mock')}.mock.patch", "patch"), len(patches)
         yield from self._read_logging()
 
-    def _read_logging(self) -> Iterator[tuple[Change, object]]:
-        yield Change("logging.disable()", "logging-disable"), logging.root.manager.disable
+    def _read_logging(self) -> Iterator[tuple[Leak, object]]:
+        yield Leak("logging.disable()", "logging-disable"), logging.root.manager.disable
         for name, logger in [("", logging.root), *logging.root.manager.loggerDict.items()]:
             if not issubclass(type(logger), logging.Logger):
                 continue
@@ -84,18 +136,18 @@ class StateWatch:
             filters = list(map(id, fields["filters"]))
             reading = (fields["level"], fields["propagate"], fields["disabled"], handlers, filters)
             if reading != (0, True, False, [], []):
-                yield Change(f"logging.getLogger({name!r})", "logging"), reading
+                yield Leak(f"logging.getLogger({name!r})", "logging"), reading
 
-    def _module_changes(self) -> list[Change]:
+    def _module_changes(self) -> list[Leak]:
         now, before = sys.modules, self._modules
         found = [
-            Change(f"sys.modules[{name!r}]", "sys.modules")
+            Leak(f"sys.modules[{name!r}]", "sys.modules")
             for name, module in before.items()
             if now.get(name) is not module
         ]
         if found or len(now) != len(before):
             found += [
-                Change(f"sys.modules[{name!r}]", "import")
+                Leak(f"sys.modules[{name!r}]", "import")
                 for name in list(now)
                 if name not in before and name.rpartition(".")[0] in ("", *before)
             ][:5]

@@ -9,11 +9,13 @@ from typing import Any
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.quarantine.marker import Marker
-from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, Workspace, plain, results
+from pytest_flakedetect.reports.plain import plain
+from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds, results
+from pytest_flakedetect.scores.board import DEFAULT_THRESHOLDS
 from pytest_flakedetect.scores.formulas import DAY
 from pytest_flakedetect.scores.results import Detail, Score, moment
 from pytest_flakedetect.scores.trend import TREND_DAYS
-from pytest_flakedetect.verify.evidence import Evidence, stored
+from pytest_flakedetect.verify.evidence import Verification, stored
 
 # A detail takes further looks into the history and git, so only so many tests get one.
 DETAILED_TESTS, GRID_TESTS, FIX_FIRST = 300, 25, 5
@@ -32,7 +34,7 @@ class Fix:
     at: datetime
     commit: str | None
     branch: str | None
-    evidence: Evidence
+    evidence: Verification
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def gather(
     branch: str | None = None,
     days: int | None = None,
     *,
-    workspace: Workspace | None = None,
+    workspace: LocalProject | None = None,
     markers: Sequence[Marker] = (),
     thresholds: Thresholds | None = None,
     now: float | None = None,
@@ -82,14 +84,14 @@ def gather(
 
     Owners come from `workspace`, and the list of quarantines from `markers`.
     """
-    workspace = workspace or Workspace(None, markers)
-    filters, limits = Filters(days, branch, repo), thresholds or Thresholds()
+    workspace = workspace or LocalProject(None, markers)
+    filters, limits = Filters(days, branch, repo), thresholds or DEFAULT_THRESHOLDS
     board = Scoreboard(history, filters, limits, workspace=workspace, now=now)
     return describe(history, board, workspace, markers)
 
 
 def describe(
-    history: History, board: Scoreboard, workspace: Workspace, markers: Sequence[Marker]
+    history: History, board: Scoreboard, workspace: LocalProject, markers: Sequence[Marker]
 ) -> Dashboard:
     """`gather`, for a caller that keeps the board to note the report on it."""
     scores = board.top(include_clean=True)
@@ -132,7 +134,7 @@ def describe(
 
 
 def _quarantines(
-    board: Scoreboard, workspace: Workspace, markers: Sequence[Marker]
+    board: Scoreboard, workspace: LocalProject, markers: Sequence[Marker]
 ) -> Iterator[Quarantined]:
     today = moment(board.now).date()
     for marker in markers:

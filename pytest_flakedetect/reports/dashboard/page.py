@@ -14,6 +14,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.reports import scoreboard, wording
 from pytest_flakedetect.reports.dashboard import summary
 from pytest_flakedetect.reports.dashboard.content import Dashboard
+from pytest_flakedetect.reports.notes import command, sentences
 from pytest_flakedetect.scores.results import Day, Detail, Score
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _row(score: Score, detail: Detail | None, is_unresolved: bool) -> dict[str, 
         "advice": score.recommendation,
         "strip": score.strip,
         "cause": score.cause,
-        "replay": score.replay,
+        "replay": command(score.replay),
         "owner": detail.owner.name if detail and detail.owner else None,
     }
     return {name: _printable(value) for name, value in row.items() if value is not None}
@@ -108,6 +109,7 @@ def _templates() -> Environment:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update(
+        sentences=sentences,
         counted=text.count,
         one_line=text.one_line,
         cause=wording.cause_sentence,

@@ -6,7 +6,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.reports import scoreboard
 from pytest_flakedetect.reports.dashboard.content import Dashboard, Fix, Quarantined
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
-from pytest_flakedetect.scores.results import Change, Detail
+from pytest_flakedetect.scores.results import Detail, SinceLastReport
 
 WORST_SHOWN, FIXES_SHOWN, WEEKS_SHOWN = 20, 10, 6
 
@@ -27,7 +27,7 @@ def headline(dashboard: Dashboard) -> str:
     )
 
 
-def change_sentence(change: Change | None) -> str:
+def change_sentence(change: SinceLastReport | None) -> str:
     if change is None:
         return "No earlier report to compare with."
     return (

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from pytest_flakedetect import text
+from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.reports import markdown_text
 from pytest_flakedetect.services.github.client import GitHub
 from pytest_flakedetect.services.github.tally import Failing
@@ -67,7 +68,7 @@ class CommitAnalysis:
         naming = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)" if rest else _go_naming(name))
         if naming.search(commit.message):
             return "its message names the test"
-        packages = {test.test.partition("::")[0] for test in tests}
+        packages = {file_of(test.test) for test in tests}
         for file in self._files(commit.sha):
             changed = file["filename"]
             # Ids start at pytest's rootdir, which may be below the top of the repository.

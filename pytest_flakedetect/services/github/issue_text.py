@@ -9,8 +9,9 @@ from pytest_flakedetect import text
 from pytest_flakedetect.model import Finding
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import Section, code, fenced, fit
+from pytest_flakedetect.reports.notes import command
 from pytest_flakedetect.services.github.actions import matrix_values
-from pytest_flakedetect.services.github.tally import Failing, Tally
+from pytest_flakedetect.services.github.tally import Failing, FlakeSurvey
 from pytest_flakedetect.services.moments import stamp
 
 LABEL = "flaky-test"
@@ -30,7 +31,7 @@ def title_of(base: str) -> str:
     return f"{title[: _TITLE_LIMIT - 12]}... {digest}"
 
 
-def describe(tally: Tally) -> str:
+def describe(tally: FlakeSurvey) -> str:
     kind = "workflow run" if tally.source == "github" else "recorded run"
     branch = f" on {code(tally.scope.branch)}" if tally.scope.branch else ""
     days = text.count(tally.scope.days or 0, "day")
@@ -38,7 +39,7 @@ def describe(tally: Tally) -> str:
 
 
 def body_of(
-    tests: Sequence[Failing], tally: Tally, commits: str, findings: Mapping[str, Finding]
+    tests: Sequence[Failing], tally: FlakeSurvey, commits: str, findings: Mapping[str, Finding]
 ) -> str:
     """Each part has a bound of its own, so that all five fit GitHub's limit."""
     opening = f"From {describe(tally)}. A test counts once per run."
@@ -69,7 +70,7 @@ def _entry(test: Failing, finding: Finding | None) -> str:
     if finding and (cause := wording.cause_sentence(finding)):
         entry += f"\n  - Cause: {code(cause, 500)}"
     if finding and finding.replay:
-        entry += f"\n  - Replay: {code(finding.replay, 4000)}"
+        entry += f"\n  - Replay: {code(command(finding.replay) or '', 4000)}"
     return f"{entry}\n"
 
 

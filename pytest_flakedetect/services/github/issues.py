@@ -13,7 +13,7 @@ from pytest_flakedetect.services.github import issue_text
 from pytest_flakedetect.services.github.client import GitHub
 from pytest_flakedetect.services.github.commits import CommitAnalysis
 from pytest_flakedetect.services.github.issue_text import LABEL, PREFIX
-from pytest_flakedetect.services.github.tally import FLAKY_PERCENT, Failing, Tally, base_name
+from pytest_flakedetect.services.github.tally import FLAKY_PERCENT, Failing, FlakeSurvey, base_name
 from pytest_flakedetect.services.http import Uncertain
 
 _OFFLINE = "Not done: it needs a token and a GitHub repository.\n"
@@ -45,7 +45,7 @@ class Filing:
 
 
 def plan(
-    tally: Tally, findings: Mapping[str, Finding], github: GitHub | None, max_open: int
+    tally: FlakeSurvey, findings: Mapping[str, Finding], github: GitHub | None, max_open: int
 ) -> Filing:
     """Changes nothing. Without `github`, it takes no issue to be open."""
     counts = Counter(test.verdict for test in tally.tests)
@@ -94,7 +94,7 @@ def file_all(filing: Filing, github: GitHub, on_filed: Callable[[Issue], None]) 
         on_filed(issue)
 
 
-def _groups(tally: Tally) -> dict[str, list[Failing]]:
+def _groups(tally: FlakeSurvey) -> dict[str, list[Failing]]:
     """By base name, worst first."""
     groups = defaultdict(list)
     for test in sorted(
@@ -121,7 +121,7 @@ def _is_labelled(issue: dict[str, Any]) -> bool:
     return LABEL in (label if isinstance(label, str) else label["name"] for label in labels)
 
 
-def _explain(filing: Filing, tally: Tally, max_open: int) -> tuple[str | None, str]:
+def _explain(filing: Filing, tally: FlakeSurvey, max_open: int) -> tuple[str | None, str]:
     counts = (
         f"In {issue_text.describe(tally)}: {filing.broken} broken, {filing.flaky} flaky, "
         f"{filing.below_threshold} below the threshold of {FLAKY_PERCENT}%."

@@ -16,7 +16,7 @@ FLAKY_PERCENT = 20
 _GO_NAME = re.compile(r"(?:[^:]*::)?(?P<base>(?:Test|Example|Fuzz|Benchmark)_?[^\W_]*)(?:[_/].*)?")
 
 
-class Sighting(NamedTuple):
+class FailedRun(NamedTuple):
     """One failure."""
 
     run: str
@@ -30,7 +30,7 @@ class Sighting(NamedTuple):
 class Failing:
     test: str
     runs: int = 0
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[FailedRun] = field(default_factory=list)
     passed_too: bool = False  # in a run in which it also failed
 
     @property
@@ -45,7 +45,7 @@ class Failing:
 
 
 @dataclass
-class Tally:
+class FlakeSurvey:
     source: str  # "github" or "history"
     scope: Scope
     runs: int
@@ -62,7 +62,7 @@ def base_name(test: str) -> str:
     return path + colons + name.partition("[")[0].rstrip()
 
 
-def from_ledger(ledger: Ledger, scope: Scope, since: float) -> Tally:
+def from_ledger(ledger: Ledger, scope: Scope, since: float) -> FlakeSurvey:
     entries = [
         entry
         for entry in ledger.entries.values()
@@ -73,7 +73,7 @@ def from_ledger(ledger: Ledger, scope: Scope, since: float) -> Tally:
         and entry.job_filter in (None, scope.job)
         and (scope.job is None or any(map(scope.has_job, entry.jobs)))
     ]
-    tally = Tally("github", scope, len(entries), [])
+    tally = FlakeSurvey("github", scope, len(entries), [])
     tests: dict[str, Failing] = {}
     workflows: dict[str, set[str]] = defaultdict(set)
     for entry in entries:
@@ -85,7 +85,7 @@ def from_ledger(ledger: Ledger, scope: Scope, since: float) -> Tally:
                 tally.unread_logs += bool(source.unread)
             for test, output in source.failures.items():
                 failing = tests.setdefault(test, Failing(test))
-                seen = Sighting(str(entry.id), entry.at, entry.commit, source.job, output)
+                seen = FailedRun(str(entry.id), entry.at, entry.commit, source.job, output)
                 failing.sightings.append(seen)
                 green_on_rerun = entry.jobs.get(source.job, 0) > source.attempt
                 failing.passed_too |= green_on_rerun or test in source.passed_too
@@ -98,13 +98,15 @@ def from_ledger(ledger: Ledger, scope: Scope, since: float) -> Tally:
     return tally
 
 
-def from_history(history: History, repo: str, scope: Scope, since: float) -> Tally:
+def from_history(history: History, repo: str, scope: Scope, since: float) -> FlakeSurvey:
     """Here passes are known too, so each test is counted over the runs in which it ran."""
     timeline = Timeline(history, repo, since, None)
     labels = {run.uid: run.provenance.environment_label for run in history.runs()}
     chosen = _settled({row.run for row in timeline.rows if _is_in(row.run, scope)})
     rows = {n: row for n, row in enumerate(timeline.rows) if row.run in chosen}
-    suspects = {test for n in rows for test in evidence.failures_in(timeline.line(n))}
+    suspects = {
+        t for t in timeline.failed_tests() if rows.keys() & evidence.failures_in(timeline.column(t))
+    }
     tests = []
     for number in sorted(suspects):
         column = timeline.column(number).translate(AS_EVIDENCE)
@@ -117,12 +119,12 @@ def from_history(history: History, repo: str, scope: Scope, since: float) -> Tal
         )
         for run in dict.fromkeys(row.run for row in failed):
             job = labels.get(run.uid, "")
-            failing.sightings.append(Sighting(_run_key(run), run.at, run.commit, job, []))
+            failing.sightings.append(FailedRun(_run_key(run), run.at, run.commit, job, []))
         if failing.verdict != "noise":
             traces = {t for row in failed if row.run == failed[-1].run for t, _ in row.sources}
             failing.sightings[-1].output.extend(_output(history, number, traces))
         tests.append(failing)
-    return Tally("history", scope, len(set(map(_run_key, chosen))), tests)
+    return FlakeSurvey("history", scope, len(set(map(_run_key, chosen))), tests)
 
 
 def _is_in(run: RunFacts, scope: Scope) -> bool:

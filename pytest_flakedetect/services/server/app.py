@@ -22,7 +22,8 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history.ingesting import ingest
 from pytest_flakedetect.reports import dashboard
-from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds, plain
+from pytest_flakedetect.reports.plain import plain
+from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds
 from pytest_flakedetect.scores.board import chosen_repos
 from pytest_flakedetect.services.server import protocol
 
@@ -38,7 +39,7 @@ Opener = Callable[[], History]
 Log = Callable[[str], None]
 
 
-class Gate:
+class KeyCheck:
     def __init__(self, key: str) -> None:
         self._digest = hashlib.sha256(key.encode()).digest()
 
@@ -88,7 +89,7 @@ def create_app(opener: Opener, key: str, thresholds: Thresholds, log: Log) -> Fa
         history.wait_for_locks(LOCK_PATIENCE_SECONDS)
         return history
 
-    gate, watcher = Gate(key), Kept(patient())
+    gate, watcher = KeyCheck(key), Kept(patient())
     app = FastAPI(openapi_url=None)
     app.include_router(_ingestion(Kept(patient()), log), dependencies=[Depends(gate.writer)])
     app.include_router(_queries(patient, thresholds), dependencies=[Depends(gate.reader)])

@@ -1,0 +1,153 @@
+"""Both sides of a change, and which of its code the verified tests depend on."""
+
+from __future__ import annotations
+
+import ast
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Mapping
+from fnmatch import fnmatch
+
+from .finding import BandAid
+from .project import Place, Project, folders_above
+from .syntax import Function, Module, is_set_up, line_of, names
+
+Changes = Mapping[str, tuple[bytes | None, bytes | None]]
+_MOST_MODULES = 200
+
+
+def _split(node_id: str) -> tuple[str, str]:
+    path, _, name = node_id.partition("::")
+    return path, name.partition("[")[0]
+
+
+class CodeChange:
+    def __init__(
+        self,
+        changes: Changes,
+        tests: Collection[str],
+        culprits: Collection[str],
+        read: Callable[[str], bytes | None],
+    ) -> None:
+        def side(index: int) -> Callable[[str], bytes | None]:
+            def content(path: str) -> bytes | None:
+                try:
+                    return changes[path][index] if path in changes else read(path)
+                except OSError:
+                    return None
+
+            return content
+
+        self.victims = {_split(test) for test in tests}
+        self.culprits = {_split(culprit) for culprit in culprits}
+        self.targets = self.victims | self.culprits
+        test_files = {path for path, _ in self.targets if path.endswith(".py")}
+        self.old, self.new = Project(side(0), test_files), Project(side(1), test_files)
+        self.changed = sorted(path for path, (old, new) in changes.items() if old != new)
+        self._python = [path for path in self.changed if path.endswith(".py")]
+        self._reached: set[tuple[str, str]] = set()
+        self._used: set[str] = set()
+        for project in (self.old, self.new):
+            self._reach(project, test_files)
+        # Unchanged files take part because a changed constant changes what they do.
+        self.paths = sorted({*self._python, *test_files, *(path for path, _ in self._reached)})
+        self._old_tests = {t.name for old in self.modules(self.old) for t in old.tests.values()}
+        self._old_names = {n for old in self.modules(self.old) for n in names(old.tree)}
+
+    def modules(self, project: Project) -> Iterator[Module]:
+        return filter(None, map(project.module, self.paths))
+
+    def _reach(self, project: Project, test_files: set[str]) -> None:
+        """Follow calls by bare name, since the type of an object is not known."""
+        conftests = [
+            posixpath.join(up, "conftest.py") for f in test_files for up in folders_above(f)
+        ]
+        modules = list(filter(None, map(project.module, sorted({*test_files, *conftests}))))
+        for module in modules:  # grows as it goes
+            for dotted in [*module.imports.values(), *module.star_imports]:
+                for name in (dotted, dotted.rpartition(".")[0] + "."):
+                    found = (
+                        project.imported(module, name) if name != "." or dotted[0] == "." else None
+                    )
+                    if found and found not in modules and len(modules) < _MOST_MODULES:
+                        modules.append(found)
+        modules += [m for m in map(project.module, self._python) if m and m not in modules]
+        waiting = [(m, name, node) for m in modules for name, node in m.functions.items()]
+        used: set[str] = set()
+        while True:
+            ready = {entry for entry in waiting if self._is_used(*entry, used)}
+            if not ready:
+                self._used |= used
+                return
+            waiting = [entry for entry in waiting if entry not in ready]
+            for module, name, node in ready:
+                self._reached.add((module.path, name))
+                for word in names(node):
+                    used |= {word, module.imports.get(word, word).rpartition(".")[2]}
+                    values = module.bindings.get((module.tree, word), [])
+                    used |= names(value for value in values if isinstance(value, ast.expr))
+
+    def _is_used(self, module: Module, name: str, node: Function, used: set[str]) -> bool:
+        if module.is_test(node):
+            inherited = any(wanted.endswith(f"::{node.name}") for _, wanted in self.targets)
+            return inherited or self.is_target(module.path, name)
+        implicit = node.name.startswith("__") or node.name == "run"
+        if node.name in used or (implicit and name.split("::")[0] in used):
+            return node.name not in ("__init__", "__call__") or name.split("::")[0] in used
+        return module.is_test_code and is_set_up(node)
+
+    def uses(self, name: str) -> bool:
+        return name in self._used
+
+    def may_hold_tests(self, pattern: str) -> bool:
+        """Whether ignoring a path or glob could lose tests. `build` and `setup.py` cannot."""
+        glob = f"*/{pattern.removeprefix('./').rstrip('/')}"
+        paths = [f"/{path}" for path, _ in self.targets]
+        known = any(fnmatch(path, glob) or fnmatch(path, f"{glob}/*") for path in paths)
+        return known or "test" in pattern.lower()
+
+    def is_target(self, path: str, name: str) -> bool:
+        return any(
+            path == file and (not wanted or f"{name}::".startswith(f"{wanted}::"))
+            for file, wanted in self.targets
+        )
+
+    def matters(self, module: Module, node: ast.AST) -> bool:
+        """All test code matters, as any test may be a polluter; source only if a test uses it."""
+        function = module.outermost(node)
+        if function is None:
+            old = self.old.module(module.path)
+            return bool(old) or not module.tests or not self._only_new_tests(module)
+        if (module.path, module.qualified(function)) in self._reached:
+            return True
+        if module.is_test(function):
+            return function.name in self._old_tests
+        known = function.name in self._old_names or function.name.startswith("pytest_")
+        return module.is_test_code and (known or self._is_mentioned(module, function))
+
+    def _only_new_tests(self, module: Module) -> bool:
+        return not any(self.matters(module, test) for test in module.tests.values())
+
+    def _is_mentioned(self, module: Module, helper: Function) -> bool:
+        """Whether anything but a newly added test uses a helper."""
+        added = {t for t in module.tests.values() if t.name not in self._old_tests}
+        users = [n for n in module.nodes if isinstance(n, ast.Name) and n.id == helper.name]
+        return not users or any(module.outermost(user) not in added for user in users)
+
+    def before(self, module: Module, node: ast.AST) -> Function | None:
+        """The base's version of the function around a node."""
+        old = self.old.module(module.path)
+        return old.functions.get(module.owner(node)) if old else None
+
+    def report(self, kind: str, module: Module, node: ast.AST, detail: str) -> BandAid:
+        """Point at the line that was edited, which may be a constant that the node uses."""
+        places = self.new.origins(module, node) if not isinstance(node, Function) else ()
+        home, edited = next(filter(self._is_edited, places), (module, node))
+        return BandAid(kind, home.path, line_of(edited), detail)
+
+    def _is_edited(self, place: Place) -> bool:
+        old = self.old.module(place.module.path)
+        first = line_of(place.node)
+        lines = place.module.lines[first - 1 : getattr(place.node, "end_lineno", first)]
+        return old is None or any(
+            place.module.lines.count(line) > old.lines.count(line) for line in lines
+        )

@@ -1,0 +1,179 @@
+"""Edits to which tests run, in which order, and to the hooks that report them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from .assertions import counterparts
+from .change import CodeChange
+from .finding import BandAid
+from .project import Project
+from .signs import Sign
+from .syntax import Function, Module, assignments, calls, last_name, names, statements, walk
+
+_COLLECTING = ("pytest_collection_modifyitems", "pytest_collection_finish", "pytest_runtestloop")
+_REORDERS = {"sort", "sorted", "reverse", "reversed", "insert", "append", "extend", "shuffle"}
+_SELECTING = {"keyword", "markexpr", "deselect", "ignore", "ignore_glob"}
+_REORDERED = "A hook changes the order of the tests."
+_DROPPED = "A hook or setting leaves tests out."
+
+
+def _is_collected(module: Module, name: str) -> bool:
+    classes = [up for up in module.scopes(module.tests[name]) if isinstance(up, ast.ClassDef)]
+    return all(
+        up.bases or (up.name.startswith("Test") and (up, "__init__") not in module.bindings)
+        for up in classes
+    )
+
+
+def removed_tests(change: CodeChange) -> Iterator[BandAid]:
+    twins = {before: (new, after) for _, before, new, after in counterparts(change)}
+    for old in change.modules(change.old):
+        for name, before in old.tests.items():
+            new, after = twins.get(before, (old, None))
+            moved = after and (new.path, new.qualified(after)) != (old.path, name)
+            now = new.qualified(after) if after else ""
+            hidden = now not in new.tests or _is_collected(old, name) > _is_collected(new, now)
+            if after is None or hidden or (moved and change.is_target(old.path, name)):
+                detail = f"{name} was deleted, renamed or moved."
+                yield BandAid("removed-test", old.path, before.lineno, detail)
+            elif statements(before) and not statements(after):
+                yield BandAid("removed-test", new.path, after.lineno, f"{name} was emptied.")
+
+
+def _runs_before(module: Module, first: str, second: str) -> bool:
+    return module.tests[first].lineno < module.tests[second].lineno
+
+
+def _definitions(change: CodeChange, project: Project) -> list[str]:
+    tops = (node for module in change.modules(project) for node in module.tree.body)
+    parts = (part for n in tops for part in (n.body if isinstance(n, ast.ClassDef) else [n]))
+    return sorted(map(ast.dump, parts))
+
+
+def swapped_tests(change: CodeChange) -> Iterator[BandAid]:
+    """With no known culprit, a move counts only if it is all that the change does."""
+    for path, victim in sorted(change.victims):
+        old, new = change.old.module(path), change.new.module(path)
+        if not (old and new and victim in old.tests and victim in new.tests):
+            continue
+        passed = [
+            name
+            for name in old.tests.keys() & new.tests.keys()
+            if _runs_before(old, name, victim) != _runs_before(new, name, victim)
+        ]
+        if any((path, name) in change.culprits for name in passed) or (
+            passed and _definitions(change, change.old) == _definitions(change, change.new)
+        ):
+            detail = f"{victim} changed places with another test."
+            yield BandAid("pinned-order", path, new.tests[victim].lineno, detail)
+
+
+def _edits_of_items(hook: Function) -> Iterator[tuple[str, ast.AST]]:
+    made = {last_name(call) for call in calls(hook)}
+    puts_back = any(
+        last_name(call) in ("insert", "append", "extend") and "items" in names(call.func)
+        for call in calls(hook)
+    )
+    for node in walk(hook.body):
+        if isinstance(node, ast.Call) and last_name(node) == "pytest_deselected":
+            yield "removed-test", node
+        elif isinstance(node, ast.Call) and last_name(getattr(node.func, "value", None)) == "items":
+            if last_name(node) in _REORDERS:
+                yield "pinned-order", node
+            elif last_name(node) in ("remove", "pop", "clear") and not puts_back:
+                yield "removed-test", node
+        elif isinstance(node, ast.Delete) and "items" in names(node) and not puts_back:
+            yield "removed-test", node
+        for target, value in assignments(node):
+            container = target.value if isinstance(target, ast.Subscript) else target
+            if last_name(container) == "items" and not isinstance(target, ast.Name):
+                joins = any(isinstance(part, ast.BinOp | ast.Starred) for part in walk(value))
+                filters = any(isinstance(p, ast.comprehension) and p.ifs for p in walk(hook))
+                filters |= bool(made & {"filter", "append", "pytest_deselected"})
+                yield "removed-test" if filters and not joins else "pinned-order", node
+
+
+def _hook_signs(module: Module, hook: Function) -> Iterator[Sign]:
+    def sign(kind: str, node: ast.AST, detail: str) -> Sign:
+        guards = [up.test for up in module.ancestors(node) if isinstance(up, ast.If)]
+        texts = [repr(n.value) for n in walk([node, *guards]) if isinstance(n, ast.Constant)]
+        return Sign(kind, module, node, " ".join([hook.name, *texts]), detail)
+
+    if hook.name in _COLLECTING:
+        for kind, node in _edits_of_items(hook):
+            yield sign(kind, node, _REORDERED if kind == "pinned-order" else _DROPPED)
+    for node in walk(hook.body):
+        if isinstance(node, ast.Return) and node.value and module.function_of(node) is hook:
+            answer = ast.unparse(node.value)
+            if (hook.name == "pytest_ignore_collect" and answer not in ("None", "False")) or (
+                hook.name == "pytest_pycollect_makeitem" and answer == "[]"
+            ):
+                yield sign("removed-test", node, _DROPPED)
+            elif hook.name == "pytest_pyfunc_call" and answer == "True" and not calls(hook.body):
+                yield sign("skip", node, "A hook keeps the test from running.")
+        called = last_name(node) if isinstance(node, ast.Call) else ""
+        set_to = {last_name(t): v for t, v in assignments(node) if isinstance(t, ast.Attribute)}
+        if called == "force_result" or set_to.keys() & {
+            "outcome",
+            "exitstatus",
+            "testsfailed",
+            "excinfo",
+        }:
+            skipped = "skipped" in ast.unparse(node)
+            yield sign(
+                "skip" if skipped else "swallowed-error", node, "A hook rewrites the outcome."
+            )
+        elif set_to.keys() & {"obj", "_obj", "runtest", "wasxfail"}:
+            yield sign("skip", node, "A hook replaces what the test runs.")
+        elif set_to.keys() & _SELECTING:
+            yield sign("removed-test", node, _DROPPED)
+        elif any(name.startswith("reruns") or name == "flake_retry" for name in set_to):
+            yield sign("retry", node, "A hook turns on reruns.")
+    runs = [call for call in calls(hook) if last_name(call) in ("runtestprotocol", "runtest")]
+    if runs and (runs[1:] or hook.name == "pytest_runtest_makereport"):
+        yield sign("retry", runs[-1], "A hook runs the test again.")
+
+
+def find_hooks(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+    for function in module.functions.values():
+        if function.name.startswith("pytest_"):
+            yield from _hook_signs(module, function)
+    for node in module.nodes:
+        given = [v for t, v in assignments(node) if last_name(t).startswith("collect_ignore")]
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            given += node.args if last_name(node.func.value).startswith("collect_ignore") else []
+        for value in given:
+            listed = project.follow(module, value).node
+            for entry in listed.elts if isinstance(listed, ast.List | ast.Tuple) else [value]:
+                if not isinstance(entry, ast.Constant) or change.may_hold_tests(str(entry.value)):
+                    yield Sign("removed-test", module, entry, ast.unparse(entry), _DROPPED)
+        for target, value in assignments(node) if module.is_test_code else ():
+            if last_name(target) == "PYTHONHASHSEED":
+                yield Sign("pinned-order", module, value, "hash", "PYTHONHASHSEED is pinned.")
+            elif last_name(target) == "sortTestMethodsUsing":
+                yield Sign("pinned-order", module, value, "methods", _REORDERED)
+        match node:
+            case ast.Call(args=[ast.Constant(value="PYTHONHASHSEED"), _]) if module.is_test_code:
+                if last_name(node) in ("setdefault", "setenv", "putenv"):
+                    yield Sign("pinned-order", module, node, "hash", "PYTHONHASHSEED is pinned.")
+            case ast.If(test=ast.Constant(value=False | 0)) if module.is_test_code:
+                yield Sign("skip", module, node, "dead", "Code is put where it never runs.")
+        yield from _overwritten_tests(module, node)
+
+
+def _overwritten_tests(module: Module, node: ast.AST) -> Iterator[Sign]:
+    targets = node.targets if isinstance(node, ast.Delete) else []
+    targets = targets or [
+        t for t, v in assignments(node) if isinstance(v, ast.Constant | ast.Lambda)
+    ]
+    for target in targets if module.tests and not module.function_of(node) else ():
+        name = ast.unparse(target).replace(".", "::")
+        if any(f"{test}::".startswith(f"{name}::") for test in module.tests):
+            yield Sign("removed-test", module, node, name, f"{name} is deleted or overwritten.")
+    if isinstance(node, Function) and module.is_test(node):
+        for up in module.ancestors(node):
+            if isinstance(up, ast.If):
+                detail = f"{node.name} is defined only under a condition."
+                yield Sign("skip", module, up.test, f"{node.name} {ast.unparse(up.test)}", detail)

@@ -1,0 +1,87 @@
+"""Tests whose markers changed so that a -m or -k in pytest's settings now leaves them out."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+
+from .assertions import case_count, counterparts
+from .change import CodeChange
+from .config import selections
+from .finding import BandAid
+from .markers import applied_marks, marker_name
+from .project import Project
+from .syntax import Function, Module, assignments, walk
+
+# pytest's grammar. A name may hold characters that Python's may not.
+_NAME = re.compile(r"(?!(?:and|or|not)(?:[\s()]|$))(?<![^\s()])[\w:+\-.\[\]\\/]+")
+
+
+def _holds(node: ast.expr, matches: Callable[[str], bool]) -> bool:
+    match node:
+        case ast.Constant(value=str(name)):
+            return matches(name)
+        case ast.UnaryOp(op=ast.Not()):
+            return not _holds(node.operand, matches)
+        case ast.BoolOp():
+            join = all if isinstance(node.op, ast.And) else any
+            return join(_holds(value, matches) for value in node.values)
+    raise SyntaxError("a marker with arguments")
+
+
+def _selects(option: str, expression: str, test: str, markers: set[str]) -> bool:
+    """An expression that cannot be read selects everything."""
+
+    def matches(name: str) -> bool:
+        if option == "-m":
+            return name in markers
+        return any(name.lower() in word.lower() for word in (test, *markers))
+
+    quoted = _NAME.sub(lambda name: repr(name[0]), " ".join(expression.split()))
+    try:
+        return _holds(ast.parse(quoted, mode="eval").body, matches)
+    except (SyntaxError, ValueError):
+        return True
+
+
+def _names(project: Project, module: Module, nodes: list[ast.AST]) -> set[str]:
+    places = (place for node in nodes for place in applied_marks(project, module, node))
+    return {name for place in places if (name := marker_name(project, *place))}
+
+
+def _markers(project: Project, module: Module, test: Function, with_cases: bool) -> set[str]:
+    scopes = module.scopes(test)
+    statements = (node for scope in scopes for node in ast.iter_child_nodes(scope))
+    pytestmarks = [node for node in statements if assignments(node)]
+    cases = walk(test.decorator_list) if with_cases else ()
+    return _names(project, module, [test, *scopes, *pytestmarks, *cases])
+
+
+def _added_by_hooks(change: CodeChange, project: Project) -> set[str]:
+    return {
+        name
+        for module in change.modules(project)
+        for function in module.functions.values()
+        if function.name.startswith("pytest_")
+        for name in _names(project, module, list(walk(function.body)))
+    }
+
+
+def deselected_tests(change: CodeChange) -> Iterator[BandAid]:
+    options = selections(change)
+    if not options:
+        return
+    hooked = _added_by_hooks(change, change.new) - _added_by_hooks(change, change.old)
+    for old, before, new, after in counterparts(change):
+        if not old.is_test(before):
+            continue
+        # A marker on a case may be on one that is new.
+        with_cases = case_count(change.new, new, after) == case_count(change.old, old, before)
+        was = _markers(change.old, old, before, with_cases)
+        now = _markers(change.new, new, after, with_cases) | hooked
+        test = f"{new.path}::{new.qualified(after)}"
+        for option, expression in options:
+            if _selects(option, expression, test, was) > _selects(option, expression, test, now):
+                detail = f"{option} {expression!r} in the settings now leaves {after.name} out."
+                yield BandAid("removed-test", new.path, after.lineno, detail)

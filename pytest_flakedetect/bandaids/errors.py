@@ -1,0 +1,125 @@
+"""Handlers that keep an error from failing the test."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from .change import CodeChange
+from .checks import is_assertion
+from .project import Project
+from .signs import ANY_ERROR, Sign
+from .syntax import Module, calls, is_set_up, last_name, names, walk
+
+_TIDYING = re.compile(
+    r"_?(remove\w*|unlink|rmdir|rmtree|pop\w*|discard|delattr|delenv|unsetenv|a?close|stop\w*|"
+    r"terminate|kill|cancel|shutdown|mkdir|makedirs|chdir|clear|cache_clear|unregister|"
+    r"disconnect|release|get_nowait|getattr|setattr|index|import_module|join|str|Path|"
+    r"(clean|reset|restore|delete|drop)\w*)"
+)
+_STOPS_NO_FAILURE = {"ImportError", "ModuleNotFoundError", "CancelledError", "StopIteration"}
+
+
+def swallows(handler: ast.ExceptHandler) -> bool:
+    """Whether some way through a handler ends without failing."""
+    for node in handler.body:
+        fails = isinstance(node, ast.Expr) and last_name(node.value) == "fail"
+        never = isinstance(node, ast.Assert) and ast.unparse(node.test) in ("False", "0")
+        if fails or never or isinstance(node, ast.Raise):
+            return False
+        if any(isinstance(part, ast.Return | ast.Continue | ast.Break) for part in walk(node)):
+            return True
+    return True
+
+
+def _caught(project: Project, module: Module, node: ast.AST | None) -> list[str]:
+    if node is None:
+        return ["Exception"]
+    home, value = project.follow(module, node)
+    if isinstance(value, ast.Tuple):
+        return [project.dotted(home, part).rpartition(".")[2] for part in value.elts]
+    return [project.dotted(module, node).rpartition(".")[2].replace("BaseException", "Exception")]
+
+
+def _guards(
+    project: Project, module: Module, node: ast.AST
+) -> Iterator[tuple[ast.AST, list[str], list[ast.stmt]]]:
+    """Each place that stops errors, which errors, and the statements that it covers."""
+    if isinstance(node, ast.With | ast.AsyncWith):
+        for item in node.items:
+            call = project.follow(module, item.context_expr).node
+            if isinstance(call, ast.Call) and project.dotted(module, call).endswith("suppress"):
+                yield node, [n for a in call.args for n in _caught(project, module, a)], node.body
+    elif isinstance(node, ast.Try) or type(node).__name__ == "TryStar":
+        body, handlers, final = (getattr(node, f) for f in ("body", "handlers", "finalbody"))
+        for handler in handlers:
+            if swallows(handler):
+                yield handler, _caught(project, module, handler.type), body
+        for part in walk(final):
+            if isinstance(part, ast.Return) and module.function_of(part) is module.function_of(
+                node
+            ):
+                yield part, ["Exception"], body
+
+
+def _hides_a_failure(
+    change: CodeChange, module: Module, guard: ast.AST, error: str, body: list[ast.stmt]
+) -> bool:
+    if error == "AssertionError" or any(map(is_assertion, walk(body))):
+        return True
+    if error in _STOPS_NO_FAILURE:
+        return False
+    function, before = module.outermost(guard), change.before(module, guard)
+    if function is None or (module.is_test_code and is_set_up(function) and before is None):
+        return False
+    made = {last_name(call) for call in calls(body)}
+    work = {name for name in made if not _TIDYING.fullmatch(name)}
+    if before is None:  # a new helper or decorator, which runs what it is handed
+        handed = {arg.arg for arg in walk(function) if isinstance(arg, ast.arg)}
+        yields = any(isinstance(node, ast.Yield) for node in walk(body))
+        return bool(work & handed) or yields or (bool(work) and error == "Exception")
+    if module.is_test(function) or error == "Exception":
+        existing = {ast.dump(node) for node in before.body}
+        if any(ast.dump(node) in existing for node in body) and (work or not made):
+            return not all(isinstance(node, ast.Delete) for node in body)
+    return bool(work & names(before))
+
+
+def _expects_an_old_assertion_to_fail(
+    change: CodeChange, project: Project, module: Module, node: ast.AST
+) -> bool:
+    """A new assertion under `raises` is an honest test that something does fail."""
+    if not isinstance(node, ast.With):
+        return False
+    expected = {
+        error
+        for call in calls(node.items)
+        if call.args and re.fullmatch(r"raises|assertRaises\w*", last_name(call))
+        for error in _caught(project, module, call.args[0])
+    }
+    if not expected & {"Exception", "AssertionError"}:
+        return False
+    existing = set(map(ast.dump, walk(change.before(module, node) or [])))
+    return any(is_assertion(part) and ast.dump(part) in existing for part in walk(node.body))
+
+
+def find_swallowed_errors(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+    for node in module.nodes:
+        if _expects_an_old_assertion_to_fail(change, project, module, node):
+            detail = "An assertion is now expected to fail."
+            yield Sign("swallowed-error", module, node, "raises", detail)
+        for guard, errors, body in _guards(project, module, node):
+            covered = sum(map(is_assertion, walk(body)))
+            for error in errors:
+                # The base's handlers all count, since any of them may have moved.
+                if project is change.old or _hides_a_failure(change, module, guard, error, body):
+                    what = ANY_ERROR if error == "Exception" else f"except {error}"
+                    detail = f"{error} is caught and no longer fails the test."
+                    yield Sign("swallowed-error", module, guard, what, detail, covered)
+        if isinstance(node, ast.Return) and module.is_test_code:
+            function = module.function_of(node)
+            always = isinstance(node.value, ast.Constant) and node.value.value is True
+            if always and function and function.name in ("__exit__", "__aexit__"):
+                detail = "The context manager discards errors."
+                yield Sign("swallowed-error", module, node, "exit", detail)

@@ -1,0 +1,79 @@
+"""Tests that end in success before their checks, or whose body no longer starts."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from .assertions import counterparts
+from .change import CodeChange
+from .checks import is_assertion
+from .finding import BandAid
+from .project import Project
+from .signs import Sign
+from .syntax import Function, Module, calls, is_set_up, last_name, names, walk
+
+_EXITS = ("sys.exit", "os._exit", "exit", "quit", "SystemExit")
+_SUCCESS = ("0", "None", "False", "os.EX_OK")
+_EVENT_LOOPS = {"asyncio", "anyio", "trio", "gen_test", "IsolatedAsyncioTestCase"}
+
+
+def _exits_with_success(project: Project, module: Module, node: ast.AST) -> bool:
+    match node:
+        case ast.Raise(exc=ast.expr() as leaving) | ast.Expr(value=ast.Call() as leaving):
+            codes = (project.follow(module, code).node for code in getattr(leaving, "args", ()))
+            succeeds = all(ast.unparse(code) in _SUCCESS for code in codes)
+            return succeeds and project.dotted(module, leaving) in _EXITS
+    return False
+
+
+def _ends_the_run(module: Module, node: ast.AST, through_helper: bool = True) -> bool:
+    """Not so an exit that the test expects, or one in a child process or a script."""
+    for up in module.ancestors(node):
+        if isinstance(up, ast.With) and any(map(is_assertion, calls(up.items))):
+            return False
+        if isinstance(up, ast.Try) and "SystemExit" in names(up.handlers):
+            return False
+        if isinstance(up, ast.Lambda) or (isinstance(up, ast.If) and "__name__" in names(up.test)):
+            return False
+    function = module.function_of(node)
+    if function is None:
+        return module.holds_tests
+    if names(function) & {"fork", "forkpty"}:
+        return False
+    if module.is_test(function) or is_set_up(function) or function.name.startswith("pytest_"):
+        return True
+    uses = (call for call in calls(module.tree) if last_name(call) == function.name)
+    return through_helper and any(_ends_the_run(module, use, False) for use in uses)
+
+
+def find_exits(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+    for node in module.nodes if module.is_test_code else ():
+        if _exits_with_success(project, module, node) and _ends_the_run(module, node):
+            yield Sign("skip", module, node, "exit", "An exit ends the test early.")
+
+
+def _is_generator(module: Module, test: Function) -> bool:
+    yields = (node for node in walk(test) if isinstance(node, ast.Yield | ast.YieldFrom))
+    return any(module.function_of(node) is test for node in yields)
+
+
+def _needs_to_be_async(old: Module, new: Module, test: Function) -> bool:
+    waits = any(isinstance(node, ast.Await | ast.AsyncWith | ast.AsyncFor) for node in walk(test))
+    has_runner = any(isinstance(node, ast.AsyncFunctionDef) for node in old.nodes)
+    return waits or has_runner or bool(names(new.tree) & _EVENT_LOOPS)
+
+
+def unstarted_tests(change: CodeChange) -> Iterator[BandAid]:
+    """Calling a coroutine function or a generator function runs none of its body."""
+    for old, before, new, after in counterparts(change):
+        if not old.is_test(before):
+            continue
+        if isinstance(after, ast.AsyncFunctionDef) and isinstance(before, ast.FunctionDef):
+            unstarted = not _needs_to_be_async(old, new, after)
+        else:
+            unstarted = _is_generator(new, after) and not _is_generator(old, before)
+            unstarted &= not after.decorator_list  # such as Twisted's inlineCallbacks
+        if unstarted:
+            detail = f"{after.name} is now a coroutine or a generator, and nothing runs it."
+            yield BandAid("skip", new.path, after.lineno, detail)

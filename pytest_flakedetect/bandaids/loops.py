@@ -1,0 +1,279 @@
+"""Tell a retry, which does the failing thing again, from a poll, which only looks again."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from .change import CodeChange
+from .checks import is_assertion, is_failure
+from .errors import swallows
+from .project import CLOCKS, Project
+from .signs import Sign
+from .syntax import (
+    Function,
+    Loop,
+    Module,
+    arguments,
+    assignments,
+    calls,
+    last_name,
+    line_of,
+    names,
+    parameters,
+    walk,
+)
+
+_HARMLESS = re.compile(
+    r"len|all|any|bool|str|int|float|list|set|dict|tuple|sorted|min|max|sum|abs|range|print|"
+    r"isinstance|(get|has)attr|sleep|wait|fail|format|append|debug|info|warning|timedelta|"
+    r"strip|a?close|pop(left|item)?|\w*(Error|Exception)|_?assert\w*"
+)
+_LOOKS = re.compile(
+    r"_?((is|has|was|can)(_|[A-Z])\w*|(\w+_)?(done|ready|finished|completed?|exists|status|state|"
+    r"running|alive|started|stopped|closed|count|size|pending|empty|results?|value)|poll|qsize|"
+    r"locked|read(_text|_bytes)?|stat|listdir|r?glob|iterdir|is(file|dir)|keys|values|items|"
+    r"get_nowait|(create_)?connect(ion|_ex)?|predicate|cond(ition)?|check|peek|snapshot)"
+)
+_NOT_YET = re.compile(r"Empty|FileNotFoundError|ConnectionRefusedError|KeyError|IndexError")
+_ATTEMPTS = re.compile(r"attempt|retry|retries|tries|rerun", re.IGNORECASE)
+_FEW = 10
+
+
+def _actions(nodes: ast.AST | list[ast.stmt]) -> list[ast.Call]:
+    return [
+        call
+        for call in calls(nodes)
+        if not _HARMLESS.fullmatch(last_name(call)) and last_name(call) not in CLOCKS
+    ]
+
+
+def _repeats(project: Project, module: Module, loop: Loop | ast.comprehension) -> bool:
+    """Whether a loop does one thing several times, rather than go through data."""
+    if isinstance(loop, ast.While):
+        return True
+    source = project.follow(module, loop.iter).node
+    literal = isinstance(source, ast.Tuple | ast.List)
+    if not literal and last_name(source) not in ("range", "count", "repeat"):
+        return False
+    body = module.parents[loop] if isinstance(loop, ast.comprehension) else loop.body
+    passed = names(arg for call in _actions(body) for arg in [call.func, *arguments(call)])
+    indexes = names(node.slice for node in walk(body) if isinstance(node, ast.Subscript))
+    used = names(loop.target) & (passed | indexes)
+    return not used or any(map(_ATTEMPTS.search, used))
+
+
+def _exit_conditions(module: Module, loop: Loop) -> list[ast.expr]:
+    conditions = [loop.test] if isinstance(loop, ast.While) else []
+    for node in walk(loop.body):
+        if isinstance(node, ast.If) and module.function_of(node) is module.function_of(loop):
+            exits = ast.Break | ast.Return | ast.Continue
+            conditions += [node.test] * any(isinstance(part, exits) for part in walk(node))
+    return conditions
+
+
+def _watched(module: Module, loop: Loop) -> list[ast.AST]:
+    """What decides whether a loop goes on."""
+    deciding: list[ast.AST] = [*_exit_conditions(module, loop)]
+    for _ in range(2):
+        used = names(deciding)
+        pairs = (pair for node in walk(loop.body) for pair in assignments(node))
+        deciding += [value for target, value in pairs if names(target) & used]
+    return deciding
+
+
+def _catches(module: Module, loop: Loop) -> list[ast.Try | ast.With]:
+    """The blocks that survive a failure, in a loop that ends on success."""
+    ends = any(isinstance(node, ast.Break | ast.Return) for node in walk(loop.body))
+    if not ends and not isinstance(loop, ast.While):
+        return []
+    return [
+        node
+        for node in walk(loop.body)
+        if (isinstance(node, ast.Try) and any(swallows(h) for h in node.handlers))
+        or (isinstance(node, ast.With) and "suppress" in names(node.items))
+    ]
+
+
+def _only_looks(project: Project, module: Module, call: ast.Call) -> bool:
+    name = last_name(call)
+    if name == "get" and isinstance(call.func, ast.Attribute):
+        target = ast.unparse(call.func.value) + "".join(map(ast.unparse, call.args[:1]))
+        return not re.search(r"client|session|requests|http|url|api|/", target, re.IGNORECASE)
+    if _LOOKS.fullmatch(name):
+        return True
+    found = project.function(module, call.func)
+    if found is None:
+        return False
+    changes_state = any(isinstance(node, ast.Global | ast.Nonlocal) for node in walk(found[1]))
+    inner = (last_name(inner) for inner in _actions(found[1].body))
+    plain = all(isinstance(node, ast.Return | ast.Expr | ast.With) for node in found[1].body)
+    return plain and not changes_state and all(n == "get" or _LOOKS.fullmatch(n) for n in inner)
+
+
+def _is_retry(project: Project, module: Module, loop: Loop) -> bool:
+    if not _repeats(project, module, loop):
+        return False
+    header = [loop.test] if isinstance(loop, ast.While) else [loop.target, loop.iter]
+    function = module.function_of(loop)
+    counts_tries = any(map(_ATTEMPTS.search, [*names(header), function.name if function else ""]))
+    pauses = bool(names(loop) & {"sleep", "wait", *CLOCKS})
+
+    def acts(call: ast.Call) -> bool:
+        return not _only_looks(project, module, call)
+
+    for block in _catches(module, loop):
+        caught = names(h.type for h in getattr(block, "handlers", []) if h.type)
+        if any(map(is_assertion, walk(block.body))) or "AssertionError" in caught:
+            return True
+        waits_for_it = pauses and caught and all(map(_NOT_YET.fullmatch, caught))
+        drains = caught & {"Empty", "StopIteration", "IndexError", "KeyError", "EOFError"}
+        actions = _actions(block.body)
+        impatient = not pauses or counts_tries or _few(project, module, loop)
+        if not (waits_for_it or drains) and any(acts(a) or impatient for a in actions):
+            return True
+    deciding = [call for node in _watched(module, loop) for call in _actions(node)]
+    counted = not isinstance(loop, ast.While)
+    if not pauses:
+        if not (module.is_test_code or counts_tries or _few(project, module, loop)):
+            return False  # searching, or drawing until a value is free, is ordinary code
+        return any(acts(c) or counts_tries or counted for c in deciding)
+    callbacks = parameters(function) if function else []
+    repeated = [c for c in deciding if acts(c) and (counts_tries or last_name(c) not in callbacks)]
+    has_deadline = bool(names(loop) & CLOCKS)
+    if counts_tries or (_few(project, module, loop) and not has_deadline):
+        return bool(repeated)
+    # A patient loop is a poll if something else in the function started the work.
+    others = [c for c in _actions(function.body) if c not in calls(loop)] if function else []
+    starts = {last_name(c) for c in others} - {last_name(c) for c in repeated}
+    return bool(repeated) and not starts and module.is_test(function)
+
+
+def _few(project: Project, module: Module, loop: Loop) -> bool:
+    return not isinstance(loop, ast.While) and 0 < rounds_of(project, module, loop) <= _FEW
+
+
+def rounds_of(project: Project, module: Module, loop: Loop) -> float:
+    header = loop.test if isinstance(loop, ast.While) else loop.iter
+    return max(filter(None, (project.number(module, n) for n in walk(header))), default=0)
+
+
+def retry_around(project: Project, module: Module, node: ast.AST) -> bool:
+    return any(_is_retry(project, module, loop) for loop in _loops_around(module, node))
+
+
+def poll_around(project: Project, module: Module, node: ast.AST) -> bool:
+    """Whether a node is in a loop that ends as soon as something has happened."""
+    return any(is_poll(project, module, loop) for loop in _loops_around(module, node))
+
+
+def _loops_around(module: Module, node: ast.AST) -> list[Loop]:
+    function = module.function_of(node)
+    loops = [up for up in module.ancestors(node) if isinstance(up, Loop)]
+    return [loop for loop in loops if module.function_of(loop) is function]
+
+
+def is_poll(project: Project, module: Module, loop: Loop) -> bool:
+    if not _repeats(project, module, loop) or _is_retry(project, module, loop):
+        return False
+    if _catches(module, loop):
+        return True
+    counters = {last_name(n.target) for n in walk(loop) if isinstance(n, ast.AugAssign)}
+    counters |= set() if isinstance(loop, ast.While) else names(loop.target)
+
+    def about_the_world(test: ast.expr) -> bool:
+        if isinstance(test, ast.BoolOp):
+            return any(map(about_the_world, test.values))
+        timed = any(project.dotted(module, c).rpartition(".")[2] in CLOCKS for c in calls(test))
+        return bool(names(test)) and not timed and not names(test) & counters
+
+    return any(map(about_the_world, _exit_conditions(module, loop)))
+
+
+def _tries_again(module: Module, node: ast.Try | ast.If) -> bool:
+    """A second go without a loop: the same call again, or the function calling itself."""
+    function = module.function_of(node)
+    if function is None:
+        return False
+    if isinstance(node, ast.Try):
+        first = {ast.dump(call) for call in _actions(node.body)}
+        again = [call for handler in node.handlers for call in _actions(handler.body)]
+        return any(ast.dump(c) in first or _recurses(c, function) for c in again)
+    if any(_recurses(call, function) for call in calls([*node.body, *node.orelse])):
+        counted = any(map(_ATTEMPTS.search, [*parameters(function), function.name]))
+        return counted or module.is_test(function)
+    earlier = {
+        (ast.dump(target), ast.dump(value))
+        for statement in walk(function)
+        for target, value in assignments(statement)
+        if target.lineno < node.lineno and names(target) & names(node.test) and _actions(value)
+    }
+    later = (pair for statement in node.body for pair in assignments(statement))
+    return any((ast.dump(target), ast.dump(value)) in earlier for target, value in later)
+
+
+def _recurses(call: ast.Call, function: Function) -> bool:
+    own = isinstance(call.func, ast.Name) or last_name(getattr(call.func, "value", None)) == "self"
+    return own and last_name(call) == function.name
+
+
+def _best_of_several(project: Project, module: Module, node: ast.AST) -> bool:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
+        tried = [ast.dump(value) for value in node.values if _actions(value)]
+        return len(set(tried)) < len(tried)
+    match node:
+        case ast.Compare(ops=[ast.In()], comparators=[results]):
+            tries = project.follow(module, results).node
+            if isinstance(tries, ast.ListComp | ast.SetComp | ast.GeneratorExp):
+                return bool(_actions(tries.elt)) and _repeats(project, module, tries.generators[0])
+        case ast.For(body=[ast.Assign(targets=[flag], value=ast.BoolOp(op=ast.Or()) as either)]):
+            return last_name(flag) in names(either) and _repeats(project, module, node)
+        case ast.Call(args=[ast.GeneratorExp() | ast.ListComp() as each, *_]):
+            picks = last_name(node) in ("any", "next", "min", "max") and bool(_actions(each.elt))
+            picks |= last_name(node) == "next" and bool(_actions(each))
+            return picks and _repeats(project, module, each.generators[0])
+    return False
+
+
+def find_retries(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+    for node in module.nodes:
+        if isinstance(node, Loop) and _is_retry(project, module, node):
+            detail = "A loop tries again until it succeeds."
+            yield Sign("retry", module, node, "loop", detail, rounds_of(project, module, node))
+        elif (isinstance(node, ast.Try | ast.If) and _tries_again(module, node)) or (
+            module.is_test_code and _best_of_several(project, module, node)
+        ):
+            yield Sign("retry", module, node, "again", "The call is made again after a failure.")
+
+
+def _passes_over_checks(project: Project, module: Module, node: ast.AST) -> bool:
+    loops = _loops_around(module, node) if isinstance(node, ast.Continue) else []
+    if not loops or not module.is_test(module.function_of(node)):
+        return False
+    later = (n for n in walk(loops[0].body) if line_of(n) > line_of(node))
+    waiting = poll_around(project, module, node) or retry_around(project, module, node)
+    return any(map(is_assertion, later)) and not waiting
+
+
+def find_early_returns(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+    for node in module.nodes if module.is_test_code else ():
+        if _passes_over_checks(project, module, node):
+            yield Sign("skip", module, node, "continue", "A continue passes over an assertion.")
+        function = module.function_of(node) if isinstance(node, ast.Return) else None
+        if function is None or not isinstance(node, ast.Return):
+            continue
+        later = [n for n in walk(function.body) if getattr(n, "lineno", 0) > node.lineno]
+        later = [n for n in later if module.function_of(n) is function]
+        checks_follow = any(is_assertion(n) and not is_failure(n) for n in later)
+        if module.is_test(function):
+            cuts_short = any(isinstance(n, ast.stmt) for n in later)
+        else:
+            before = change.before(module, node)
+            cuts_short = checks_follow and before is not None and before.name == function.name
+        looping = poll_around(project, module, node) or retry_around(project, module, node)
+        handling = any(isinstance(up, ast.ExceptHandler) for up in module.ancestors(node))
+        if cuts_short and not looping and (checks_follow or not handling):
+            parent = module.parents[node]
+            size = len(names(parent.test)) if isinstance(parent, ast.If) else 1000
+            yield Sign("skip", module, node, "return", "A return ends the test early.", size)

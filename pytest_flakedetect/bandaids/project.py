@@ -1,0 +1,203 @@
+"""The project at one moment: follows names through imports and simple assignments."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+import posixpath
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from .syntax import Function, Loop, Module, defaults, last_name, line_of, parameters
+
+_DEEPEST = 8
+_ARITHMETIC: dict[type, Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: math.pow,
+}
+_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "milliseconds": 1e-3, "microseconds": 1e-6}
+CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns"}
+
+
+class Place(NamedTuple):
+    module: Module
+    node: ast.AST
+
+
+class Project:
+    def __init__(self, read: Callable[[str], bytes | None], test_files: Collection[str]) -> None:
+        self.read = read
+        self._test_files = test_files
+        self._modules: dict[str, Module | None] = {}
+        self._definitions: dict[ast.AST, Place | None] = {}
+
+    def module(self, path: str) -> Module | None:
+        if path not in self._modules:
+            data = self.read(path)
+            holds_tests = path in self._test_files
+            self._modules[path] = None if data is None else Module(path, data, holds_tests)
+        return self._modules[path]
+
+    def imported(self, importer: Module, dotted: str) -> Module | None:
+        level = len(dotted) - len(dotted.lstrip("."))
+        folders = folders_above(importer.path)
+        for root in folders[level - 1 : level] if level else [*folders, "src", "lib"]:
+            stem = posixpath.join(root, *dotted.strip(".").split("."))
+            for path in (f"{stem}.py", posixpath.join(stem, "__init__.py")):
+                if found := self.module(path):
+                    return found
+        return None
+
+    def definition(self, module: Module, node: ast.AST) -> Place | None:
+        """The function, class or value that a name stands for, one step away."""
+        if node not in self._definitions:
+            self._definitions[node] = None  # ends a cycle of names
+            self._definitions[node] = self._look_up(module, node)
+        return self._definitions[node]
+
+    def _look_up(self, module: Module, node: ast.AST) -> Place | None:
+        if isinstance(node, ast.Name):
+            for scope in module.scopes(node):
+                if values := module.bindings.get((scope, node.id)):
+                    values = _reaching(module, scope, node, values)
+                    only = len(values) == 1 or scope is module.tree
+                    return Place(module, values[-1]) if only else None
+                if isinstance(scope, Function) and node.id in parameters(scope):
+                    default = defaults(scope).get(node.id)
+                    return Place(module, default) if default else None
+            return self._member(module, node.id, 0)
+        if not isinstance(node, ast.Attribute):
+            return None
+        holder: Place | None
+        if last_name(node.value) in ("self", "cls"):
+            classes = [up for up in module.scopes(node) if isinstance(up, ast.ClassDef)]
+            holder = Place(module, classes[0]) if classes else None
+        else:
+            holder = self.definition(module, node.value)
+        if holder and isinstance(holder.node, ast.ClassDef):
+            values = holder.module.bindings.get((holder.node, node.attr))
+            return Place(holder.module, values[-1]) if values else None
+        return self._exported(module, self._spelled(module, node), 0)
+
+    def _member(self, module: Module, name: str, depth: int) -> Place | None:
+        if values := module.bindings.get((module.tree, name)):
+            return Place(module, values[-1])
+        origins = [origin + name for origin in module.star_imports]
+        for dotted in [module.imports[name]] if name in module.imports else origins:
+            if depth < _DEEPEST and (found := self._exported(module, dotted, depth + 1)):
+                return found
+        return None
+
+    def _exported(self, importer: Module, dotted: str, depth: int) -> Place | None:
+        origin, dot, name = dotted.rpartition(".")
+        known = dot and dotted.lstrip(".").split(".")[0].isidentifier()
+        source = self.imported(importer, origin + dot) if known else None
+        return self._member(source, name, depth) if source else None
+
+    def _spelled(self, module: Module, node: ast.AST) -> str:
+        if isinstance(node, ast.Attribute):
+            return f"{self._spelled(module, node.value)}.{node.attr}"
+        return module.imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+
+    def follow(self, module: Module, node: ast.AST) -> Place:
+        place = Place(module, node)
+        for _ in range(_DEEPEST):
+            place = self.definition(*place) or place
+        return place
+
+    def function(self, module: Module, node: ast.AST) -> tuple[Module, Function] | None:
+        home, found = self.follow(module, node)
+        if isinstance(found, ast.ClassDef):
+            found = home.functions.get(f"{home.qualified(found)}::__init__", found)
+        return (home, found) if isinstance(found, Function) else None
+
+    def dotted(self, module: Module, node: ast.AST, depth: int = 0) -> str:
+        """The full name behind any alias, without calls: `pytest.mark.skip`."""
+        if depth > 2 * _DEEPEST:
+            return ""
+        module, node = self.follow(module, node)
+        match node:
+            case ast.Call(func=ast.Name(id="getattr"), args=[of, ast.Constant(value=str(a)), *_]):
+                return f"{self.dotted(module, of, depth + 1)}.{a}"
+            case ast.Call(args=[ast.Constant(value=str(name))]) if last_name(node) in (
+                "__import__",
+                "import_module",
+            ):
+                return name
+            case ast.Call(args=[inner, *_]) if last_name(node) == "partial":
+                return self.dotted(module, inner, depth + 1)
+            case ast.Call(func=inner) | ast.Await(value=inner):
+                return self.dotted(module, inner, depth + 1)
+            case ast.Attribute():
+                return f"{self.dotted(module, node.value, depth + 1)}.{node.attr}"
+            case ast.Name() if node.id not in module.imports and module.star_imports:
+                known = {"sleep": "time.", "skip": "pytest.", "xfail": "pytest."}
+                return known.get(node.id, "") + node.id
+            case ast.Name():
+                return module.imports.get(node.id, node.id)
+        return node.name if isinstance(node, Function | ast.ClassDef) else ""
+
+    def number(self, module: Module, node: ast.AST | None, depth: int = 0) -> float | None:
+        """A constant expression's value. A clock reads 0, so `now() + 5` is 5."""
+        if node is None or depth > _DEEPEST:
+            return None
+        module, node = self.follow(module, node)
+
+        def value(inner: ast.AST) -> float | None:
+            return self.number(module, inner, depth + 1)
+
+        try:
+            match node:
+                case ast.Constant(value=int(x) | float(x) | str(x)):
+                    return None if isinstance(x, bool) or math.isnan(float(x)) else float(x)
+                case ast.Attribute(attr="inf"):
+                    return math.inf
+                case ast.UnaryOp(op=ast.USub()) if (inner := value(node.operand)) is not None:
+                    return -inner
+                case ast.BinOp() if type(node.op) in _ARITHMETIC:
+                    left, right = value(node.left), value(node.right)
+                    if left is not None and right is not None:
+                        return _ARITHMETIC[type(node.op)](left, right)
+                case ast.Tuple(elts=parts) | ast.IfExp(body=parts) if parts:
+                    options = parts if isinstance(parts, list) else [parts, node.orelse]  # type: ignore[union-attr]
+                    return max((n for n in map(value, options) if n is not None), default=None)
+                case ast.Call() if last_name(node) in CLOCKS and not node.args:
+                    return 0
+                case ast.Call() if last_name(node) == "timedelta":
+                    given = [("days", a) for a in node.args[:1]]
+                    given += [(k.arg or "", k.value) for k in node.keywords]
+                    return sum(_UNITS.get(unit, 1) * (value(n) or 0) for unit, n in given)
+                case ast.Call(args=[*_, last]) if last_name(node) in (
+                    *("int", "float", "get", "getenv", "uniform", "Timeout"),
+                ):
+                    return value(last)
+        except (ValueError, ArithmeticError):
+            pass
+        return None
+
+    def origins(self, module: Module, node: ast.AST, depth: int = 0) -> Iterator[Place]:
+        """A node, then the constants that it is made of."""
+        yield Place(module, node)
+        for part in ast.walk(node) if depth < 3 else ():
+            found = self.definition(module, part)
+            if found and isinstance(found.node, ast.expr):
+                yield from self.origins(*found, depth + 1)
+
+
+def _reaching(module: Module, scope: ast.AST, use: ast.AST, values: list[ast.AST]) -> list[ast.AST]:
+    """Outside a loop, a function's later assignments cannot change what a name means here."""
+    looping = any(isinstance(up, Loop) for up in module.ancestors(use))
+    if looping or scope is not module.function_of(use):
+        return values
+    return [value for value in values if line_of(value) <= line_of(use)] or values
+
+
+def folders_above(path: str) -> list[str]:
+    """From the file's own folder up to the rootdir, which is the empty string."""
+    parts = path.split("/")[:-1]
+    return ["/".join(parts[:count]) for count in range(len(parts), -1, -1)]

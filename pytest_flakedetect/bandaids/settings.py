@@ -1,0 +1,113 @@
+"""Read pytest's settings, from any of its files, as one flat list."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .syntax import decode
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FILES = re.compile(r"(^|/)(\.?pytest\.(ini|toml)|pyproject\.toml|tox\.(ini|toml)|setup\.cfg)$")
+_SECTION = re.compile(r"pytest|tool:pytest|tool\.pytest(\.ini_options)?")
+_LISTS = {"testpaths", "norecursedirs", "python_files", "python_classes", "python_functions"}
+_PINNED_HASH = re.compile(r"^[^#;]*?(PYTHONHASHSEED|--hashseed)\W+(?:value\W+)?(\d+)")
+
+
+class Setting(NamedTuple):
+    name: str  # an ini name, or a flag such as --reruns
+    value: str
+    file: str
+    line: int
+
+
+def _ini_entries(lines: list[str]) -> dict[tuple[str, str], str]:
+    """Forgiving on purpose: it also reads TOML that does not parse."""
+    entries: dict[tuple[str, str], str] = {}
+    section, key = "", ""
+    for line in lines:
+        if not line.strip() or line.lstrip()[0] in "#;":
+            continue
+        if header := re.match(r"\[([^\]]+)\]", line):
+            section, key = header[1].strip(), ""
+        elif entry := re.match(r"([\w.-]+)\s*[=:](.*)", line if key else line.lstrip()):
+            key = entry[1]
+            entries[section, key] = entry[2].strip()
+        elif key:
+            entries[section, key] += "\n" + line.strip()
+    return entries
+
+
+def _entries(path: str, lines: list[str]) -> dict[str, Any]:
+    is_toml = path.endswith(".toml")
+    if is_toml:
+        try:
+            document = tomllib.loads("\n".join(lines))
+            table = document.get("pytest") or document.get("tool", {}).get("pytest", {})
+            return {**table, **table.get("ini_options", {})}
+        except (ValueError, AttributeError, TypeError):
+            pass
+    return {
+        key: re.sub(r"""["'\[\],]""", " ", text) if is_toml else text
+        for (section, key), text in _ini_entries(lines).items()
+        if _SECTION.fullmatch(section) or (section.startswith("testenv") and key == "commands")
+    }
+
+
+def _words(value: object) -> list[str]:
+    if isinstance(value, list):
+        return [str(word) for word in value]
+    try:
+        return shlex.split(str(value))
+    except ValueError:
+        return str(value).split()
+
+
+def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if short := re.fullmatch(r"(-[kmpo])[ =]?(.+)", word, re.DOTALL):
+            name, value = short[1], short[2]
+        elif word.startswith("-"):
+            name, value = [*re.split("[= ]", word, maxsplit=1), ""][:2]
+            value = value or ("" if following.startswith("-") else following)
+        else:
+            continue
+        if name in ("-o", "--override-ini"):
+            name, _, value = value.partition("=")
+        yield name, value
+
+
+def read_settings(path: str, data: bytes | None) -> Iterator[Setting]:
+    lines = decode(data or b"").split("\n")
+
+    def line_with(*texts: str) -> int:
+        """The first line with all the texts, or else with as many of the first as possible."""
+        for count in range(len(texts), 0, -1):
+            for number, line in enumerate(lines, 1):
+                if all(text in line for text in texts[:count]) and line.lstrip()[:1] not in "#;":
+                    return number
+        return 1
+
+    for key, value in _entries(path, lines).items():
+        if key in ("addopts", "commands"):
+            words = _words(value)
+            if key == "commands":
+                words = _words(" ".join(re.findall(r"\bpytest\b(.*)", str(value))))
+            for name, text in _flags(words):
+                yield Setting(name, text, path, line_with(name, text))
+        else:
+            text = " ".join(_words(value)) if key in _LISTS else str(value)
+            yield Setting(key, text, path, line_with(key))
+    for number, line in enumerate(lines, 1):
+        if pinned := _PINNED_HASH.match(line):
+            yield Setting("PYTHONHASHSEED", pinned[2], path, number)
+        if extra := re.match(r"[^#;]*PYTEST_ADDOPTS\W*?=(.*)", line):
+            for name, text in _flags(_words(extra[1].strip(" \"',}"))):
+                yield Setting(name, text, path, number)

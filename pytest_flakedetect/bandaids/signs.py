@@ -1,0 +1,72 @@
+"""Signs of a band-aid are listed on both sides; only those that the base lacks count."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from .change import CodeChange
+from .finding import BandAid
+from .project import Project
+from .syntax import Module
+
+ANY_ERROR = "except Exception"
+
+
+@dataclass(frozen=True, eq=False)
+class Sign:
+    kind: str
+    module: Module
+    node: ast.AST
+    what: str  # equal for two spellings of one thing
+    detail: str
+    size: float = 0  # seconds, tries or assertions: growing counts, shrinking does not
+
+
+Finder = Callable[[CodeChange, Project, Module], Iterable[Sign]]
+
+
+def _covers(old: Sign, new: Sign) -> bool:
+    narrowed = old.what == ANY_ERROR and new.what.startswith("except ")
+    return old.kind == new.kind and (old.what == new.what or narrowed) and new.size <= old.size
+
+
+def _same_place(old: Sign, new: Sign) -> bool:
+    same_owner = old.module.owner(old.node) == new.module.owner(new.node)
+    return same_owner and old.module.path == new.module.path
+
+
+def _moved(old: Sign, new: Sign) -> bool:
+    """Code may move, but a skip that leaves one test for another is new to that test."""
+    before, after = old.module.outermost(old.node), new.module.outermost(new.node)
+    if before and after and old.module.is_test(before) and new.module.is_test(after):
+        return before.name == after.name
+    return bool(after) or not before
+
+
+def new_signs(change: CodeChange, finders: Iterable[Finder]) -> Iterator[BandAid]:
+    old, new = (
+        sorted(
+            (
+                sign
+                for module in change.modules(project)
+                for find in finders
+                for sign in find(change, project, module)
+            ),
+            key=lambda sign: sign.size,
+        )
+        for project in (change.old, change.new)
+    )
+
+    def same_text(a: Sign, b: Sign) -> bool:
+        return _same_place(a, b) and ast.dump(a.node) == ast.dump(b.node)
+
+    for related in (same_text, _same_place, _moved):
+        for sign in list(new):
+            if twin := next((o for o in old if _covers(o, sign) and related(o, sign)), None):
+                old.remove(twin)
+                new.remove(sign)
+    for sign in new:
+        if change.matters(sign.module, sign.node):
+            yield change.report(sign.kind, sign.module, sign.node, sign.detail)

@@ -1,0 +1,148 @@
+"""What the engine and its workers say to each other: one JSON line each, its type's name first."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+# To a worker.
+
+
+class Start(NamedTuple):
+    args: list[str]
+    argv: list[str]
+    plugins: list[str]
+    conditions: dict[str, str]
+    forks: bool
+    identity: str  # xdist's `workerinput`, pickled and in hexadecimal
+    original: str | None  # in a copy of the project, the folder that it stands in for
+    coverage: str
+    coverage_folder: str
+    coverage_run: dict[str, Any] | None
+    measured_files: list[str]
+
+
+class Go(NamedTuple):
+    pass
+
+
+class Open(NamedTuple):
+    """Get a process ready for a job."""
+
+    fork: bool
+
+
+class Quit(NamedTuple):
+    pass
+
+
+class Run(NamedTuple):
+    tests: list[str]
+    conditions: dict[str, str]
+    watch: bool
+    timeout: float
+    seconds: float | None  # after which no further test begins
+    lockstep: bool
+    spans: bool
+    locks: dict[str, list[str]]  # it waits for `Go` wherever these change from test to test
+    formatted: dict[str, list[str]]  # the fingerprints whose tracebacks are known
+
+
+class Cases(NamedTuple):
+    """The ids of some test functions' cases. A worker asks with empty lists."""
+
+    by_function: dict[str, list[str]]
+
+
+# From a worker.
+
+
+class Ready(NamedTuple):
+    fork_hazard: str | None
+    shaped_imports: list[str]
+    quiet: bool  # starting did nothing outside the process
+    seconds: float
+
+
+class Opened(NamedTuple):
+    pid: int
+
+
+class Wait(NamedTuple):
+    place: int
+
+
+class Begin(NamedTuple):
+    place: int
+
+
+class End(NamedTuple):
+    outcome: int
+    seconds: float
+    failure: dict[str, Any] | None = None
+    shared_failure: dict[str, Any] | None = None
+    properties: list[tuple[str, str]] | None = None
+    span: tuple[float, float] | None = None
+
+
+class Watched(NamedTuple):
+    """What the running test has left and touched."""
+
+    leaks: list[Any]
+    contacts: dict[str, Any]
+    seconds: float
+    fixture_seconds: dict[str, float]
+
+
+class Missing(NamedTuple):
+    test: str
+    failure: dict[str, Any] | None  # if its file failed to import
+
+
+class Renamed(NamedTuple):
+    tests: list[str]
+
+
+class Wrote(NamedTuple):
+    how: str  # "made", "borrowed" (made by a fixture that tears down), "changed" or "other"
+    path: str
+    fixture: str  # the shared one at work, if any
+
+
+class Trouble(NamedTuple):
+    text: str
+
+
+class Done(NamedTuple):
+    cut_short: bool
+
+
+class Interrupted(NamedTuple):
+    pass
+
+
+class Finished(NamedTuple):
+    """pytest has returned."""
+
+
+class Exited(NamedTuple):
+    """A fork has ended, or else the whole interpreter."""
+
+    status: int
+    interpreter: bool = False
+
+
+Message = tuple[Any, ...]
+_TYPES = {
+    name: kind
+    for name, kind in globals().items()
+    if isinstance(kind, type) and issubclass(kind, tuple)
+}
+
+
+def as_list(message: Message) -> list[Any]:
+    return [type(message).__name__, *message]
+
+
+def from_list(fields: Any) -> Message:
+    """Raises LookupError or TypeError for what is no message."""
+    return _TYPES[fields[0]](*fields[1:])

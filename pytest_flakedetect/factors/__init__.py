@@ -1,0 +1,35 @@
+"""The list of factors. Everything else handles `Conditions` without knowing one by name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+
+from pytest_flakedetect.factors.base import Factor
+from pytest_flakedetect.factors.hash_seed import HashSeed
+from pytest_flakedetect.factors.random_seed import RandomSeed
+from pytest_flakedetect.model import Conditions
+
+_ALL: tuple[Factor, ...] = (
+    HashSeed(),
+    RandomSeed(),
+)
+FACTORS = {factor.name: factor for factor in _ALL}
+
+
+def known(conditions: Conditions) -> list[tuple[Factor, str]]:
+    """In the list's order. A history may name factors of a later release, which are left out."""
+    return [(factor, conditions[name]) for name, factor in FACTORS.items() if name in conditions]
+
+
+def variables(conditions: Conditions) -> dict[str, str]:
+    return {k: v for factor, value in known(conditions) for k, v in factor.variables(value).items()}
+
+
+def unprovoked(conditions: Conditions) -> Conditions:
+    return Conditions({f.name: value for f, value in known(conditions) if not f.provoked})
+
+
+def start_key(conditions: Conditions, shaped_imports: Collection[str] = FACTORS) -> Hashable:
+    """Equal for the conditions that forks of one interpreter can have."""
+    keys = ((f.name, f.start_key(v, f.name in shaped_imports)) for f, v in known(conditions))
+    return tuple(pair for pair in keys if pair[1] is not None)

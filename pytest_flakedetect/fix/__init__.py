@@ -1,0 +1,1 @@
+"""Propose a patch: by restoring leaked state, or through a coding agent."""

@@ -1,0 +1,1 @@
+"""Aimed experiments that expose the failures which rounds miss."""

@@ -1,0 +1,50 @@
+"""Match the state that one test leaves changed to the tests that may read it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from pytest_flakedetect.engine.jobs import Leak
+
+# A test's id -> the names and strings in its code.
+Mentions = Callable[[str], Collection[str]]
+_COMMON = {"os", "sys", "getLogger", "modules", "py"}
+# Almost every suite fills caches and imports modules late, and few tests mind.
+_WEAK_KINDS = ("import", "cache", "threads")
+
+
+def _names(change: Leak) -> list[str]:
+    path = change.name.removeprefix(change.module)
+    return [name for name in re.findall(r"[^\W\d]\w*", path) if name not in _COMMON]
+
+
+def subject(change: Leak) -> str:
+    """The word for the very thing that changed: currency, in shop.settings['currency']."""
+    return next(reversed(_names(change)), "")
+
+
+def relevance(change: Leak, words: Collection[str]) -> int:
+    """2 if the words name the very thing that changed, 1 if something that holds it."""
+    return 2 if subject(change) in words else int(any(name in words for name in _names(change)))
+
+
+def is_weak(change: Leak) -> bool:
+    return change.kind in _WEAK_KINDS
+
+
+def likeliest(changes: Iterable[Leak], words: Collection[str]) -> list[Leak]:
+    """Those of a culprit's changes that best explain a victim with these words."""
+    ranks = {change: (relevance(change, words), not is_weak(change)) for change in changes}
+    best = max(ranks.values(), default=None)
+    return [change for change, rank in ranks.items() if rank == best][:5]
+
+
+def suspects(leaks: Mapping[str, Sequence[Leak]], words: Collection[str]) -> list[str]:
+    """The leakers whose changes these words mention, the likeliest first."""
+    scores = {
+        test: max(relevance(change, words) for change in changes)
+        for test, changes in leaks.items()
+        if changes
+    }
+    return sorted((test for test in scores if scores[test]), key=lambda test: -scores[test])

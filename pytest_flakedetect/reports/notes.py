@@ -1,0 +1,106 @@
+"""The words for notes and replays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine.system import shell_line
+from pytest_flakedetect.model import Note, Remark, Reproduction
+from pytest_flakedetect.text import count, listing, some
+
+# Our own mechanics, on which a user cannot act. The terminal shows them under -v.
+MECHANICS = (Remark.HASH_SEEDS, Remark.NO_FORK, Remark.REMEMBERED)
+_PROBES = {
+    "alone": ": alone",
+    "own-file": ": with only its own file collected",
+    "conditions": ": under other seeds",
+}
+
+
+def _probe(kind: str, before: tuple[str, ...]) -> str:
+    return f": right after {some(before)}" if before else _PROBES.get(kind, "")
+
+
+def _rounds(parallel: bool) -> str:
+    return "failed in parallel rounds" if parallel else "failed in a round"
+
+
+_WORDS: dict[Remark, str | Callable[..., str]] = {
+    Remark.TEXT: "{}",
+    Remark.FAILED_IN_PROBE: lambda *how: f"failed in a probe{_probe(*how)}",
+    Remark.PASSED_IN_PROBE: lambda *how: f"passed in a probe{_probe(*how)}",
+    Remark.NOT_REPEATED: lambda parallel: f"{_rounds(parallel)}; a replay did not repeat it",
+    Remark.NOT_CHECKED: lambda parallel: f"{_rounds(parallel)}; no time was left to check",
+    Remark.RATE: "the replay failed in {} of {} trials",
+    Remark.NEEDS_IMPORTS: lambda files: f"it shows only when {', '.join(files)} is imported too",
+    Remark.NEEDS_FILES: "the replay fails while those files exist; on a clean checkout, run "
+    "it twice",
+    Remark.SUSPECT_FILES: lambda files: (
+        f"a lead, which no trial has proved: earlier runs left {some(files)}"
+    ),
+    Remark.CACHE: "{} is a functools cache",
+    Remark.HINT: "hint, from the message alone: {}",
+    Remark.CUT_SHORT: "the search was cut short; the replay is the smallest so far ({} tests)",
+    Remark.UNSETTLED: "it failed again in trials, but no experiment settled why",
+    Remark.NEVER_AGAIN: "it did not fail again in its order, or in {} trials alone",
+    Remark.REMEMBERED: "diagnosed by an earlier run on the same code",
+    Remark.FLAKY_BEFORE: "flaky before this change",
+    Remark.SHARED_TEARDOWN: "this shared fixture's teardown fails, after whichever test "
+    "uses it last",
+    Remark.STRAY: "something that a test leaked fails later, during whichever test is running",
+    Remark.RETRIES_FAILED: lambda n: f"no pass in {n} {'retry' if n == 1 else 'retries'}",
+    Remark.RETRY_POLLUTED: "pollution, not chance: it passed {} times alone, and failed all {} "
+    "replays after what was imported and run before it",
+    Remark.RETRY_FAILS_ALONE: "passed on retry {}; it can fail alone too, so the order is "
+    "not to blame",
+    Remark.RETRY_PASSED: "passed on retry {}, and in a replay of the order in which it failed",
+    Remark.RETRY_NO_RESULT: "the failure stands, because no retry gave a result: {}",
+    Remark.RETRY_UNSETTLED: "passed on retry {}, but pollution could not be ruled out: {}",
+    Remark.FAILS_BY_OPTION: "it fails the run because of --flake-fail-on",
+    Remark.ASK_WHY: lambda *words: f"find the cause: {shell_line(['flakedetect', 'why', *words])}",
+    Remark.NO_CHANGES: "no changes since {}, so there is nothing to run",
+    Remark.NO_RISK: "the changes since {} put no test at risk",
+    Remark.IDLE_SHARD: "there are more shards than rounds, so this one has nothing to run",
+    Remark.MISSING_ROUNDS: "planned rounds are missing, so some tests have fewer runs",
+    Remark.FIXED_EXAMPLES: lambda n: (
+        f"Hypothesis examples could not vary in {count(n, 'test')} (derandomize)"
+    ),
+    Remark.HASH_SEEDS: lambda n: f"tried {count(n, 'hash seed')}",
+    Remark.NO_FORK: "each round gets a fresh interpreter (spawn), because {}",
+    Remark.SLOW_START: "each round has to start Python anew, which is slow, because {}",
+    Remark.RISKY_FORK: "forking as asked, although {}",
+    Remark.PROBE_SHARE: "ran the likeliest {} of {} experiments; the next run on this code "
+    "goes on from there",
+    Remark.PROBES_CUT: "the time limit stopped the experiments after {} of {}; raise it to "
+    "try the rest",
+    Remark.NOT_TRIED: "{} was not tried, because {}",
+    Remark.UNCHECKED_LEADS: lambda tests: (
+        "these surprised a probe, but there was no time to check, "
+        f"so their verdicts stand. Ask `flakedetect why TEST`:{listing(tests)}"
+    ),
+    Remark.DIAGNOSIS_CUT: "the search for causes reached its limit for {} of {} tests. Run again "
+    "to resume, give --flake-diagnose-budget, or ask `flakedetect why TEST`",
+    Remark.NOT_RETRIED: "nothing was retried: {}",
+    Remark.RETRIES_CUT: "--flake-budget ran out during the retries",
+}
+
+
+def sentence(note: Note) -> str:
+    words = _WORDS[note.remark]
+    return words.format(*note.values) if isinstance(words, str) else words(*note.values)
+
+
+def sentences(notes: Iterable[Note], mechanics: bool = True) -> list[str]:
+    return [sentence(note) for note in notes if mechanics or note.remark not in MECHANICS]
+
+
+def command(replay: Reproduction | None) -> str | None:
+    if replay is None or replay.command is not None:
+        return replay.command if replay else None
+    settings = [factor.replay_option(value) for factor, value in factors.known(replay.conditions)]
+    ids = [*(f"--flake-import={file}" for file in replay.imports), *replay.tests]
+    ids = [f"--flake-ids={replay.ids_file}"] if replay.ids_file else ids
+    # Options go last: one that conftest.py defines could take a path for its value.
+    words = [*replay.program, *filter(None, settings), *ids, *replay.options]
+    return shell_line(words, factors.variables(replay.conditions))

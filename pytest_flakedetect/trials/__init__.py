@@ -1,0 +1,1 @@
+"""Compare two setups until luck is ruled out, and shrink a setup."""

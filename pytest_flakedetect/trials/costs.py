@@ -1,0 +1,47 @@
+"""What a job costs, in nominal seconds that do not follow the machine's load.
+
+Anything quick has a fixed price. Only what is clearly slow is measured, without its wait for a
+core, and then rounded coarsely.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine.jobs import Engine, Job, Watched
+
+TEST, FORK, START = 0.001, 0.01, 0.5
+
+
+def _rounded(seconds: float, usual: float, slow_from: float, step: int = 4) -> float:
+    return usual if seconds < slow_from else float(step ** round(math.log(seconds, step)))
+
+
+class Costs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._tests: dict[str, float] = {}
+        self._fixtures: dict[str, dict[str, float]] = {}
+
+    def learn(self, watched: Mapping[str, Watched]) -> None:
+        for test, seen in watched.items():
+            self._tests[test] = _rounded(seen.seconds, TEST, 0.125)
+            dear = {name: _rounded(s, 0.0, 0.032) for name, s in seen.fixture_seconds.items()}
+            self._fixtures[test] = {name: seconds for name, seconds in dear.items() if seconds}
+
+    @property
+    def start(self) -> float:
+        return _rounded(self._engine.start_seconds, START, 1.42, step=2)
+
+    def of(self, job: Job) -> float:
+        forks = self._engine.forking and not job.needs_own_interpreter
+        fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
+        tests = sum(self._tests.get(test, TEST) for test in job.tests)
+        return (FORK if forks else self.start) + sum(fixtures.values()) + tests
+
+    def of_rounds(self, jobs: Iterable[Job]) -> float:
+        jobs = list(jobs)
+        starts = {factors.start_key(job.conditions) for job in jobs if self._engine.forking}
+        return len(starts) * self.start + sum(map(self.of, jobs))

@@ -1,0 +1,83 @@
+"""The docs say what the product does."""
+
+import re
+import runpy
+import shutil
+
+import pytest
+from documents import PAGES, TOP, commands_in
+
+from pytest_flakedetect.history import History
+from pytest_flakedetect.history.schema import MIGRATIONS
+from pytest_flakedetect.reports.json_report import ENTRY_FIELDS, REPORT_FIELDS
+
+
+def test_the_reference_is_current():
+    generated = runpy.run_path(str(TOP / "docs/make_reference.py"))["page"]()
+    assert (TOP / "docs/reference.md").read_text() == generated, "run docs/make_reference.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_options_and_commands_exist(page):
+    text, reference = page.read_text(), (TOP / "docs/reference.md").read_text()
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    words = {*re.findall(r"--flake-(?!finder|runs)[a-z-]*[a-z]|\bflake_[a-z_]*[a-z]\b", text)}
+    words |= {*re.findall(r"(?m)(?:^|`|\$ )(flakedetect [a-z]+)", text)}
+    assert [word for word in sorted(words) if word not in reference] == []
+
+
+def test_the_readme_links_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_readmes_examples_run_on_the_example_project(project):
+    shutil.copytree(
+        TOP / "examples/shop",
+        project.root,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns(".*", "__pycache__"),
+    )
+    (project.root / "tests/test_labels.py").unlink()
+    project.commit()
+    project.git("checkout", "-qb", "feature")
+    project.write("tests/test_new.py", "def test_new(): pass\n")
+    quick = "--flake-seed=1 --flake-vary=order --flake-json=../report.json"
+    options = {"PYTEST_ADDOPTS": f"{project.environment()['PYTEST_ADDOPTS']} {quick}"}
+    lines = commands_in(TOP / "README.md")
+    codes = [project.shell(line, env=options).code for line in lines]
+    assert dict(zip(lines, codes, strict=True)) == dict.fromkeys(lines, 0) | {lines[0]: 1}
+    assert len(lines) >= 6
+
+
+def test_every_json_field_is_documented(project):
+    project.write("test_a.py", "def test_a(): pass")
+    report = project.detect(1).report
+    assert (list(report), list(report["tests"][0])) == (list(REPORT_FIELDS), list(ENTRY_FIELDS))
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_a_history_of_each_released_schema_opens_whole(project, version):
+    path = shutil.copy(TOP / f"tests/released/history-{version}.db", project.outside)
+    with History(path) as history:
+        counts = [
+            (run.kind, sum(len(trace.executions) for trace in history.traces(run.uid)))
+            for run in history.runs()
+        ]
+    assert sorted(counts) == [("detect", 24), ("import", 6), ("record", 6), ("verify", 0)]
+    shown = project.flakedetect("show", "test_price_in_dollars", "--db", path, "--json").json()
+    assert shown["diagnosis"]["culprits"] == ["tests/test_europe.py::test_price_in_euros"]
+    project.write("test_a.py", "def test_a(): pass")
+    assert "history-" not in project.pytest("--flake-record", f"--flake-db={path}").out
+    assert project.flakedetect("report", "--json", "--repo=shop", "--db", path).code == 0
+
+
+def test_a_released_history_merges_whole_and_is_left_unchanged(project, database):
+    released = TOP / "tests/released/history-1.db"
+    path = shutil.copy(released, project.outside)
+    merged = project.flakedetect("merge", path, "--db", database, "--json").json()
+    assert (merged["runs"], merged["executions"]) == (4, 36)
+    shown = project.flakedetect("show", "test_price_in_dollars", "--db", database, "--json").json()
+    assert "--flake-replay" in shown["replay"]
+    assert (project.outside / released.name).read_bytes() == released.read_bytes()

@@ -1,0 +1,82 @@
+"""Which probes are planned, and what they find, against a scripted engine."""
+
+import pytest
+from fake_engine import FakeEngine, detect
+
+from pytest_flakedetect.engine.jobs import Leak, Watched
+
+
+def sound(count, file="a.py"):
+    return {f"{file}::test_{number}": lambda process: True for number in range(count)}
+
+
+def unclean(report):
+    return {
+        each.test: (each.verdict.value, each.cause.value, each.culprits)
+        for each in report.findings
+        if each.cause
+    }
+
+
+def test_every_test_of_a_cheap_suite_runs_alone():
+    report, _ = detect(FakeEngine(sound(1000)), rounds=20)
+    assert len(report.probes.alone) == 1000
+    assert report.probes.done == report.probes.planned
+
+
+def test_dear_probes_are_shared_among_runs_until_all_are_done():
+    def dear_engine():
+        engine = FakeEngine(sound(40))
+        engine.watched = dict.fromkeys(engine.tests, Watched(fixture_seconds={"database": 1.0}))
+        return engine
+
+    done, alone = set(), []
+    for seed in range(6):
+        report, keys = detect(dear_engine(), seed=seed, done_before=done, vary=frozenset({"order"}))
+        assert report.probes.done == report.probes.planned < report.probes.possible == 40
+        done.update(keys)
+        alone.append(report.probes.alone)
+    assert not alone[0] & alone[1]
+    assert len(set().union(*alone)) == 40
+
+
+def test_the_share_does_not_follow_small_changes_in_speed():
+    def planned(slowness):
+        engine = FakeEngine(sound(3000))
+        engine.start_seconds = 0.4 * slowness
+        engine.watched = dict.fromkeys(engine.tests, Watched(seconds=0.01 * slowness))
+        return detect(engine)[0].probes
+
+    assert planned(1) == planned(3)
+
+
+def test_a_leaker_and_a_rare_reader_are_probed_before_a_crowd_of_readers():
+    engine = FakeEngine(sound(200) | {"b.py::leaker": bool, "b.py::reader": bool})
+    engine.watched = {"b.py::leaker": Watched([Leak("app.catalog", "attribute", "app")])}
+    detect(engine, rounds=1, mentions=lambda test: {"catalog"}, vary=frozenset())
+    twice = [job.tests[0] for job in engine.jobs if len(job.tests) == 2]
+    assert (twice[0], twice.index("b.py::reader") <= 3) == ("b.py::leaker", True)
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_test_that_needs_another_files_import_is_brittle(slots):
+    tests = sound(3, "a.py") | sound(3, "b.py") | sound(3, "c.py")
+    tests["d.py::wide"] = lambda process: process.files is None or "b.py" in process.files
+    report, _ = detect(FakeEngine(tests, slots))
+    assert unclean(report) == {"d.py::wide": ("flaky", "brittle", ("b.py",))}
+
+
+def test_what_probes_do_to_each_other_is_no_finding():
+    tests = sound(30) | {"a.py::port": lambda process: not process.beside}
+    report, _ = detect(FakeEngine(tests, slots=2))
+    assert unclean(report) == {"a.py::port": ("fragile", "not-parallel-safe", ())}
+
+
+def test_files_that_only_forks_leave_are_held_against_no_test():
+    def leaves_a_file_in_forks(process):
+        clean = not process.disk
+        process.disk.update(["made"] * process.forked)
+        return clean
+
+    report, _ = detect(FakeEngine(sound(3) | {"a.py::file": leaves_a_file_in_forks}))
+    assert (unclean(report), report.isolation) == ({}, "spawn")

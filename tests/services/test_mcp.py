@@ -1,0 +1,131 @@
+"""flakedetect mcp, through the official SDK's client and a real subprocess."""
+
+import asyncio
+
+import pytest
+from histories import Past, trace
+from serving import body, result, serving
+from support import BIN
+
+from pytest_flakedetect.history import History
+from pytest_flakedetect.model import (
+    Cause,
+    Execution,
+    Finding,
+    Outcome,
+    Provenance,
+    Purpose,
+    Reproduction,
+    Trace,
+    Verdict,
+)
+
+mcp = pytest.importorskip("mcp", reason="the MCP SDK needs Python 3.11")
+
+
+def ask(project, *calls, db=None):
+    """Each call's structured answer, or the text of its error. A function runs between calls."""
+
+    async def session():
+        server = mcp.StdioServerParameters(
+            command=str(BIN / "flakedetect"),
+            args=["mcp", *(["--db", str(db)] if db else [])],
+            env=project.environment(),
+            cwd=project.root,
+        )
+        async with mcp.Client(server) as client:
+            for call in calls:
+                if callable(call):
+                    call()
+                else:
+                    results.append(await client.call_tool(*call))
+
+    results = []
+    asyncio.run(session())
+    return [each.content[0].text if each.is_error else each.structured_content for each in results]
+
+
+def check(name, **more):
+    return "check_test_flakiness", {"test_name": name, **more}
+
+
+def fill(path, repo, strips):
+    with History(path) as history:
+        for number in range(max(map(len, strips.values()))):
+            run = history.start_run(Provenance(repo, f"c{number}", "main", "", ""), "record")
+            executions = tuple(
+                Execution(test, Outcome.PASSED if strip[number] == "." else Outcome.FAILED, 0.1)
+                for test, strip in strips.items()
+                if number < len(strip)
+            )
+            history.add_traces(run, Trace(executions, Purpose.ORDINARY))
+            history.finish_run(run)
+
+
+def test_each_record_gets_its_verdict_and_lists_keep_their_limits(project):
+    db = project.outside / "history.db"
+    strips = {"t_broken": "FFFFF", "t_new": "F.", "t_sound": "." * 120, "t_repaired": "..F.."}
+    strips |= {f"t_flips_{n:02}": ".F.F." for n in range(60)}
+    strips |= {f"t_steady_{n}": "....." for n in range(80)}  # or those runs would be outages
+    fill(db, "shop", strips)
+    *checks, unknown, history, few, flakiest = ask(
+        project,
+        *map(check, ["t_broken", "t_new", "t_sound", "repaired", "t_flips_00", "t_brokn"]),
+        ("get_test_history", {"test_name": "t_sound", "limit": 500}),
+        ("get_test_history", {"test_name": "t_new"}),
+        ("list_flakiest_tests", {"limit": 500}),
+        db=db,
+    )
+    verdicts = ["broken", "too-little-data", "no-failures", "not-flaky", "likely-flaky"]
+    assert [answer["verdict"] for answer in checks] == verdicts
+    assert "t_broken" in unknown
+    assert len(history["executions"]) == 100
+    assert [each["outcome"] for each in few["executions"]] == ["passed", "failed"]
+    assert [test["flip_rate"] for test in flakiest["tests"]] == [1.0] * 50
+
+
+def test_five_ingested_results_have_three_flips(project, database):
+    with serving(project, database) as server:
+        sent = body(*(result(mark, second) for second, mark in enumerate(".F.FF")))
+        assert server.post(sent).status_code == 201
+    (answer,) = ask(project, check(sent["tests"][0]["test_name"]), db=database)
+    assert [answer[key] for key in ("verdict", "flip_rate", "flips")] == ["flaky", 0.75, 3]
+
+
+def test_new_runs_are_seen_and_repo_is_needed_only_among_several(project):
+    db = project.outside / "history.db"
+
+    def runs_arrive():
+        fill(db, "shop", {"t": "FFFFF"})
+        fill(db, "bank", {"t": "....."})
+
+    calls = check("t"), runs_arrive, check("t"), check("t", repo="bank")
+    empty, several, bank = ask(project, *calls, db=db)
+    assert "no runs yet" in empty
+    assert ("bank, shop" in several, bank["failures"]) == (True, 0)
+
+
+def test_a_diagnosis_and_a_quarantine_are_passed_on(project):
+    project.env["FLAKEDETECT_TODAY"] = "2030-01-01"
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        @pytest.mark.quarantine(until="2030-01-05", owner="shop")
+        def test_victim(): pass
+        """,
+    )
+    victim = "test_a.py::test_victim"
+    found = Finding(
+        victim,
+        Verdict.FLAKY,
+        cause=Cause.POLLUTED,
+        culprits=("p",),
+        replay=Reproduction(command="pytest p"),
+    )
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        past.run(*(trace({victim: mark}, Purpose.ROUND) for mark in ".F"), findings=[found])
+    (answer,) = ask(project, check("test_victim"))
+    assert (answer["verdict"], answer["cause"]) == ("flaky", "polluted")
+    assert (answer["replay"], answer["quarantine"]["until"]) == ("pytest p", "2030-01-05")
