@@ -7,11 +7,13 @@ from collections.abc import Collection, Hashable
 from pytest_flakedetect.factors.base import Factor
 from pytest_flakedetect.factors.hash_seed import HashSeed
 from pytest_flakedetect.factors.random_seed import RandomSeed
+from pytest_flakedetect.factors.time_zone import TimeZone
 from pytest_flakedetect.model import Conditions
 
 _ALL: tuple[Factor, ...] = (
     HashSeed(),
     RandomSeed(),
+    TimeZone(),
 )
 FACTORS = {factor.name: factor for factor in _ALL}
 

@@ -1,0 +1,59 @@
+"""The local time zone, as TZ sets it."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Sequence
+
+from pytest_flakedetect.factors.base import Contact, Factor, Setting
+from pytest_flakedetect.model import Cause
+
+# Half an hour off with summer time in January, far to the west, far to the east, and none at all.
+ZONES = ("Australia/Adelaide", "America/Los_Angeles", "Pacific/Kiritimati", "UTC")
+LOCAL = "local"  # this machine's, where it has no name
+
+
+def _is_installed(zone: str) -> bool:
+    return os.path.isfile(os.path.join(os.environ.get("TZDIR", "/usr/share/zoneinfo"), zone))
+
+
+class TimeZone(Factor):
+    cause = Cause.TIME_ZONE
+    watches = (
+        r"time\.(localtime|mktime|strftime|ctime|asctime)"
+        r"|(datetime\.\w+\.)?(now|today|fromtimestamp|timestamp|astimezone)"
+    )
+    noun = "time zone"
+    verb = "uses local time"
+    advice = "give each datetime its zone, as in datetime.now(timezone.utc)"
+
+    def unavailable(self) -> str | None:
+        if not hasattr(time, "tzset"):
+            return "this platform cannot change a process's time zone"
+        return None if _is_installed(ZONES[0]) else "the system's tzdata package is not installed"
+
+    def check(self, value: str) -> None:
+        if value != self.here() and not _is_installed(value):
+            raise ValueError(f"give a zone's name, such as {ZONES[0]}")
+
+    def setting(self, value: str) -> Setting:
+        # Only once, so that a project which chooses its own zone at import keeps it.
+        if value != LOCAL:
+            os.environ["TZ"] = value
+        getattr(time, "tzset", lambda: None)()
+        return Setting()
+
+    def values(self, contact: Contact, usual: str | None, rng: random.Random) -> Sequence[str]:
+        return [zone for zone in ZONES if zone != self.here().removeprefix("Etc/")]
+
+    def controls(self, value: str) -> Sequence[str]:
+        return [self.here()]
+
+    def here(self) -> str:
+        linked = os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]
+        return os.environ.get("TZ") or linked or LOCAL
+
+    def describe(self, value: str) -> str:
+        return f"in the time zone {value}"
