@@ -14,7 +14,9 @@ import pytest
 
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import LASTING_GROUP
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.nodeid import names_of
+from pytest_flakedetect.settings import PROVOKED
 from pytest_flakedetect.suite import Case, Suite
 
 Needs = Iterator[tuple[pytest.Item, tuple[str, ...]]]
@@ -42,11 +44,23 @@ def read_suite(
             needs=needs.get(item.nodeid, ()),
             groups=tuple(LASTING_GROUP if g in lasting else g for g in _xdist_groups(item)),
             fixtures=internals.shared_fixtures(item),
+            exempt=_exempt(item),
             repeatable=not hasattr(getattr(item, "obj", None), "is_hypothesis_test"),
         )
         for item in items
     )
     return Suite(cases, map(relative, files))
+
+
+def _exempt(item: pytest.Item) -> tuple[str, ...]:
+    markers = list(item.iter_markers("flake_exempt"))
+    known = (*PROVOKED, RANDOM_SEED)
+    if any(not m.args or any(name not in known for name in m.args) for m in markers):
+        raise pytest.UsageError(
+            f"{item.nodeid}: flake_exempt takes the names of factors. "
+            f"Give one or more of {', '.join(known)}."
+        )
+    return tuple(name for marker in markers for name in marker.args)
 
 
 def _nest(item: pytest.Item) -> tuple[Hashable, ...]:

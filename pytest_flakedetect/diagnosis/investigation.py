@@ -16,7 +16,7 @@ from pytest_flakedetect.diagnosis.causes import Subject
 from pytest_flakedetect.diagnosis.diagnoser import Diagnoser
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim
-from pytest_flakedetect.diagnosis.provoked import ProvokedCauses
+from pytest_flakedetect.diagnosis.provoked import ProvokedCauses, nearest
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
@@ -40,7 +40,7 @@ from pytest_flakedetect.probes import leaks
 from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.probes.prober import Prober
 from pytest_flakedetect.text import listing
-from pytest_flakedetect.trials.runner import Spent
+from pytest_flakedetect.trials.runner import Spent, Trials
 
 LEAST_DIAGNOSIS = 120.0  # nominal seconds
 LEAST_SECONDS_FOR_LEADS = 10.0
@@ -102,20 +102,22 @@ class Investigation:
         for result in prober.leads.confirmed:
             for trace in result.traces:
                 self._memory.add_trace(about(trace, prober.leads.notes))
-        verdicts = {test: detector.verdict(test) for test in prober.provocations}
-        broken = {
-            test: commonest_failure(detector.observed.failures_of(test)).failure
-            for test, verdict in verdicts.items()
-            if verdict is Verdict.BROKEN
-        }
+        trials.tick = lambda: status("proving what the experiments showed")
         steady = (Verdict.PASSED, Verdict.BROKEN)
-        provoked = ProvokedCauses(trials)
-        provoked.prove(
-            {t: seen for t, seen in prober.provocations.items() if verdicts[t] in steady}, broken
-        )
-        for test, claim in provoked.claims.items():
-            self._claims[test], self._provoked[test] = claim, provoked.failures[test]
-            execution = Execution(test, Outcome.FAILED, 0.0, provoked.failures[test])
+        self._prove_provoked([t for t in focus if detector.verdict(t) in steady], trials)
+
+    def suspect(self, test: str, factor: str, values: Sequence[str]) -> None:
+        """Have the probes try these values first."""
+        self._known.suspected[test, factor] = values
+
+    def _prove_provoked(self, tests: Sequence[str], trials: Trials) -> None:
+        seen = self._prober.provocations if self._prober else {}
+        causes = ProvokedCauses(trials, self._detector.observed, self._known)
+        causes.prove({test: seen[test] for test in tests if test in seen})
+        for test, claim in causes.claims.items():
+            self._claims[test], self._provoked[test] = claim, causes.failures[test]
+            self._cut_short.discard(test)
+            execution = Execution(test, Outcome.FAILED, 0.0, causes.failures[test])
             self._memory.add_trace(Trace((execution,), Purpose.PROBE, claim.failing.conditions))
 
     def diagnose(self, tests: Sequence[str], seconds: float | None) -> None:
@@ -145,6 +147,14 @@ class Investigation:
         diagnoser.diagnose(sorted(self._subjects.values(), key=lambda each: each.smallest.place))
         self._claims |= diagnoser.claims
         self._cut_short = diagnoser.cut_short
+        by_chance = [
+            test
+            for test in self._subjects
+            if test not in self._claims or self._claims[test].cause is Cause.NONDETERMINISTIC
+        ]
+        if by_chance and self._prober is None and detector.plan.provoked:
+            self.probe(by_chance, None)
+        self._prove_provoked(by_chance, detector.trials("provoking", trials.deadline))
         for test, subject in self._subjects.items():
             if test not in diagnoser.claims and subject.smallest.trace.round is None:
                 self._memory.add_trace(about(subject.smallest.trace, [test]))  # to resume from
@@ -243,6 +253,9 @@ class Investigation:
             finding = replace(
                 finding, verdict=Verdict.FRAGILE, failed_attempts=(self._provoked[test],)
             )
+            if not FACTORS[self._claims[test].cause.value].provoked:  # any run may draw so
+                probed = note(Remark.FAILED_IN_PROBE, "", ())
+                finding = replace(finding, verdict=Verdict.FLAKY, notes=(probed,))
         elif leads and finding.verdict is Verdict.PASSED and test in leads.not_idempotent:
             second = leads.not_idempotent[test]
             left = leaks.likeliest(self._known.leaked.get(test, ()), self._known.mentions(test))
@@ -307,19 +320,9 @@ class Investigation:
         )
 
     def _where(self, finding: Finding, claim: Claim) -> str | None:
-        """Of the lines that were seen to touch the factor, the one nearest before the failure."""
         file = self._detector.suite.cases[finding.test].file
-        factor = FACTORS.get(claim.cause.value)
-        contact = factor and self._known.contact(finding.test, file, factor.name)
-        failed_in, _, failed_at = finding.failed_attempts[0].location.rpartition(":")
-
-        def distance(line: str) -> tuple[bool, int]:
-            file, _, number = line.rpartition(":")
-            before = int(failed_at) - int(number) if failed_at.isdecimal() else -1
-            near = file == failed_in and before >= 0
-            return not near, before if near else 0
-
-        return min(contact.lines if contact else (), key=distance, default=None)
+        contact = self._known.contact(finding.test, file, claim.cause.value)
+        return claim.where or nearest(contact.lines if contact else (), finding.failed_attempts[0])
 
     def _skip_warnings(self, findings: Sequence[Finding]) -> Iterator[str]:
         by_culprits: dict[tuple[str, ...], list[str]] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.model import Cause, Conditions, Note, Remark, note
-from pytest_flakedetect.trials.compare import MOST_PAIRS, PERFECT_PAIRS, Side
+from pytest_flakedetect.trials.compare import MOST_PAIRS, PERFECT_PAIRS, UNANSWERED_FAILURES, Side
 from pytest_flakedetect.trials.runner import Setup, Trials, failed_as, passes_in
 from pytest_flakedetect.trials.shrink import minimise, one_by_one
 
@@ -22,6 +22,9 @@ class Claim:
     state: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
     needs_own_interpreter: bool = False  # a fork cannot be given its conditions
+    where: str | None = None
+    # The trial must fail every time. Its control may then fail now and again, as on a busy machine.
+    certain: bool = False
 
     @property
     def conditions(self) -> Conditions:
@@ -65,9 +68,14 @@ class Prover:
     def _compare(
         self, claim: Claim, tests: Sequence[str], fresh: bool
     ) -> dict[str, tuple[int, int]]:
-        most_pairs = MOST_PAIRS if len(tests) == 1 else PERFECT_PAIRS
-        sides = self._sides(claim, tests, fresh)
-        return self._trials.comparison(tests).run(*sides, most_pairs=most_pairs).proved
+        most_pairs = 2 * UNANSWERED_FAILURES if claim.certain else MOST_PAIRS
+        # The comparison is the same in a mirror, and so is its error rate.
+        sides = self._sides(claim, tests, fresh)[:: -1 if claim.certain else 1]
+        comparison = self._trials.comparison(tests)
+        proved = comparison.run(
+            *sides, most_pairs=PERFECT_PAIRS if tests[1:] else most_pairs
+        ).proved
+        return dict.fromkeys(proved, (1, 1)) if claim.certain else proved
 
     def prove(self, claim: Claim, tests: Sequence[str]) -> dict[str, Claim]:
         """The tests of which the claim is true, each with the setup that a replay should use."""
@@ -87,7 +95,7 @@ class Prover:
             exact = self._own_files(claim)
             return dict.fromkeys(self._split(exact, tests), exact)
         for test, (failures, pairs) in rates.items():
-            tries = 1 if failures == pairs else 5 * pairs // failures
+            tries = 1 + claim.certain if failures == pairs else 5 * pairs // failures
             if confirmed := self._as_replayed(claim, tests, tries):
                 return {test: _with_rate(confirmed, failures, pairs)}
         return {}

@@ -4,89 +4,158 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.diagnosis.proof import Claim, Prover
 from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors.base import Contact, Factor, Refined
+from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.model import Failure
+from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.probes.prober import Provocation
 from pytest_flakedetect.trials.runner import Setup, Spent, Trials, failed_as, passed
+from pytest_flakedetect.trials.shrink import minimise, one_by_one
 
 MOST_VALUES = 4  # of one factor that are followed up for one test
 
 
+class Suspicion(NamedTuple):
+    factor: Factor
+    setup: Setup  # that may fail the test
+    failure: Failure
+    lines: Sequence[str]
+    passing: Sequence[str] = ()  # for a test that never passes here, the values that did pass it
+
+
+def nearest(lines: Sequence[str], failure: Failure) -> str | None:
+    """The line that comes last before the failure in its file, or else the first."""
+    failed_in, _, failed_at = failure.location.rpartition(":")
+
+    def distance(line: str) -> tuple[bool, int]:
+        file, _, number = line.rpartition(":")
+        before = int(failed_at) - int(number) if failed_at.isdecimal() else -1
+        near = file == failed_in and before >= 0
+        return not near, before if near else 0
+
+    return min(lines, key=distance, default=None)
+
+
 class ProvokedCauses:
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: Trials, observed: Observations, known: Knowledge) -> None:
         self.claims: dict[str, Claim] = {}
         self.failures: dict[str, Failure] = {}
         self._trials = trials
+        self._observed = observed
+        self._known = known
         self._fingerprints: dict[str, str] = {}
         self._prover = Prover(trials, self._fingerprints)
+        self._at_collection: dict[tuple[Setup, str], Claim | None] = {}
 
-    def prove(
-        self, seen: Mapping[str, Sequence[Provocation]], broken: Mapping[str, Failure]
-    ) -> None:
-        """`broken` holds the failure of each test that never passes here."""
-        waiting = {test: self._leads(each, broken.get(test)) for test, each in seen.items()}
+    def prove(self, seen: Mapping[str, Sequence[Provocation]]) -> None:
+        waiting = {test: list(self._suspicions(test, each)) for test, each in seen.items()}
         with contextlib.suppress(Spent):
-            while waiting := {
-                t: left for t, left in waiting.items() if left and t not in self.claims
-            }:
-                groups: dict[tuple[Claim, str], list[str]] = defaultdict(list)
-                for test, left in waiting.items():
-                    if claim := self._suspect(test, *left.pop(0)):
-                        groups[claim, self._trials.suite.cases[test].file].append(test)
-                for (claim, _), tests in groups.items():
-                    self.claims |= self._prover.prove(claim, tests)
-                    for test in tests if tests[1:] else ():
-                        self.claims |= (
-                            {} if test in self.claims else self._prover.prove(claim, [test])
-                        )
+            while waiting := {t: s for t, s in waiting.items() if s and t not in self.claims}:
+                claims = {test: self._claim(test, left.pop(0)) for test, left in waiting.items()}
+                self._prove_together({test: claim for test, claim in claims.items() if claim})
 
-    def _leads(
-        self, seen: Sequence[Provocation], broken: Failure | None
-    ) -> list[tuple[str, Setup, list[Setup], Failure]]:
-        """Each a factor, a setup that may fail the test, some that may pass it, and the failure."""
-        leads = []
-        for name in dict.fromkeys(each.factor for each in seen):
-            factor, mine = FACTORS[name], [each for each in seen if each.factor == name]
-            passing = [each.setup for each in mine if passed(each.execution)]
-            failing = [(e.setup, e.execution.failure) for e in mine if e.execution.failure]
-            if broken and not passing:
-                continue
-            if broken:
-                here = factor.here()
-                failing = [(passing[0].under(name, here), broken)] if here else failing
-            for setup, failure in failing[:MOST_VALUES]:
-                harmless = [setup.under(name, v) for v in factor.controls(setup.conditions[name])]
-                leads.append((name, setup, passing[:2] if broken else harmless, failure))
-        return leads
+    def _prove_together(self, claims: Mapping[str, Claim]) -> None:
+        groups = defaultdict(list)
+        for test, claim in claims.items():
+            groups[claim.failing, claim.control, self._trials.suite.cases[test].file].append(test)
+        for tests in groups.values():
+            for some in (tests, *([test] for test in tests if tests[1:])):
+                if some[0] not in self.claims:
+                    for test, proved in self._prover.prove(claims[some[0]], some).items():
+                        own = claims[test]
+                        notes = proved.notes if some == [test] else own.notes
+                        self.claims[test] = replace(proved, where=own.where, notes=notes)
 
-    def _suspect(
-        self, test: str, name: str, setup: Setup, controls: Sequence[Setup], failure: Failure
-    ) -> Claim | None:
-        trials, factor = self._trials, FACTORS[name]
+    def _suspicions(self, test: str, seen: Sequence[Provocation]) -> Iterator[Suspicion]:
+        sightings = self._observed.failures_of(test)
+        own = commonest_failure(sightings).failure if sightings else None
+        for name, factor in FACTORS.items():
+            mine = [each for each in seen if each.factor == name]
+            failing = [
+                Suspicion(factor, each.setup, each.execution.failure, each.lines)
+                for each in mine
+                if each.execution.failure
+                and (not own or failed_as(each.execution, own.fingerprint))
+            ]
+            if own is None or self._observed.has_passed(test):
+                yield from failing[:MOST_VALUES]
+            elif passing := [each for each in mine if passed(each.execution)]:
+                if here := factor.here():
+                    first = passing[0]
+                    failing = [Suspicion(factor, first.setup.under(name, here), own, first.lines)]
+                values = [each.setup.conditions[name] for each in passing]
+                yield from (each._replace(passing=values[:2]) for each in failing[:MOST_VALUES])
+
+    def _claim(self, test: str, suspicion: Suspicion) -> Claim | None:
+        failure = self.failures[test] = suspicion.failure
+        self._fingerprints[test] = failure.fingerprint
+        if failure.phase != "collect":
+            return self._reduced(test, suspicion)
+        key = (suspicion.setup, failure.location)  # all of a file's tests fail as one
+        if key not in self._at_collection:
+            self._at_collection[key] = self._reduced(test, suspicion)
+        return self._at_collection[key]
+
+    def _reduced(self, test: str, suspicion: Suspicion) -> Claim | None:
+        trials, (factor, probed, failure, lines, passing) = self._trials, suspicion
+        name, value = factor.name, probed.conditions[factor.name]
+        # A test that fails by itself too may do so by luck.
+        times = 3 if self._observed.failures_of(test) and not passing else 1
+
+        seen: dict[str, Failure] = {}
 
         def fails(value: str) -> bool:
-            return failed_as(trials.trial(setup.under(name, value), test), failure.fingerprint)
+            for _ in range(times):
+                execution = trials.trial(setup.under(name, value), test)
+                if not (
+                    execution and execution.failure and failed_as(execution, failure.fingerprint)
+                ):
+                    return False
+                seen[value] = execution.failure
+            return True
 
-        value = setup.conditions[name]
-        if not fails(value):
+        def control_for(value: str) -> Setup | None:
+            setups = [setup.under(name, each) for each in passing or factor.controls(value)]
+            return next((s for s in setups * times if passed(trials.trial(s, test))), None)
+
+        # Forks are far cheaper, and most tests do not mind what was imported.
+        for setup in dict.fromkeys((replace(probed, imports=None), probed)):  # noqa: B007
+            if fails(value) and (control := control_for(value)):
+                break
+        else:
             return None
-        control = next((each for each in controls if passed(trials.trial(each, test))), None)
-        if control is None:
+        needed = _needed_lines(factor, value, lines, fails)
+        contact = self._known.contact(test, trials.suite.cases[test].file, name) or Contact({})
+        contact = contact._replace(lines=needed)
+        refined = Refined(value) if passing else factor.refine(value, contact, fails)
+        if refined is not None and refined.value != value:
+            control = control_for(refined.value)
+        if refined is None or control is None:
             return None
-        self._fingerprints[test], self.failures[test] = failure.fingerprint, failure
-        at_import = setup.imports is not None
-        if at_import:  # forks are far cheaper, and most tests do not mind what was imported
-            fork, fork_control = (replace(each, imports=None) for each in (setup, control))
-            if failed_as(trials.trial(fork, test), failure.fingerprint) and passed(
-                trials.trial(fork_control, test)
-            ):
-                setup, control, at_import = fork, fork_control, False
-        if value != factor.here():
-            value = factor.refine(value, fails)
+        self.failures[test] = replace(failure, message=seen.get(refined.value, failure).message)
         return Claim(
-            factor.cause, setup.under(name, value), control, needs_own_interpreter=at_import
+            factor.cause,
+            setup.under(name, refined.value),
+            control,
+            notes=refined.notes,
+            needs_own_interpreter=setup.imports is not None,
+            where=nearest(needed or lines, failure),
+            certain=True,
         )
+
+
+def _needed_lines(
+    factor: Factor, value: str, lines: Sequence[str], fails: Callable[[str], bool]
+) -> Sequence[str]:
+    def holds(some: Sequence[str]) -> bool:
+        narrowed = factor.narrowed(value, some)
+        return narrowed is not None and fails(narrowed)
+
+    return minimise(lines, one_by_one(holds)) if lines and holds(lines) else ()

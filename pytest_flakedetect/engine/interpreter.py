@@ -21,7 +21,7 @@ from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
 from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Watched
 from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.turns import Conduct
-from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.factors.base import Acted, Contact
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
 from pytest_flakedetect.nodeid import file_of, function_of
 from pytest_flakedetect.vcs.worktree import is_inside
@@ -280,8 +280,7 @@ class Interpreter:
                 result.watched[segment.tests[segment.running]] = Watched(
                     [Leak(*fields) for fields in leaks],
                     {name: Contact(*fields) for name, fields in contacts.items()},
-                    event.seconds,
-                    event.fixture_seconds,
+                    *event[2:],
                 )
             case messages.Wait(place):
                 segment.has_turns = True
@@ -326,6 +325,8 @@ class Interpreter:
         shared, result = self._shared, segment.result
         if end.properties:
             result.properties[test] = [(name, value) for name, value in end.properties]
+        if end.acted:
+            result.acted[test] = {name: Acted(*fields) for name, fields in end.acted.items()}
         if end.span:
             result.spans[test] = end.span
         if end.shared_failure:

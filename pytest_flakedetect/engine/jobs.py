@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.factors.base import Acted, Contact
 from pytest_flakedetect.model import Conditions, Execution, Failure, Purpose, Trace
 
 # Stands for every xdist_group that has shared fixtures. A process keeps it to its end, since
@@ -66,6 +66,8 @@ class Watched(NamedTuple):
     contacts: Mapping[str, Contact] = {}  # by factor
     seconds: float = 0.0
     fixture_seconds: Mapping[str, float] = {}  # the set-up of each shared fixture that it uses
+    steps: int = 0  # the calls that its body made
+    reached_out: bool = False  # it wrote a file, started a process or used a socket
 
 
 @dataclass
@@ -78,6 +80,7 @@ class JobResult:
     errors: list[str] = field(default_factory=list)  # our trouble or pytest's, not a test's
     shared_failures: list[Failure] = field(default_factory=list)  # of shared fixtures' teardown
     watched: dict[str, Watched] = field(default_factory=dict)
+    acted: dict[str, dict[str, Acted]] = field(default_factory=dict)  # by test, then factor
     properties: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # in parallel runs only
     in_copy: bool = False

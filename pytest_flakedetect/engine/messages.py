@@ -82,6 +82,7 @@ class End(NamedTuple):
     shared_failure: dict[str, Any] | None = None
     properties: list[tuple[str, str]] | None = None
     span: tuple[float, float] | None = None
+    acted: dict[str, Any] | None = None
 
 
 class Watched(NamedTuple):
@@ -91,6 +92,8 @@ class Watched(NamedTuple):
     contacts: dict[str, Any]
     seconds: float
     fixture_seconds: dict[str, float]
+    steps: int
+    reached_out: bool
 
 
 class Missing(NamedTuple):

@@ -8,31 +8,29 @@ import dis
 import functools
 import os
 import re
-import sysconfig
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.factors.sites import Sites, is_machinery, is_standard
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-# What these do for a test is not the test's own doing.
-_NOT_THE_TESTS = re.compile(
-    r"[/\\](_pytest|pluggy|pytest_\w+|xdist|coverage|hypothesis|logging|importlib|unittest)[/\\.]"
-    r"|<frozen importlib|[/\\](tempfile|subprocess|linecache|traceback|warnings)\.py"
-)
+_TASK_STEP = "_contextvars.Context.run"
 _BUILT_IN = re.compile(r"<method '(\w+)' of '([\w.]+)' objects>|<built-in method ([\w.]+)>")
 
 
 @functools.cache
 def _name(code: CodeType | str) -> str:
-    """Such as "time.time", "datetime.datetime.timestamp", "threading.start", or just "now"."""
+    """Such as "time.time", "datetime.datetime.timestamp", "threading.start", or just "now".
+
+    Of a function outside the standard library, it is a dot and the name.
+    """
     if isinstance(code, CodeType):
         file = code.co_filename
-        standard = file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file
-        return f"{os.path.basename(file)[:-3]}.{code.co_name}" if standard else ""
+        module = re.sub(r"<frozen |>|\.py$", "", os.path.basename(file)) * is_standard(file)
+        return f"{module}.{code.co_name}"
     match = _BUILT_IN.match(code)
     return "" if match is None else match[3] or f"{match[2]}.{match[1]}"
 
@@ -47,14 +45,14 @@ def _touched(code: CodeType | str) -> list[str]:
 
 @functools.cache
 def _is_followed(code: CodeType | str) -> bool:
-    return isinstance(code, CodeType) and not _NOT_THE_TESTS.search(code.co_filename)
+    return isinstance(code, CodeType) and not is_machinery(code.co_filename)
 
 
 class Sensor:
     """Other threads are not seen before Python 3.12."""
 
-    def __init__(self, root: str) -> None:
-        self._root = os.path.join(root, "")
+    def __init__(self, sites: Sites) -> None:
+        self._sites = sites
         self._profile = cProfile.Profile()
 
     @contextlib.contextmanager
@@ -66,38 +64,47 @@ class Sensor:
         finally:
             self._profile.disable()
 
+    def steps(self) -> int:
+        return sum(entry.callcount for entry in self._profile.getstats())
+
     def take(self) -> dict[str, Contact]:
         """What the project's code has reached since the last call, by factor."""
         entries: list[Any] = self._profile.getstats()
         self._profile.clear()
         callees = {id(entry.code): entry.calls or () for entry in entries}
         calls: dict[str, Counter[str]] = defaultdict(Counter)
+        direct: dict[str, Counter[str]] = defaultdict(Counter)
         lines: dict[str, dict[str, None]] = defaultdict(dict)
         # Each function to look into, with the project's function and the call that led to it.
-        waiting: list[Any] = [(e.code, e.code, None) for e in entries if self._is_own(e.code)]
+        waiting: deque[Any] = deque((e.code, e.code, None) for e in entries if self._is_own(e.code))
+        # An event loop runs its tasks through this, and not from the line that made them.
+        waiting += ((e.code, None, None) for e in entries if _name(e.code) == _TASK_STEP)
         seen = {id(code) for code, _, _ in waiting}
         while waiting:
-            code, own, first_call = waiting.pop()
+            code, own, first_call = waiting.popleft()
+            is_near = code is own or bool(
+                own and code is first_call and not is_standard(code.co_filename)
+            )
             for call in callees.get(id(code), ()):
                 for factor in _touched(call.code):
                     calls[factor][_name(call.code)] += call.callcount
-                    lines[factor][self._line(own, first_call or call.code)] = None
+                    direct[factor][_name(call.code)] += call.callcount * is_near
+                    lines[factor][own and self._line(own, first_call or call.code)] = None
                 if id(call.code) not in seen and _is_followed(call.code):
                     seen.add(id(call.code))
                     waiting.append((call.code, own, first_call or call.code))
         return {
-            name: Contact(dict(calls[name]), sorted(filter(None, lines[name]))) for name in calls
+            name: Contact(dict(calls[name]), sorted(filter(None, lines[name])), dict(+direct[name]))
+            for name in calls
         }
 
     def _is_own(self, code: CodeType | str) -> bool:
-        file = code.co_filename if isinstance(code, CodeType) else ""
-        ours = f"{os.sep}pytest_flakedetect{os.sep}"
-        return file.startswith(self._root) and "site-packages" not in file and ours not in file
+        return isinstance(code, CodeType) and self._sites.is_own(code.co_filename)
 
     def _line(self, caller: CodeType, callee: CodeType | str) -> str:
         name = callee.co_name if isinstance(callee, CodeType) else _name(callee).rpartition(".")[2]
-        file = caller.co_filename[len(self._root) :].replace(os.sep, "/")
-        return f"{file}:{line}" if (line := _line_naming(caller, name)) else ""
+        line = _line_naming(caller, name)
+        return self._sites.name(caller.co_filename, line) if line else ""
 
 
 @functools.cache

@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from pytest_flakedetect.factors.base import Factor
+from pytest_flakedetect.factors.clock import Clock
+from pytest_flakedetect.factors.file_order import FileOrder
 from pytest_flakedetect.factors.hash_seed import HashSeed
 from pytest_flakedetect.factors.random_seed import RandomSeed
+from pytest_flakedetect.factors.row_order import RowOrder
 from pytest_flakedetect.factors.time_zone import TimeZone
+from pytest_flakedetect.factors.timing import Timing
 from pytest_flakedetect.model import Conditions
 
 _ALL: tuple[Factor, ...] = (
     HashSeed(),
     RandomSeed(),
     TimeZone(),
+    Clock(),
+    FileOrder(),
+    RowOrder(),
+    Timing(),
 )
 FACTORS = {factor.name: factor for factor in _ALL}
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pytest_flakedetect import factors
+from pytest_flakedetect.factors.base import Acted
+from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Conditions
 
 if TYPE_CHECKING:
@@ -14,8 +16,9 @@ if TYPE_CHECKING:
 class Applied:
     """Make it before the first conftest.py is imported."""
 
-    def __init__(self, conditions: Conditions) -> None:
-        self.settings = {f.name: f.setting(value) for f, value in factors.known(conditions)}
+    def __init__(self, conditions: Conditions, root: str) -> None:
+        self.sites = Sites(root)
+        self.settings = {f.name: f.setting(v, self.sites) for f, v in factors.known(conditions)}
 
     def configure(self, config: pytest.Config) -> None:
         for setting in self.settings.values():
@@ -34,6 +37,9 @@ class Applied:
     def begin(self, config: pytest.Config, conditions: Conditions) -> None:
         for factor, value in factors.known(conditions):
             if factor.name not in self.settings:
-                self.settings[factor.name] = factor.setting(value)
+                self.settings[factor.name] = factor.setting(value, self.sites)
                 config.pluginmanager.register(self.settings[factor.name])
             self.settings[factor.name].begin(config, value)
+
+    def take(self) -> dict[str, Acted]:
+        return {name: acted for name, each in self.settings.items() if (acted := each.take())}

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import pluggy
 
-from pytest_flakedetect.model import Cause
+from pytest_flakedetect.model import Cause, Note
 
 if TYPE_CHECKING:
     import pytest
+
+    from pytest_flakedetect.factors.sites import Sites
 
 # Not pytest's own, since the command reads factors too, and importing pytest would double its time.
 hookimpl = pluggy.HookimplMarker("pytest")
@@ -22,6 +23,29 @@ class Contact(NamedTuple):
 
     calls: Mapping[str, int]  # by the watched function's name
     lines: Sequence[str] = ()  # the project's own, as "file:line"
+    direct: Mapping[str, int] = {}  # those made by the project, or by a library's thin wrapper
+
+
+class Aim(NamedTuple):
+    """What else is known of a test that is to be probed."""
+
+    usual: str | None = None  # the factor's value in the rounds
+    at_import: bool = False  # some import touches the factor
+    has_passed: bool = True
+    has_failed: bool = False
+    repeats: int = 0  # how often its body may run in one process
+
+
+class Acted(NamedTuple):
+    """What a setting did during one test."""
+
+    lines: Sequence[str] = ()
+    value: str | None = None  # the one that failed it, where the job's stands for many
+
+
+class Refined(NamedTuple):
+    value: str
+    notes: tuple[Note, ...] = ()
 
 
 class Setting:
@@ -44,9 +68,13 @@ class Setting:
     def begin(self, config: pytest.Config, value: str) -> None:
         """The tests are about to run under this value."""
 
-    def was_used(self) -> bool:
-        """Whether the last test touched the factor in a way that no watched call shows."""
-        return False
+    def used(self) -> Sequence[str]:
+        """The ways in which the last test touched the factor that no watched call shows."""
+        return ()
+
+    def take(self) -> Acted | None:
+        """Called after each test."""
+        return None
 
 
 class Factor:
@@ -71,6 +99,17 @@ class Factor:
     def check(self, value: str) -> None:
         """Raise ValueError, with what to give instead, for a value that cannot be set."""
 
+    def needs_control(self, value: str) -> bool:
+        """Whether setting it fakes something, which may itself break a test."""
+        return self.provoked
+
+    def bears_on_imports(self, value: str) -> bool:
+        return True
+
+    def delay(self, value: str) -> float:
+        """The nominal seconds that it adds to a test."""
+        return 0.0
+
     def variables(self, value: str) -> dict[str, str]:
         """What the environment must hold when the interpreter starts."""
         return {}
@@ -79,10 +118,10 @@ class Factor:
         """Equal for the values that forks of one interpreter can have."""
         return None
 
-    def setting(self, value: str) -> Setting:
+    def setting(self, value: str, sites: Sites) -> Setting:
         return Setting()
 
-    def values(self, contact: Contact, usual: str | None, rng: random.Random) -> Sequence[str]:
+    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
         """What probes try on a test with this contact, the likeliest first."""
         return ()
 
@@ -90,16 +129,27 @@ class Factor:
         """Values that use the same machinery, and under which a test that fails here may pass."""
         return ()
 
+    def neighbours(self, value: str) -> Sequence[str]:
+        """Where a repair may merely have moved the failure to."""
+        return self.values(Contact({}), Aim())
+
     def here(self) -> str | None:
         """The value that stands for this machine as it is now."""
         return None
 
-    def refine(self, value: str, fails: Callable[[str], bool]) -> str:
-        """The most telling value that still fails the test."""
-        return value
+    def narrowed(self, value: str, lines: Sequence[str]) -> str | None:
+        """The value that acts at these lines alone, if there is one."""
+        return None
+
+    def refine(self, value: str, contact: Contact, fails: Callable[[str], bool]) -> Refined | None:
+        """The most telling value that still fails the test. None if our faking is to blame.
+
+        `contact.lines` are those to which the value could be narrowed.
+        """
+        return Refined(value)
 
     def describe(self, value: str) -> str:
-        """The words that follow "fails"."""
+        """Such as "fails in the time zone UTC"."""
         raise NotImplementedError
 
     def replay_option(self, value: str) -> str | None:

@@ -23,7 +23,7 @@ class HashSeed(Factor):
         return value
 
     def describe(self, value: str) -> str:
-        return f"when a set comes in another order, as with PYTHONHASHSEED={value}"
+        return f"fails when a set comes in another order, as with PYTHONHASHSEED={value}"
 
     def replay_option(self, value: str) -> None:
         return None

@@ -1,15 +1,23 @@
-"""The seed of the global random generators."""
+"""The seed of the random generators.
+
+A round's seed reaches `random` alone, so that ids and secrets never collide on a shared database.
+A wide seed, of a thousand million or more, reaches every source. "A..B" sweeps those seeds.
+"""
 
 from __future__ import annotations
 
 import random
 import sys
+import time
 import zlib
 from collections import Counter
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pytest_flakedetect.factors.base import Contact, Factor, Setting, hookimpl
+from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Setting, hookimpl
+from pytest_flakedetect.factors.entropy import Entropy, numpy_state, numpy_was_seeded
+from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Cause
 
 if TYPE_CHECKING:
@@ -18,22 +26,35 @@ if TYPE_CHECKING:
 RANDOM_SEED = Cause.RANDOM_SEED.value
 # Seeds of one family share their import-time draws, so they can share an interpreter.
 FAMILY_SIZE = 10_000
-SEEDS_TO_PROBE = 100
+WIDE = 10**9
+SEEDS_TO_PROBE, SEEDS_BESIDE_A_SWEEP = 100, 10
+SWEEP_SECONDS_AT_MOST = 3.0  # on the processor: it stops a test that is slow in C
+_GLOBAL = "random"
 _WORDS_PER_BLOCK = 624
 _BLOCKS_TO_SEARCH = 400
 
 
+def _first(value: str) -> int:
+    return int(value.partition("..")[0])
+
+
 def family(seed: int) -> int:
-    return seed // FAMILY_SIZE
+    return seed % WIDE // FAMILY_SIZE
 
 
-def _relatives(seed: str, count: int) -> list[str]:
-    return [str(family(int(seed)) * FAMILY_SIZE + number) for number in range(count)]
+def _relatives(value: str, count: int, base: int = 0) -> list[str]:
+    return [str(base + family(_first(value)) * FAMILY_SIZE + number) for number in range(count)]
+
+
+def _sweep(value: str, count: int) -> str:
+    first = WIDE + family(_first(value)) * FAMILY_SIZE
+    return f"{first}..{first + min(count, FAMILY_SIZE) - 1}"
 
 
 class RandomSeed(Factor):
     cause = Cause.RANDOM_SEED
     provoked = False
+    watches = r"(posix|nt)\.urandom|uuid\.uuid4|(_random\.Random|random)\.(random|getrandbits)"
     noun = "random seed"
     verb = "draws"
     advice = "make the code right for every draw, or give the test a generator of its own"
@@ -42,20 +63,39 @@ class RandomSeed(Factor):
         if not value.isdecimal():
             raise ValueError("give a whole number, 0 or more")
 
+    def needs_control(self, value: str) -> bool:
+        return _first(value) >= WIDE
+
+    def bears_on_imports(self, value: str) -> bool:
+        return False
+
+    def delay(self, value: str) -> float:
+        return 0.1 * (".." in value)
+
     def start_key(self, value: str, shaped_imports: bool) -> Hashable:
-        return family(int(value)) if shaped_imports else None
+        return family(_first(value)) if shaped_imports else None
 
-    def setting(self, value: str) -> Seeder:
-        return Seeder(int(value))
+    def setting(self, value: str, sites: Sites) -> Seeder:
+        return Seeder(_first(value))
 
-    def values(self, contact: Contact, usual: str | None, rng: random.Random) -> Sequence[str]:
-        return _relatives(usual or "0", SEEDS_TO_PROBE)
+    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
+        usual = aim.usual or "0"
+        sweeps = [_sweep(usual, aim.repeats)] * bool(aim.repeats)
+        if aim.has_failed:
+            # Whoever reads raw entropy, and is seen to fail by it, learns nothing from a seed.
+            raw = all(name.endswith(".urandom") for name in contact.calls)
+            return [] if raw or not aim.has_passed else sweeps + _relatives(usual, 12, WIDE)
+        count = SEEDS_BESIDE_A_SWEEP if aim.repeats >= SEEDS_TO_PROBE else SEEDS_TO_PROBE
+        return sweeps + _relatives(usual, count * (_GLOBAL in contact.calls))
 
     def controls(self, value: str) -> Sequence[str]:
-        return _relatives(value, 8)
+        return _relatives(value, 8, WIDE * self.needs_control(value))
+
+    def neighbours(self, value: str) -> Sequence[str]:
+        return [_sweep(value, FAMILY_SIZE)] * self.needs_control(value)
 
     def describe(self, value: str) -> str:
-        return f"on some random draws, as with seed {value}"
+        return f"fails on some random draws, as with seed {value}"
 
     def replay_option(self, value: str) -> str:
         return f"--flake-replay={value}"
@@ -73,6 +113,21 @@ def _was_reseeded(before: tuple[Any, ...]) -> bool:
     return True
 
 
+def _digest(name: str) -> int:
+    return zlib.crc32(name.encode(errors="surrogatepass"))
+
+
+def _error_of(item: pytest.Item, run: Callable[[], None]) -> BaseException | None:
+    try:
+        run()
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return error
+    errors = vars(item).pop("_excinfo", None)  # where pytest keeps a TestCase's
+    return errors[0].value if errors else None
+
+
 class Seeder(Setting):
     """Gives each test draws of its own, unless the project seeds for itself."""
 
@@ -84,6 +139,12 @@ class Seeder(Setting):
         self._randomly = False
         self._own_hypothesis_seed = False
         self._read_state = random.getstate
+        self._last = seed  # of a sweep
+        self._failing: str | None = None
+        self._entropy = Entropy()
+        self._numpy_is_ours = True
+        self._numpy_state: object = None
+        self._cpu_seconds = time.process_time
         random.seed(family(seed))
         self._import_state = self._collected_state = random.getstate()
 
@@ -103,22 +164,31 @@ class Seeder(Setting):
         self._collected_state = random.getstate()
         if self._collected_state != self._import_state and _was_reseeded(self._import_state):
             self._project_seeds += 1
+        self._numpy_is_ours = self._randomly or "numpy.random" not in sys.modules
+        self._numpy_is_ours |= not numpy_was_seeded()
         return self._randomly or self._collected_state != self._import_state
 
     def after_fork(self) -> None:
         random.setstate(self._collected_state)  # Python reseeds every fork
-        numpy_random = sys.modules.get("numpy.random")
-        # numpy forgets its seed sequence once a project has seeded it.
-        generator = getattr(numpy_random, "get_bit_generator", object)()
-        if numpy_random is not None and getattr(generator, "seed_seq", None) is not None:
-            numpy_random.seed()
+        self._entropy.seed(None)
+        if not numpy_was_seeded():
+            sys.modules["numpy.random"].seed()
 
-    def was_used(self) -> bool:
-        # Seeding leaves the generator at the end of its block, and any draw moves it on.
-        return not self.project_seeds and self._read_state()[1][-1] != _WORDS_PER_BLOCK
+    def used(self) -> Sequence[str]:
+        # Seeding leaves a generator at the end of its block, and any draw moves it on.
+        drew = not self.project_seeds and self._read_state()[1][-1] != _WORDS_PER_BLOCK
+        before, state = self._numpy_state, numpy_state()
+        self._numpy_state = state
+        numpy_drew = state is not None and state != before and state[0] != _WORDS_PER_BLOCK
+        return [_GLOBAL] * drew + ["numpy"] * numpy_drew
+
+    def take(self) -> Acted | None:
+        failing, self._failing = self._failing, None
+        return Acted(value=failing) if failing else None
 
     def begin(self, config: pytest.Config, value: str) -> None:
-        self._seed = seed = int(value)
+        self._seed = seed = _first(value)
+        self._last = int(value.rpartition("..")[2])
         if self._randomly:
             config.option.randomly_seed = seed
         # A forced seed also keeps Hypothesis away from its example database.
@@ -127,14 +197,44 @@ class Seeder(Setting):
             vars(hypothesis)["global_force_seed"] = seed
 
     def _seed_for(self, name: str) -> None:
-        digest = zlib.crc32(name.encode(errors="surrogatepass"))
-        self._reseed((self._seed << 40) + (self._uses[name] << 32) + digest)
+        self._reseed((self._seed << 40) + (self._uses[name] << 32) + _digest(name))
         self._uses[name] += 1
+
+    def _seed_widely(self, number: int, standard: bool, numpy: bool) -> None:
+        self._entropy.seed(number)
+        if standard:
+            self._reseed(number)
+        if numpy and self._numpy_is_ours and "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed(_digest(str(number)))
 
     @hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if not self._project_seeds and not self._randomly:
             self._seed_for(item.nodeid)
+        if self._seed >= WIDE:
+            self._seed_widely((self._seed << 33) + _digest(item.nodeid), False, True)
+            states = (self._read_state(), numpy_state())
+            vars(item)["runtest"] = partial(self._run_widely, item, item.runtest, states)
+
+    def _run_widely(self, item: pytest.Item, run: Callable[[], None], states: Any) -> None:
+        """Seeds the body anew, so that a sweep needs no set-up, and each seed replays alone."""
+        # A fixture may have seeded one on purpose. pytest-randomly overrules that anyway.
+        standard = self._randomly or (not self._project_seeds and self._read_state() == states[0])
+        numpy = self._randomly or numpy_state() == states[1]
+
+        def attempt(seed: int) -> BaseException | None:
+            self._seed_widely((seed << 32) + _digest(item.nodeid), standard, numpy)
+            return _error_of(item, run)
+
+        limit = self._cpu_seconds() + SWEEP_SECONDS_AT_MOST
+        for seed in range(self._seed, self._last + 1):
+            if error := attempt(seed):
+                if seed > self._seed and attempt(self._seed):
+                    return  # it is our repeating that breaks it
+                self._failing = str(seed)
+                raise error
+            if self._cpu_seconds() > limit:
+                return
 
     @hookimpl(wrapper=True)
     def pytest_fixture_setup(

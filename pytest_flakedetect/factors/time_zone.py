@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import random
 import time
 from collections.abc import Sequence
 
-from pytest_flakedetect.factors.base import Contact, Factor, Setting
+from pytest_flakedetect.factors.base import Aim, Contact, Factor, Setting
+from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Cause
 
 # Half an hour off with summer time in January, far to the west, far to the east, and none at all.
@@ -38,14 +38,14 @@ class TimeZone(Factor):
         if value != self.here() and not _is_installed(value):
             raise ValueError(f"give a zone's name, such as {ZONES[0]}")
 
-    def setting(self, value: str) -> Setting:
+    def setting(self, value: str, sites: Sites) -> Setting:
         # Only once, so that a project which chooses its own zone at import keeps it.
         if value != LOCAL:
             os.environ["TZ"] = value
         getattr(time, "tzset", lambda: None)()
         return Setting()
 
-    def values(self, contact: Contact, usual: str | None, rng: random.Random) -> Sequence[str]:
+    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
         return [zone for zone in ZONES if zone != self.here().removeprefix("Etc/")]
 
     def controls(self, value: str) -> Sequence[str]:
@@ -56,4 +56,4 @@ class TimeZone(Factor):
         return os.environ.get("TZ") or linked or LOCAL
 
     def describe(self, value: str) -> str:
-        return f"in the time zone {value}"
+        return f"fails in the time zone {value}"

@@ -59,6 +59,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "known_flaky: added to tests that the history holds as flaky, for use with -m."
     )
+    config.addinivalue_line(
+        "markers", "flake_exempt(*factors, reason): the test depends on these factors on purpose."
+    )
     options.validate(config)
     if config.pluginmanager.has_plugin(ROUND_PLUGIN):
         quarantine.register(config, "round")

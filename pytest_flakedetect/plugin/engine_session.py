@@ -26,6 +26,7 @@ from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
+from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Remark, Report, note
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.options import setting
@@ -82,7 +83,7 @@ class EngineSession(abc.ABC):
         # Ids made from random values then match those of the first round at least.
         self._import_seed = family(int(self.plan.conditions(0)[RANDOM_SEED]))
         random.seed(self._import_seed)
-        self._sensor = Sensor(self.invocation.root)
+        self._sensor = Sensor(Sites(self.invocation.root))
         self._import_contacts: dict[str, dict[str, Contact]] = {}
 
     @contextlib.contextmanager

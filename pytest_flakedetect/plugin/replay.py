@@ -25,7 +25,7 @@ class Replay:
         self._seed: int = setting(config, "flake_replay")
         given = map(_condition, config.known_args_namespace.flake_with or ())
         self._conditions = Conditions({RANDOM_SEED: self._seed, **dict(given)})
-        self._applied = Applied(self._conditions)
+        self._applied = Applied(self._conditions, str(config.rootpath))
         self._finder = sequencing.ItemFinder()
         self._wanted: list[tuple[Path, str]] = []
 

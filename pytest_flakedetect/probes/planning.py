@@ -6,14 +6,15 @@ import enum
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, Leak, Watched
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Contact, Factor
-from pytest_flakedetect.model import Conditions
+from pytest_flakedetect.factors.base import Aim, Contact, Factor
+from pytest_flakedetect.model import Cause, Conditions
 from pytest_flakedetect.probes import leaks
 from pytest_flakedetect.probes.leads import twice
 from pytest_flakedetect.trials.costs import FORK, START, TEST
@@ -22,7 +23,9 @@ from pytest_flakedetect.trials.runner import Setup, Trials
 STARTS_IN_ALL = 20  # interpreters, each with other seeds, counting those of the rounds
 BATCH = 50
 PAIRS_PER_LEAKER = 20
-LEAST_ALLOWANCE = 12.0  # nominal seconds
+# In nominal seconds.
+LEAST_ALLOWANCE, LEAST_PROVOKING = 12.0, 60.0
+SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
 
 
 class Kind(enum.Enum):
@@ -59,6 +62,7 @@ class Knowledge:
     watched: Mapping[str, Watched]
     import_contacts: Mapping[str, Mapping[str, Contact]]  # by file; "" for those of conftest.py
     mentions: leaks.Mentions
+    suspected: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)  # test, factor
 
     @property
     def leaked(self) -> dict[str, Sequence[Leak]]:
@@ -66,10 +70,15 @@ class Knowledge:
 
     def contact(self, test: str, file: str, factor: str) -> Contact | None:
         own = self.watched.get(test, Watched()).contacts.get(factor)
-        return own or self.import_contacts.get(file, {}).get(factor)
+        imported = self.import_contacts.get(file, {}).get(factor)
+        if not (own and imported):
+            return own or imported
+        calls = Counter(own.calls) + Counter(imported.calls)
+        return Contact(calls, own.lines or imported.lines, own.direct or imported.direct)
 
-    def is_read_at_import(self, factor: str) -> bool:
-        return any(factor in contacts for contacts in self.import_contacts.values())
+    def is_read_at_import(self, factor: Factor) -> bool:
+        contacts = (each.get(factor.name) for each in self.import_contacts.values())
+        return any(factor.values(contact, Aim()) for contact in contacts if contact)
 
 
 class Planner:
@@ -102,24 +111,36 @@ class Planner:
             lines.append((self._all_pairs(), 1))
         if "hash" in vary and costs.start == START:
             lines.append((self._other_starts(self._tests, None), 2))
-        lines += [(self._values(FACTORS[name]), 4) for name in self._plan.varied]
-        # Each line of probes gets work in proportion to its weight.
+        names = (*self._plan.varied, *self._plan.provoked)
+        aimed = sorted(each for name in names for each in self._values(FACTORS[name], everything))
+        provoking = [probe for _, probe in aimed if probe.kind is Kind.PROVOKED]
+        if self._trials.engine.forking:
+            lines.append((iter([p for _, p in aimed if p.kind is not Kind.PROVOKED]), 4))
+        rounds = costs.of_rounds(each.job for each in self._observed.rounds)
+        chosen, in_all = [], 0
+        for some, left in (
+            ([(iter(provoking), 1)], max(LEAST_PROVOKING, rounds / 2)),
+            (lines, max(LEAST_ALLOWANCE, rounds)),
+        ):
+            for probe in self._ranked(some, done_before):
+                in_all += 1
+                if (cost := costs.of(probe.job)) <= left or everything:
+                    chosen.append(probe)
+                    left -= cost
+        return chosen, in_all
+
+    def _ranked(
+        self, lines: Sequence[tuple[Iterator[Probe], int]], done_before: Collection[str]
+    ) -> list[Probe]:
+        """Each line of probes gets work in proportion to its weight."""
         ranked: list[tuple[bool, float, int, Probe]] = []
         for line, weight in lines:
             work = 0.0
             for probe in filter(self._is_ours, line):
                 is_old = probe.key in done_before
-                work += 0 if is_old else costs.of(probe.job)
+                work += 0 if is_old else self._trials.costs.of(probe.job)
                 ranked.append((is_old, work / weight, len(ranked), probe))
-        left = max(LEAST_ALLOWANCE, costs.of_rounds(each.job for each in self._observed.rounds))
-        provoking = [p for name in self._plan.provoked for p in self._values(FACTORS[name])]
-        chosen = list(filter(self._is_ours, provoking))
-        in_all = len(chosen) + len(ranked)
-        for *_, probe in sorted(ranked):
-            if (cost := costs.of(probe.job)) <= left or everything:
-                chosen.append(probe)
-                left -= cost
-        return chosen, in_all
+        return [probe for *_, probe in sorted(ranked)]
 
     def _is_ours(self, probe: Probe) -> bool:
         number, count = self._plan.shard or (1, 1)
@@ -155,24 +176,49 @@ class Planner:
             probe = self.probe(Kind.CONDITIONS, f"{lane} {imports}", setup, tests)
             yield replace(probe, job=replace(probe.job, fresh=True))
 
-    def _values(self, factor: Factor) -> Iterator[Probe]:
-        """Each value once, for all the tests that touch the factor in a way that suits it."""
-        known, name = self._known, factor.name
-        if not factor.provoked and not self._trials.engine.forking:
-            return
+    def _values(self, factor: Factor, thorough: bool) -> Iterator[tuple[tuple[Any, ...], Probe]]:
+        """Each value once, for the tests that it suits; with a rank, the likeliest lowest."""
+        known, observed, name = self._known, self._observed, factor.name
+        cases = (self._suite.cases[test] for test in self._tests)
+        found = {c.id: known.contact(c.id, c.file, name) for c in cases if name not in c.exempt}
+        at_import = known.is_read_at_import(factor)
+        touching = max(1, sum(map(bool, found.values())))
+        seconds = min(LONGEST_SWEEP, SWEEPS_IN_ALL / touching) * (5 if thorough else 1)
         tests: dict[str, list[str]] = defaultdict(list)
-        for test in self._tests if factor.provoked else self._clean:
-            case = self._suite.cases[test]
-            if name not in case.exempt and (contact := known.contact(test, case.file, name)):
+        ranks: dict[str, int] = {}
+        for test, contact in found.items():
+            values = list(known.suspected.get((test, name), ()))
+            if contact:
+                seen = observed.has_passed(test), bool(observed.failures_of(test))
                 usual = self._alone.conditions.get(name)
-                for value in factor.values(contact, usual, self._plan.rng(name)):
-                    tests[value].append(test)
-        at_import = factor.provoked and known.is_read_at_import(name)
-        setup = replace(self._alone, imports=() if at_import else None)
-        kind = Kind.PROVOKED if factor.provoked else Kind.CONDITIONS
-        for number, (value, group) in enumerate(tests.items()):
-            probe = self.probe(kind, f"{name} {number}", setup.under(name, value), group)
-            yield replace(probe, factor=name)
+                aim = Aim(usual, at_import, *seen, self._repeats(test, seconds))
+                values += factor.values(contact, aim)
+            for place, value in enumerate(dict.fromkeys(values)):
+                tests[value].append(test)
+                ranks[value] = min(place, ranks.get(value, place))
+        for value, group in tests.items():
+            fresh = at_import and factor.bears_on_imports(value)
+            setup = replace(self._alone, imports=() if fresh else None).under(name, value)
+            kind = Kind.PROVOKED if factor.needs_control(value) else Kind.CONDITIONS
+            label = ranks[value] if kind is Kind.CONDITIONS else value
+            for batch in _batches(group) if factor.delay(value) else [group]:
+                probe = self.probe(kind, f"{name} {label} {batch[0]}", setup, batch)
+                yield (ranks[value], name, value, batch[0]), replace(probe, factor=name)
+
+    def _repeats(self, test: str, seconds: float) -> int:
+        """Only a quick body that keeps to its own process is run over and over."""
+        seen = self._known.watched.get(test, Watched())
+        delays = seen.contacts.get(Cause.TIMING.value, Contact({})).calls
+        waits = any(name.endswith((".sleep", ".start", ".wait")) for name in delays)
+        if (
+            seen.reached_out
+            or waits
+            or not self._suite.cases[test].repeatable
+            or seen.seconds > 0.1
+        ):
+            return 0
+        count = int(seconds / ((seen.steps + 200) * SWEEP_STEP))
+        return 1 << count.bit_length() - 1 if count >= 8 else 0
 
     def _alone_and_twice(self) -> Iterator[Probe]:
         usual, tests = self._alone.conditions, self._by_suspicion()

@@ -13,6 +13,8 @@ from pytest_flakedetect.detection.controls import mostly_failed
 from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors.base import Acted
 from pytest_flakedetect.model import Execution, ProbeCounts
 from pytest_flakedetect.probes.leads import Leads
 from pytest_flakedetect.probes.planning import Kind, Knowledge, Planner, Probe
@@ -25,6 +27,7 @@ class Provocation(NamedTuple):
     factor: str
     setup: Setup
     execution: Execution
+    lines: Sequence[str]  # at which the setting acted
 
 
 class Prober:
@@ -78,7 +81,9 @@ class Prober:
                 self.done += batch
                 self.counts.done = len(self.done)
         for seen in self.provocations.values():
-            for factor, values in Counter(each.factor for each in seen).items():
+            for factor, values in Counter(
+                e.factor for e in seen if FACTORS[e.factor].provoked
+            ).items():
                 self.counts.values[factor] = max(values, self.counts.values.get(factor, 0))
 
     def _batches(self, probes: Sequence[Probe]) -> Iterator[list[Probe]]:
@@ -101,7 +106,9 @@ class Prober:
         leads, ends = self.leads, result.ends
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):
-                seen = Provocation(probe.factor, probe.setup, ends[test])
+                lines, value = result.acted.get(test, {}).get(probe.factor, Acted())
+                setup = probe.setup.under(probe.factor, value) if value else probe.setup
+                seen = Provocation(probe.factor, setup, ends[test], lines)
                 self.provocations.setdefault(test, []).append(seen)
         elif probe.kind is Kind.PAIRS:
             failures = result.failures

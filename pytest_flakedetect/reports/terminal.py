@@ -115,6 +115,8 @@ def _chosen(report: Report) -> Iterator[Line]:
 def _section(title: str, findings: list[Finding], colour: str) -> Iterator[Line]:
     if findings:
         yield Line(title, colour, rule="=")
+    if any(each.verdict is Verdict.FRAGILE and each.conditions for each in findings):
+        yield Line(wording.PROVOKED)
     groups: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
         groups[_story(finding)].append(finding)

@@ -15,6 +15,10 @@ VERDICT_ORDER = (
     *(Verdict.PASSED, Verdict.SKIPPED, Verdict.XFAILED),
 )
 TROUBLED = VERDICT_ORDER[:3]
+PROVOKED = (
+    "We set each of these conditions on purpose. Such a failure counts in no rate, "
+    "and only warns unless you give --flake-fail-on=fragile."
+)
 
 
 def headline(failure: Failure) -> str:
@@ -48,14 +52,14 @@ def also_tried(probes: ProbeCounts, tests: Sequence[str]) -> str:
 def advice(finding: Finding) -> str | None:
     """The line that touches the factor, and the usual honest repair."""
     for factor, _ in factors.known(finding.conditions):
-        line = f"{finding.where} {factor.verb}; " if finding.where else ""
+        line = f"{finding.where} {factor.verb}; " if finding.where and factor.verb else ""
         return f"{line}usual repair: {factor.advice}"
     return None
 
 
 def cause_sentence(finding: Finding) -> str | None:
     if known := factors.known(finding.conditions):
-        return "fails " + " and ".join(factor.describe(value) for factor, value in known)
+        return " and ".join(factor.describe(value) for factor, value in known)
     culprits = " then ".join(finding.culprits[:4]) + (" and others" if finding.culprits[4:] else "")
     if all("::" not in culprit for culprit in finding.culprits):
         culprits = f"the import of {culprits}"

@@ -39,6 +39,7 @@ class Costs:
         forks = self._engine.forking and not job.needs_own_interpreter
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
         tests = sum(self._tests.get(test, TEST) for test in job.tests)
+        tests += len(job.tests) * sum(f.delay(value) for f, value in factors.known(job.conditions))
         return (FORK if forks else self.start) + sum(fixtures.values()) + tests
 
     def of_rounds(self, jobs: Iterable[Job]) -> float:

@@ -56,6 +56,7 @@ class Baseline:
     test: str
     finding: Finding
     failing: list[FailingJob] = field(default_factory=list)  # each failed at least once
+    neighbours: list[Job] = field(default_factory=list)  # where the failure may have moved to
     by_chance: bool = False
     tried: int = 0  # runs spent looking for a failure
     accomplices: set[str] = field(default_factory=set)  # ran, unskipped, before the failure
@@ -104,6 +105,11 @@ def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
         jobs = _persist(test, host, baseline)
     if not jobs:
         return baseline
+    for factor, value in factors.known(finding.conditions):
+        for other in factor.neighbours(value):
+            moved = jobs[0].conditions | {factor.name: other}
+            job = replace(jobs[0], conditions=moved, fresh=factor.bears_on_imports(other))
+            baseline.neighbours.append(job)
     baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
     jobs += [
         replace(jobs[0], conditions=jobs[0].conditions | host.plan.conditions(number))
@@ -223,7 +229,8 @@ def _rotation(baseline: Baseline, runs: int, host: TrialHost) -> list[Job]:
             jobs.append(long.pop())
         else:
             jobs.append(short[(number - number // 4) % len(short)])
-    return _by_interpreter(jobs)
+    # They stand in for repeats, but never for all of those.
+    return baseline.neighbours + _by_interpreter(jobs[: max(4, runs - len(baseline.neighbours))])
 
 
 def _by_interpreter(jobs: Sequence[Job]) -> list[Job]:

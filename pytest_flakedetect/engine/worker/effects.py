@@ -54,6 +54,7 @@ class Effects:
     ) -> None:
         """In a copy of the project, `original` is the folder that must not be written to."""
         self.quiet_start = True
+        self.reached_out = False
         self._channel = channel
         self._made: dict[str, None] = {}
         self._told: set[tuple[str, str]] = set()
@@ -91,6 +92,7 @@ class Effects:
             elif event in _STARTING and not self._starting:
                 self._tell("other", "")
             elif event in _STARTING or event in _CONNECTING:
+                self.reached_out = not self._starting
                 self.hold()
             elif event != "open" or args[2] & _WRITING:
                 self._note_path(event, args)
@@ -151,6 +153,7 @@ class Effects:
         return True
 
     def _tell(self, how: str, path: str) -> None:
+        self.reached_out = True
         if (how, path) not in self._told and len(self._told) < MOST_PATHS_A_TEST:
             self._told.add((how, path))
             # At once, since the process may be killed before its test ends.

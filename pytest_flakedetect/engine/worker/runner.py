@@ -131,14 +131,15 @@ class JobRunner:
             failure = outcomes.failure_of(failed, with_traceback=False)
             if not self._was_formatted(item, failure):
                 failure = outcomes.failure_of(failed)
+        reached_out, self._effects.reached_out = self._effects.reached_out, False
         made = self._effects.take_made()
         if self._watch is not None:
-            self._channel.queue(self._watch.take(made))
+            self._channel.queue(self._watch.take(made, reached_out))
         if not self._reports:  # a plugin's own protocol ran nothing, which is no evidence
             outcome = Outcome.SKIPPED
         properties = [(str(key), str(value)) for key, value in item.user_properties]
         span = (began, ended) if self._job.spans else None
-        extras = (_fields(failure), _fields(shared_failure), properties, span)
+        extras = (_fields(failure), _fields(shared_failure), properties, span, self._applied.take())
         if any(extras):
             self._channel.queue(messages.End(outcome.value, ended - began, *extras))
         else:

@@ -81,7 +81,7 @@ class RoundSession:
         switch_off(early_config, Role.DISTRIBUTES)
         self._set_up_coverage(early_config)
         self._handles = fork_safety.open_handles()
-        self._applied = Applied(Conditions(self._spec.conditions))
+        self._applied = Applied(Conditions(self._spec.conditions), str(early_config.rootpath))
         return (yield)
 
     def _set_up_coverage(self, config: pytest.Config) -> None:

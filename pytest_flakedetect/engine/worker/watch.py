@@ -23,7 +23,10 @@ class Watch:
         seeder = applied.settings.get(RANDOM_SEED)
         self._settings = applied.settings
         self._state = StateWatch(root, seeder if isinstance(seeder, Seeder) else None)
-        self._sensor = Sensor(root)
+        self._sensor = Sensor(applied.sites)
+        self._steps = 0
+        for setting in self._settings.values():
+            setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
         self._seconds = 0.0
         self._set_ups: dict[str, float] = {}
@@ -37,11 +40,12 @@ class Watch:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        began = self._clock()
+        began, steps = self._clock(), self._sensor.steps()
         try:
             with self._sensor.sensing():
                 return (yield)
         finally:
+            self._steps = self._sensor.steps() - steps
             self._seconds = self._clock() - began
             names = map(internals.shared_fixture_name, internals.fixtures_in_use(item))
             self._in_use = {name: self._set_ups.get(name, 0.0) for name in names if name}
@@ -55,10 +59,13 @@ class Watch:
             if name := internals.shared_fixture_name(fixturedef):
                 self._set_ups[name] = self._clock() - began
 
-    def take(self, made_files: Iterable[str]) -> messages.Watched:
+    def take(self, made_files: Iterable[str], reached_out: bool) -> messages.Watched:
         """What the last test did."""
-        contacts = {name: Contact({}) for name, each in self._settings.items() if each.was_used()}
-        contacts |= self._sensor.take()
-        taken = (self._seconds, self._in_use)
+        contacts = self._sensor.take()
+        for name, setting in self._settings.items():
+            if ways := dict.fromkeys(setting.used(), 1):
+                sensed = contacts.get(name, Contact({}))
+                contacts[name] = sensed._replace(calls={**sensed.calls, **ways})
+        taken = (self._seconds, self._in_use, self._steps, reached_out)
         self._seconds, self._in_use = 0.0, {}
         return messages.Watched(self._state.changes(made_files), contacts, *taken)

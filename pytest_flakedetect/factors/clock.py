@@ -1,0 +1,227 @@
+"""The wall clock: a date and time of day, or a moment that passes between two readings.
+
+A value is an ISO moment, in local time unless it has an offset. With ",after=K" that moment
+passes right after the test's K-th reading; with K of 0, between the imports and the test.
+"""
+
+from __future__ import annotations
+
+import bisect
+import calendar
+import contextlib
+import functools
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta, timezone
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting, hookimpl
+from pytest_flakedetect.factors.sites import Sites
+from pytest_flakedetect.model import Cause, Remark, note
+
+if TYPE_CHECKING:
+    import pytest
+
+READINGS = (
+    r"time\.(time|time_ns|gmtime|localtime|strftime|ctime|clock_gettime)"
+    r"|(datetime\.\w+\.)?(now|utcnow|today)"
+)
+# These learn the time from a clock that we cannot move.
+_OTHER_CLOCKS = (
+    r"(posix|nt|pathlib)\.stat|genericpath\.get[acm]time|subprocess\.\w+|sqlite3\.\w+\.execute"
+)
+MOST_READINGS = 8
+DAY = timedelta(days=1)
+_AFTER = ",after="
+# No boundary of any size passes here, and it is as far from the real time as midnight is.
+_MID_SECOND = timedelta(seconds=307.5)
+_IMPORT_LEAD_NS, _READINGS_LEAD_NS, _MILLISECOND_NS = 120 * 10**9, 200 * 10**6, 10**6
+
+
+def _parse(value: str) -> tuple[datetime, int | None]:
+    moment, has_count, count = value.partition(_AFTER)
+    return datetime.fromisoformat(moment), int(count) if has_count else None
+
+
+def _text(moment: datetime, after: int | None = None) -> str:
+    return moment.isoformat() + ("" if after is None else f"{_AFTER}{after}")
+
+
+def _noon(moment: datetime) -> datetime:
+    return moment.replace(hour=12, minute=0, second=0, microsecond=0)
+
+
+def _days_after(moment: datetime) -> Iterator[datetime]:
+    return (_noon(moment) + days * DAY for days in range(2, 3_000))
+
+
+def _harmless_after(moment: datetime) -> datetime:
+    return next(d for d in _days_after(moment) if d.weekday() == 2 and 10 <= d.day <= 24)
+
+
+def _count(calls: Mapping[str, int], pattern: str) -> int:
+    return sum(count for name, count in calls.items() if re.fullmatch(pattern, name))
+
+
+class Clock(Factor):
+    cause = Cause.CLOCK
+    watches = f"{READINGS}|{_OTHER_CLOCKS}"
+    noun = "clock setting"
+    verb = "reads the clock"
+    advice = "make the code right on every date, read the clock once, or give the test a fixed one"
+
+    @functools.cached_property
+    def _now(self) -> datetime:
+        return datetime(*time.localtime()[:6])  # noqa: DTZ001
+
+    @functools.cached_property
+    def _horizon(self) -> datetime:
+        return _harmless_after(self._now + 365 * DAY)
+
+    @functools.cached_property
+    def _dates(self) -> list[str]:
+        def coming(month: int, day: int) -> datetime:
+            return next(d for d in _days_after(self._now) if (d.month, d.day) == (month, day))
+
+        leap_day, july = coming(2, 29), coming(7, 10)
+        before_leap_year = next(
+            d
+            for d in _days_after(self._now)
+            if (d.month, d.day) == (3, 1) and calendar.isleap(d.year + 1)
+        )
+        dates = [coming(1, 31), leap_day, self._horizon, leap_day - DAY, before_leap_year]
+        dates += [
+            coming(12, 31).replace(hour=23, minute=30),
+            coming(1, 1).replace(hour=0, minute=30),
+        ]
+        return list(map(_text, [*dates, coming(3, 31), july + (6 - july.weekday()) * DAY]))
+
+    def _midnights(self, counts: range) -> list[str]:
+        moments = [self._now.replace(hour=0, minute=0, second=0) + DAY]
+        if time.localtime().tm_gmtoff:
+            moments.append(moments[0].replace(tzinfo=timezone.utc))
+        return [_text(moment, count) for count in counts for moment in moments]
+
+    def check(self, value: str) -> None:
+        try:
+            _parse(value)[0].timestamp()
+        except (ValueError, OverflowError, OSError):
+            raise ValueError("give a moment, such as 2028-02-29T12:00:00") from None
+
+    def bears_on_imports(self, value: str) -> bool:
+        return not _parse(value)[1]
+
+    def setting(self, value: str, sites: Sites) -> Setting:
+        return MovedClock(value, sites)
+
+    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
+        readings = _count(contact.calls, READINGS)
+        if not readings:
+            return ()
+        if not aim.has_passed:  # a date in the code may have passed already
+            return [_text(_harmless_after(self._now + years * 365 * DAY)) for years in (0, -1, -5)]
+        if not _count(contact.direct, READINGS):
+            return self._dates[:3]
+        ticks = self._midnights(range(0 if aim.at_import else 1, min(readings, MOST_READINGS)))
+        return [*ticks[:2], *self._dates, *ticks[2:]]
+
+    def controls(self, value: str) -> Sequence[str]:
+        moment, after = _parse(value)
+        if after is not None:
+            return [_text(moment + _MID_SECOND, after)]
+        return [_text(_harmless_after(moment)), _text(self._now + 2 * DAY)]
+
+    def neighbours(self, value: str) -> Sequence[str]:
+        moment, after = _parse(value)
+        if after is not None:
+            return self._midnights(range(MOST_READINGS))
+        return [*(_text(moment + days * DAY) for days in (-1, 1, 2, 7, 31, 366)), *self._dates]
+
+    def here(self) -> str:
+        return _text(self._now)
+
+    def refine(self, value: str, contact: Contact, fails: Callable[[str], bool]) -> Refined | None:
+        moment, after = _parse(value)
+        if after is not None:
+            second = _text(moment + timedelta(seconds=_MID_SECOND.seconds), after)
+            return Refined(second if fails(second) else value)
+        later = _harmless_after(moment)
+        if moment < self._now.replace(tzinfo=moment.tzinfo) or not fails(_text(later)):
+            daily = _noon(moment) != moment and fails(
+                _text(datetime.combine(later, moment.timetz()))
+            )
+            return Refined(value, (note(Remark.EVERY_DAY),) * daily)
+        # A test that holds our clock against another fails once the two are far enough apart.
+        return None if _count(contact.direct, _OTHER_CLOCKS) else self._first_day(later, fails)
+
+    def _first_day(self, failing: datetime, fails: Callable[[str], bool]) -> Refined | None:
+        now, margin = self._now, timedelta(minutes=20)
+        last = (min(failing.replace(tzinfo=None), self._horizon) - now).days + 1
+        days = bisect.bisect(
+            range(last + 1), False, 3, key=lambda n: fails(_text(now + n * DAY + margin))
+        )
+        edge = now + days * DAY
+        # An edge that lies whole days from the real time moves with it, and so never comes.
+        if days > last or not fails(_text(edge - margin)):
+            return None
+        first = next(
+            (d for d in (_noon(edge - DAY), _noon(edge)) if fails(_text(d))), edge + margin
+        )
+        lasting = fails(_text(self._horizon + 31 * DAY))
+        return Refined(_text(first), (note(Remark.FROM_THEN_ON),) * lasting)
+
+    def describe(self, value: str) -> str:
+        moment, after = _parse(value)
+        if after is None:
+            hour = "" if moment == _noon(moment) else f" at {moment:%H:%M}"
+            verb = "will fail" if moment.date() > self._now.date() else "fails"
+            return f"{verb} on {moment:%A} {moment.day} {moment:%B %Y}{hour}"
+        between = "two readings of the clock" if after else "the import and the test"
+        event = "a second ends" if moment.second else "midnight passes"
+        return f"fails when {event} between {between}"
+
+
+class MovedClock(Setting):
+    """It runs at the real rate. A test that fakes the clock itself keeps its own."""
+
+    def __init__(self, value: str, sites: Sites) -> None:
+        import time_machine
+
+        self._moment, self._after = _parse(value)
+        self._sites, self._ticks = sites, time.monotonic_ns
+        self._lines: dict[str, None] = {}
+        self._readings: int | None = None  # so far in this test
+        self._move(0 if self._after is None else -_IMPORT_LEAD_NS)
+        with contextlib.suppress(RuntimeError):  # freezegun is active
+            vars(time_machine.travel(0).start())["time_ns"] = self._read
+
+    def _move(self, lead: int) -> None:
+        self._instant = round(self._moment.timestamp() * 1_000) * _MILLISECOND_NS
+        self._offset = self._instant + lead - self._ticks()
+
+    def _read(self) -> int:
+        frame: FrameType | None = sys._getframe().f_back
+        line = self._sites.of(frame)
+        if self._after is None and line:
+            self._lines[line] = None
+        elif self._after and self._readings is not None and self._readings <= self._after:
+            if not self._readings:
+                self._offset = self._instant - _READINGS_LEAD_NS - self._ticks()
+            self._readings += line is not None
+            if self._readings > self._after:
+                self._offset = max(self._offset, self._instant + _MILLISECOND_NS - self._ticks())
+                self._lines = dict.fromkeys(filter(None, [line]))
+        return self._offset + self._ticks()
+
+    @hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._after is not None:
+            self._move(-_READINGS_LEAD_NS if self._after else _MILLISECOND_NS)
+            self._readings = 0
+
+    def take(self) -> Acted:
+        lines, self._lines = self._lines, {}
+        return Acted(list(lines))

@@ -1,0 +1,206 @@
+"""Delays such as a busy machine causes. A value is KIND:MILLISECONDS, and then any "@file:line"."""
+
+from __future__ import annotations
+
+import bisect
+import io
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting
+from pytest_flakedetect.factors.sites import Following, Sites, at, is_standard
+from pytest_flakedetect.model import Cause, Remark, note
+
+# In milliseconds. Any timeout fails under a long enough pause, so stay with what really happens.
+STEPS = (5, 10, 20, 40, 60, 100, 150)
+MOST_AT_A_LINE, MOST_IN_A_TEST = 300, 450
+# Pauses at neighbouring lines can cancel out, so each probe takes every eighth line.
+LINE_CLASSES, LINE_PROBE, LINE_PROOF = 8, 3, 40
+_VALUE = re.compile(r"(sleep|timer|start|reading|line):(\d+)(?:%(\d))?")
+_SLEEPS = r".*\.sleep|base_events\.call_at"
+_STARTS = r"threading\.start|thread\.submit"
+_READINGS = r"time\.(time|monotonic|perf_counter)(_ns)?|(datetime\.\w+\.)?(now|utcnow)"
+_WORDS = {
+    "sleep": "a sleep{} runs {} ms over",
+    "timer": "a timeout{} fires {} ms late",
+    "start": "a thread or job started{} is {} ms late",
+    "reading": "the clock reading{} comes {} ms late",
+    "line": "a thread pauses{} for {} ms",
+}
+
+
+def _parse(value: str) -> tuple[str, int, str | None, list[str]]:
+    head, *lines = value.split("@")
+    match = _VALUE.fullmatch(head)
+    if match is None:
+        raise ValueError(f"give KIND:MILLISECONDS, where KIND is one of {', '.join(_WORDS)}")
+    return match[1], int(match[2]), match[3], lines
+
+
+def _broad(kind: str) -> list[str]:
+    if kind == "line":
+        return [f"line:{LINE_PROBE}%{number}" for number in range(LINE_CLASSES)]
+    return [f"{kind}:{STEPS[-1]}"]
+
+
+class Timing(Factor):
+    cause = Cause.TIMING
+    watches = rf"{_SLEEPS}|{_STARTS}|{_READINGS}|threading\.wait"
+    noun = "delay"
+    advice = "wait for the event itself, guard shared state with a lock, or fake the clock"
+
+    def check(self, value: str) -> None:
+        _parse(value)
+
+    def bears_on_imports(self, value: str) -> bool:
+        return False
+
+    def delay(self, value: str) -> float:
+        return 0.02 if value.startswith("line") else 0.2
+
+    def setting(self, value: str, sites: Sites) -> Setting:
+        return Delayer(value, sites)
+
+    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
+        def has(pattern: str) -> bool:
+            return any(re.fullmatch(pattern, name) for name in contact.calls)
+
+        readings = sum(n for name, n in contact.direct.items() if re.fullmatch(_READINGS, name))
+        wanted = {
+            "start": has(_STARTS),
+            "sleep": has(_SLEEPS),
+            "reading": readings > 1,
+            "timer": has(r"threading\.wait"),
+            "line": has(_STARTS),
+        }
+        return [v for kind in wanted if wanted[kind] and aim.has_passed for v in _broad(kind)]
+
+    def controls(self, value: str) -> Sequence[str]:
+        return [re.sub(r"\d+", "0", value, count=1)]
+
+    def neighbours(self, value: str) -> Sequence[str]:
+        return _broad(_parse(value)[0])  # at every line, since an edit moves them
+
+    def narrowed(self, value: str, lines: Sequence[str]) -> str:
+        kind, ms, _, _ = _parse(value)
+        return at(f"{kind}:{LINE_PROOF if kind == 'line' and len(lines) <= 4 else ms}", lines)
+
+    def refine(self, value: str, contact: Contact, fails: Callable[[str], bool]) -> Refined:
+        value = self.narrowed(value, contact.lines) if contact.lines else value
+        kind, _, _, lines = _parse(value)
+        if kind == "line":
+            return Refined(value)
+        tries = [at(f"{kind}:{ms}", lines) for ms in STEPS]
+        least = bisect.bisect(tries, False, hi=len(tries) - 1, key=fails)
+        # Well above the margin, so that the replay fails every time.
+        ample = tries[min(least + 2, len(tries) - 1)]
+        notes = (note(Remark.MARGIN, STEPS[least]),) * (ample != tries[least])
+        return Refined(ample if ample == value or fails(ample) else value, notes)
+
+    def describe(self, value: str) -> str:
+        kind, ms, _, lines = _parse(value)
+        return "fails if " + _WORDS[kind].format(f" at {' and '.join(lines)}" * bool(lines), ms)
+
+
+class Delayer(Following):
+    def __init__(self, value: str, sites: Sites) -> None:
+        super().__init__(value, sites)
+        kind, self._ms, self._line_class, _ = _parse(value)
+        self.by_line = kind == "line"
+        vars(self)["follow"] = getattr(self, f"_on_{kind}")
+        self._sleep, self._clock = time.sleep, time.monotonic  # tests may replace the module's
+        self._thread, self._threads = threading.get_ident, threading.active_count
+        self._spent: Counter[str] = Counter()
+        self._noted: dict[object, Any] = {}  # in this test
+
+    def take(self) -> Acted:
+        self._spent, self._noted = Counter(), {}
+        return super().take()
+
+    def _pause(self, line: str | None) -> None:
+        spent = self._spent
+        if line is None or spent[line] >= MOST_AT_A_LINE or spent.total() >= MOST_IN_A_TEST:
+            return
+        if self.acts_at(line) and self._ms:
+            spent[line] += self._ms
+            self._sleep(self._ms / 1_000)
+            # A short pause is for the other threads to get ahead, which takes a free core.
+            for _ in range(LINE_PROOF // LINE_PROBE if self._line_class else 0):
+                if not any(map(self._wants_a_core, threading.enumerate())):
+                    break
+                spent[line] += LINE_PROBE
+                self._sleep(LINE_PROBE / 1_000)
+
+    def _wants_a_core(self, thread: threading.Thread) -> bool:
+        if thread.ident == self._thread():
+            return False
+        try:
+            with io.FileIO(f"/proc/self/task/{thread.native_id}/stat") as status:
+                return status.read().rpartition(b") ")[2].startswith(b"R")
+        except OSError:  # it is just starting or ending, or the system does not tell
+            return thread.native_id is None
+
+    def _on_sleep(self, frame: FrameType, event: str, arg: Any) -> None:
+        """An event loop wakes late as a whole, so its timers keep their order."""
+        noted, thread = self._noted, self._thread()
+        if event == "call" and frame.f_code.co_name in ("sleep", "call_at"):
+            if line := self.sites.of(frame.f_back):
+                noted[thread] = line
+        elif event == "c_return" and arg is self._sleep:
+            self._pause(self.sites.of(frame))
+        elif event.startswith("c_") and thread in noted:
+            if arg.__name__ not in ("poll", "select", "control", "GetQueuedCompletionStatus"):
+                return
+            if event == "c_call":
+                noted["since", thread] = self._clock()
+            elif self._clock() - noted.get(("since", thread), self._clock()) > 0.001:
+                self._pause(noted.pop(thread))
+
+    def _on_timer(self, frame: FrameType, event: str, arg: Any) -> None:
+        if event == "return" and arg is False and frame.f_code is threading.Event.wait.__code__:
+            self._pause(self.sites.of(frame) or self._noted.get(id(threading.current_thread())))
+        elif event == "call" and frame.f_code is threading.Thread.start.__code__:
+            self._noted[id(frame.f_locals["self"])] = self.sites.of(frame)
+
+    def _on_start(self, frame: FrameType, event: str, arg: Any) -> None:
+        code = frame.f_code
+        if event != "call" or code.co_name not in ("start", "__init__", "run"):
+            return
+        owner = frame.f_locals.get("self")
+        is_job = type(owner).__name__ == "_WorkItem"
+        if code.co_name == "run":
+            self._pause(self._noted.pop(id(owner), None))
+        elif is_job or code is threading.Thread.start.__code__:
+            # A pool's thread may exist already, so it is the job that is late.
+            by_pool = frame.f_back and frame.f_back.f_code.co_name == "_adjust_thread_count"
+            self._noted[id(owner)] = None if by_pool else self.sites.of(frame)
+
+    def _on_reading(self, frame: FrameType, event: str, arg: Any) -> None:
+        if event != "c_call" or not re.fullmatch(_READINGS, _builtin_name(arg)):
+            return
+        files = [each.f_code.co_filename for each in (frame, frame.f_back or frame)]
+        if not is_standard(files[0]) and any(map(self.sites.is_own, files)):
+            if self._thread() in self._noted:
+                self._pause(self.sites.of(frame))
+            self._noted[self._thread()] = True
+
+    def _on_line(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "call":
+            return self._on_line if self.sites.is_own(frame.f_code.co_filename) else None
+        chosen = self._line_class is None or frame.f_lineno % LINE_CLASSES == int(self._line_class)
+        if event == "line" and chosen and self._threads() > 1:
+            # By the thread itself, since the number of one that has ended is used again.
+            visit = (threading.current_thread(), frame.f_code, frame.f_lineno)
+            if visit not in self._noted:
+                self._noted[visit] = True
+                self._pause(self.sites.of(frame))
+        return self._on_line
+
+
+def _builtin_name(function: Any) -> str:
+    return f"time.{function.__name__}" if function.__module__ == "time" else function.__name__
