@@ -52,6 +52,8 @@ class FakeGitHub(FakeService):
             "status": "completed",
             "conclusion": conclusion,
             "head_branch": "trunk",
+            "repository": {"full_name": REPO},
+            "head_repository": {"full_name": REPO},
             "head_sha": f"{number:040x}",
             "run_attempt": 1,
             "created_at": iso(self._start + 60 * number),

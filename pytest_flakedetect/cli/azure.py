@@ -27,6 +27,12 @@ def azure() -> None:
 @click.option("--url", envvar="ADO_URL", metavar="URL", help="Default: ADO_URL, or dev.azure.com.")
 @click.option("--days", type=DAYS, default=14, metavar="N", help="The last N days. Default: 14.")
 @click.option("--repo", metavar="NAME", help="Store under this name. Default: each build's own.")
+@click.option(
+    "--api-version",
+    envvar="ADO_API_VERSION",
+    metavar="N.N",
+    help="Default: ADO_API_VERSION, else 7.1 or what an older server offers.",
+)
 @max_wait_option
 @db_option
 @json_option
@@ -36,6 +42,7 @@ def import_runs(
     url: str | None,
     days: int,
     repo: str | None,
+    api_version: str | None,
     max_wait: int,
     db: str | None,
     as_json: bool,
@@ -45,7 +52,8 @@ def import_runs(
         from pytest_flakedetect.services.azure import Azure, Importer
         from pytest_flakedetect.services.http import Patience
 
-    api = Azure.from_environment(org, project, url, patience=Patience(max_wait=max_wait, say=say))
+    patience = Patience(max_wait=max_wait, say=say)
+    api = Azure.from_environment(org, project, url, version=api_version, patience=patience)
     checkout = find_project()
     with closing(api.service), checkout.history(db) as history:
         history.wait_for_locks(LOCK_PATIENCE_SECONDS)

@@ -96,7 +96,8 @@ def import_runs(
 def _summary(done: Imported) -> str:
     lines = [
         f"Read {text.count(done.runs, 'run')} on {done.branch}. Already in the history: "
-        f"{done.already_there}. Cancelled, skipped or stale: {done.left_out}."
+        f"{done.already_there}. Cancelled, stale or never started: {done.left_out}. "
+        f"From forks: {done.from_forks}."
     ]
     if done.reports:
         lines.append(

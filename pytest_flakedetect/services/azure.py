@@ -24,6 +24,8 @@ from pytest_flakedetect.services.moments import seconds_at, stamp
 from pytest_flakedetect.vcs.git import hosted_name
 
 DEFAULT_URL = "https://dev.azure.com"
+_NEWEST_VERSION = "7.1"
+_OFFERED_VERSION = re.compile(r"version this server supports is (\d+\.\d+)")
 _WINDOW_SECONDS = 7 * DAY
 _RUNS_IN_A_PAGE = 100
 _RESULTS_IN_A_PAGE = 1000
@@ -46,8 +48,16 @@ class Azure:
     """One project's Test and Build APIs."""
 
     def __init__(
-        self, org: str, project: str, token: str, url: str, patience: Patience | None = None
+        self,
+        org: str,
+        project: str,
+        token: str,
+        url: str,
+        patience: Patience | None = None,
+        version: str | None = None,
     ) -> None:
+        """Without a `version`, it takes the one that an older server offers."""
+        self._version = version
         self.name = f"{org}/{project}"
         self._root = f"/{quote(org, safe='')}/{quote(project, safe='')}/_apis"
         encoded = base64.b64encode(f":{token}".encode(errors="replace")).decode()
@@ -59,6 +69,7 @@ class Azure:
             headers={"Accept": "application/json", "X-TFS-FedAuthRedirect": "Suppress"},
             advice={
                 **dict.fromkeys((301, 302, 303, 307, 401, 403), _BAD_TOKEN),
+                400: "If the server is older, name its version, such as --api-version=6.0.",
                 404: "Check ADO_ORG and ADO_PROJECT.",
             },
             patience=patience,
@@ -72,6 +83,7 @@ class Azure:
         project: str | None,
         url: str | None,
         *,
+        version: str | None = None,
         patience: Patience | None = None,
         environ: Mapping[str, str] = os.environ,
     ) -> Azure:
@@ -82,7 +94,7 @@ class Azure:
             raise InputError(
                 f"Azure DevOps needs an organization, a project and a token. Set {missing}."
             )
-        return cls(org, project, token, url or DEFAULT_URL, patience)
+        return cls(org, project, token, url or DEFAULT_URL, patience, version)
 
     def runs(self, first: int, last: int) -> list[Json]:
         """Automated runs last updated in these seconds, oldest first."""
@@ -131,7 +143,14 @@ class Azure:
             return {}
 
     def _get(self, path: str, query: Json) -> tuple[Json, str | None]:
-        response = self.service.get(self._root + path, query | {"api-version": "7.1"})
+        version = {"api-version": self._version or _NEWEST_VERSION}
+        try:
+            response = self.service.get(self._root + path, query | version)
+        except ServiceError as error:
+            if self._version or not (offered := _OFFERED_VERSION.search(str(error))):
+                raise
+            self._version = offered[1]
+            return self._get(path, query)
         try:
             body = response.json()
         except ValueError:

@@ -20,6 +20,7 @@ class FakeAzure(FakeService):
     def __init__(self):
         super().__init__()
         self.runs, self.results, self.builds = [], {}, {}
+        self.version, self.refusal = "7.1", ""
 
     def add_run(self, results, days_ago=1, build=None, job="linux", state="Completed"):
         number, at = len(self.runs) + 1, iso(time.time() - days_ago * DAY)
@@ -34,8 +35,8 @@ class FakeAzure(FakeService):
         if request.headers["Authorization"] != f"Basic {basic}":
             return Answer(203, b"<html>Sign in</html>")
         query = request.query
-        if query.get("api-version") != "7.1":
-            return Answer(400, {"message": "no version"})
+        if query.get("api-version") != self.version:
+            return Answer(400, {"message": self.refusal})
         match request.path.removeprefix("/acme/Web%20Shop/_apis/").split("/"):
             case ["test", "runs"]:
                 return self._runs(query)
@@ -128,6 +129,20 @@ def test_two_weeks_of_paged_runs_are_imported_once_despite_an_interruption(proje
     assert [each.outcome for each in attempts] == [Outcome.FAILED, Outcome.FAILED, Outcome.PASSED]
     assert attempts[0].failure.message == "no ***"
     assert [each.seconds for each in executions if each.test.endswith("rows")] == [0.25]
+
+
+def test_an_older_server_is_asked_in_its_own_version(project, azure):
+    azure.add_run([result("test_a", "Passed")])
+    azure.version, azure.refusal = "6.0", "Version 7.1 liegt ausserhalb des Bereichs."
+    assert "--api-version" in project.flakedetect("azure", "import").stderr
+    assert project.flakedetect("azure", "import", "--api-version=6.0", "--json").json()["runs"] == 1
+    azure.add_run([result("test_a", "Passed")])
+    azure.refusal = (
+        "The requested REST API version of 7.1 is out of range for this server. "
+        "The latest REST API version this server supports is 6.0."
+    )
+    assert project.flakedetect("azure", "import", "--json").json()["runs"] == 1
+    assert project.flakedetect("azure", "import", "--api-version=7.1").code == 2
 
 
 def test_bad_settings_are_named_and_the_token_is_not(project, azure):

@@ -162,6 +162,36 @@ def test_a_paged_history_gives_exactly_the_expected_issues_once(project, github)
         assert history.known_flaky(Provenance(REPO, None, None, "", "")) == set()
 
 
+def test_runs_from_forks_are_left_out_and_forgotten(project, github):
+    for _ in range(4):
+        github.add_job(github.add_run("success"), conclusion="success")
+    strangers = [github.add_run(event="pull_request") for _ in range(3)]
+    jobs = [github.add_job(each, log=failed("test_pay")) for each in strangers]
+    assert run(project, "import", "--json").json()["runs"] == 7  # as an earlier release did
+    strangers.append(github.add_run(event="pull_request"))
+    jobs.append(github.add_job(strangers[-1]))
+    github.add_artifact(jobs[-1], "junit", junit(test_pay=False).encode())
+    for each in strangers:
+        each["head_repository"] = {"full_name": "stranger/shop"}
+    strangers[0]["head_repository"] = None  # the fork has been deleted
+    done = run(project, "import", "--json").json()
+    assert (done["from_forks"], done["reports"], done["already_there"]) == (4, 0, 4)
+    assert run(project, "issues", "--json").json()["reason"] == "no-failures"
+
+
+def test_runs_in_which_the_tests_never_started_do_not_dilute_a_failure(project, github):
+    for _ in range(3):
+        github.add_job(github.add_run(), log=failed("test_pay"))
+    for conclusion in ("action_required", "startup_failure", "failure"):
+        github.add_run(conclusion)
+    unbuilt = github.add_run()
+    github.add_job(unbuilt, "build", "error: no compiler")
+    github.add_job(unbuilt, "test", conclusion="skipped")
+    assert run(project, "import", "--json").json()["left_out"] == 3
+    run(project, "issues")
+    assert "3/3" in sections(github.issues[0]["body"])["Broken Tests"]
+
+
 def test_artifacts_feed_scores_and_logs_fill_their_gaps(project, github):
     project.write("tests/test_a.py", "")
     first = github.add_run(run_attempt=2)
@@ -408,6 +438,31 @@ def test_a_real_pytest_log_is_read(project):
         assert "E       ValueError: [x] - y" in found[words]
         assert any("'missing' not found" in line for line in found[setup])
         assert all(5 <= len(sample) <= 15 for sample in found.values())
+
+
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="pytest 9 reports subtests")
+def test_a_failing_subtest_in_a_real_log_fails_its_test(project):
+    project.write(
+        "test_a.py",
+        """
+        import unittest
+        class TestA(unittest.TestCase):
+            def test_plain(self):
+                with self.subTest(i=1): self.fail("one")
+            def test_plain_too(self):
+                with self.subTest("see b.py - [c] (d)", word="x) y"): self.fail("two")
+            def test_bare(self):
+                with self.subTest(): self.fail("three")
+            def test_fine(self):
+                with self.subTest(i=1): pass
+        """,
+    )
+    for flags in (["-q"], ["-v", "-rN"]):
+        found = logs.failures_in(project.pytest(*flags).stdout.splitlines())
+        words = {"test_plain": "one", "test_plain_too": "two", "test_bare": "three"}
+        assert set(found) == {f"test_a.py::TestA::{name}" for name in words}
+        for name, word in words.items():
+            assert f"E       AssertionError: {word}" in found[f"test_a.py::TestA::{name}"]
 
 
 def test_go_failures_get_their_package_and_their_own_output():

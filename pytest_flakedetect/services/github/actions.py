@@ -49,6 +49,13 @@ def runs_between(github: GitHub, branch: str, first: int, last: int) -> Iterator
             yield from page["workflow_runs"]
 
 
+def is_from_fork(run: dict[str, Any], repo: str) -> bool:
+    """`branch=main` also lists pull requests from any fork's main. A deleted fork is null."""
+    ours = run.get("repository") or {"full_name": repo}
+    head = run.get("head_repository", ours)
+    return not head or bool(head["full_name"].lower() != ours["full_name"].lower())
+
+
 def workflow_names(run: dict[str, Any]) -> list[str]:
     path = (run.get("path") or "").partition("@")[0]
     names = (run.get("name"), path, path.rpartition("/")[2], run.get("workflow_id"))
@@ -93,6 +100,11 @@ def possible_makers(artifact: str, created: float | None, jobs: Sequence[Job]) -
 def _words(name: str) -> set[str]:
     # Without dots, so that 3.11 meets py311.
     return set(re.findall(r"[a-z]+|\d+", name.lower().replace(".", "")))
+
+
+def without_matrix(job: str) -> str:
+    """`test` for `test (3.12, linux)`, which is how a matrix that never started is listed."""
+    return job.partition(" (")[0]
 
 
 def matrix_values(job: str) -> str:

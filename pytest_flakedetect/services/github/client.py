@@ -62,7 +62,7 @@ class GitHub:
         if (repo := find_repo(repo, environ)) is None:
             raise InputError(
                 "No origin remote names a GitHub repository. "
-                "Set GITHUB_REPOSITORY, or pass --repo OWNER/NAME."
+                f"Set GITHUB_REPOSITORY, or pass --repo OWNER/NAME.{Git().refusal('.')}"
             )
         return cls(repo, token, environ.get("GITHUB_API_URL") or DEFAULT_URL, patience)
 

@@ -25,7 +25,7 @@ from pytest_flakedetect.services.moments import seconds_at
 DEFAULT_DAYS = 3
 ARTIFACT_BYTES = 100 * MEGABYTE
 LOG_BYTES = 1024 * MEGABYTE
-_NOT_COUNTED = ("cancelled", "skipped", "stale")
+_NOT_COUNTED = ("cancelled", "skipped", "stale", "action_required", "startup_failure")
 _EXPIRED = "it has expired"
 
 
@@ -34,7 +34,8 @@ class Imported:
     branch: str
     runs: int = 0
     already_there: int = 0
-    left_out: int = 0  # cancelled, skipped or stale
+    left_out: int = 0  # cancelled, stale or never started
+    from_forks: int = 0
     reports: int = 0
     passed: int = 0
     failed: int = 0
@@ -67,7 +68,10 @@ class Importer:
             listed = {r["id"]: r for r in actions.runs_between(self._github, done.branch, *window)}
             runs = [r for r in listed.values() if scope.has_workflow(actions.workflow_names(r))]
             for run in sorted(runs, key=lambda run: (run["created_at"], run["id"])):
-                if run.get("conclusion") in _NOT_COUNTED:
+                if actions.is_from_fork(run, self._github.repo):
+                    done.from_forks += 1
+                    self._ledger.forget(run["id"])  # earlier releases imported them
+                elif run.get("conclusion") in _NOT_COUNTED:
                     done.left_out += 1
                 elif run.get("status", "completed") == "completed":
                     self._import(run, now)
@@ -94,7 +98,11 @@ class Importer:
         if entry.attempt >= attempt and entry.job_filter in (None, job_filter):
             self.done.already_there += 1
             return
-        jobs = actions.jobs_of(self._github, entry.id)
+        listed = actions.jobs_of(self._github, entry.id)
+        jobs = [job for job in listed if job.conclusion != "skipped"]
+        if not jobs and run.get("conclusion") != "success":  # as with a broken workflow file
+            self.done.left_out += 1
+            return
         explained = set(self._read_artifacts(entry, jobs, run.get("event") or ""))
         for job in jobs:
             good = job.conclusion == "success"
@@ -103,6 +111,7 @@ class Importer:
             wanted = job.failed and job not in explained and self._scope.has_job(job.name)
             if wanted and key not in entry.sources:
                 entry.sources[key] = self._read_log(job)
+        entry.skipped_jobs = sorted({job.name for job in listed} - entry.jobs.keys())
         entry.attempt, entry.job_filter = attempt, job_filter
         self._ledger.put(entry)
         self._ledger.note_scope(self._scope, now)

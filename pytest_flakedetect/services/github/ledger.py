@@ -52,6 +52,7 @@ class Entry:
     job_filter: str | None = None
     jobs: dict[str, int] = field(default_factory=dict)  # name -> its last good attempt, or 0
     sources: dict[str, Source] = field(default_factory=dict)
+    skipped_jobs: list[str] = field(default_factory=list)  # in every attempt; not among `jobs`
 
 
 class Ledger:
@@ -74,6 +75,11 @@ class Ledger:
         )
         self._put(str(entry.id), origin, entry.at, {"github_run": asdict(entry)})
         self.entries[entry.id] = entry
+
+    def forget(self, run: int) -> None:
+        """With the reports from its artifacts."""
+        if self.entries.pop(run, None):
+            self.history.remove_ci_run(self.repo, str(run))
 
     def note_scope(self, scope: Scope, now: float) -> None:
         """So that `issues` looks at what the last import read."""

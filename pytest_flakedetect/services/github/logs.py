@@ -1,4 +1,4 @@
-"""The test failures that a job's log shows: pytest's FAILED and ERROR lines, and Go's --- FAIL."""
+"""The test failures that a job's log shows: pytest's result lines, and Go's --- FAIL."""
 
 from __future__ import annotations
 
@@ -22,8 +22,11 @@ _PREFIX = re.compile(r"\ufeff?(\d{4}-\d\d-\d\dT[\d:.]+Z ?)?(##\[error\])?")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Parameters may hold anything, " - " included. One space only: log records are padded with more.
 _ID = r"(?P<test>[^\s:]+\.(?:py|\w+(?:::[^\s\[:]+)+(?:\[.*?\])?))"
-_SUMMARY = re.compile(rf"(?:\[gw\d+\] (?:\[[ \d%/]+\] )?)?(?:FAILED|ERROR) {_ID}(?: - .*)?")
-_VERBOSE = re.compile(rf"{_ID}(?: <- \S+)? (?:FAILED|ERROR)(?: +\[[ \d%/]+\])?")
+# A subtest's message and values stand beside the word, where pytest 9 or pytest-subtests puts them.
+_SUBTEST = r"[\[(].*?[\])]"
+_WORD = rf"(?:FAILED|ERROR|SUBFAILED{_SUBTEST}|(?:{_SUBTEST} )?SUBFAIL)"
+_SUMMARY = re.compile(rf"(?:\[gw\d+\] (?:\[[ \d%/]+\] )?)?{_WORD} {_ID}(?: - .*)?")
+_VERBOSE = re.compile(rf"{_ID}(?: <- \S+)? {_WORD}(?: +\[[ \d%/]+\])?")
 _SECTION = re.compile(r"_+ (?:ERROR (?:at \w+ of|collecting) )?(?P<title>[^_ ].*?|_\w.*?) _+")
 _SECTION_END = re.compile(r"=+ .* =+|-+ (?:Captured|generated|coverage).* -+")
 _GO_TEST = re.compile(
@@ -98,7 +101,12 @@ class _Pytest:
         name, bracket, parameters = test.partition("[")
         path, *inner = name.split("::")
         title = ".".join(inner) + bracket + parameters or path
-        found = [lines for heading, lines in self._sections if heading == title]
+        found = [
+            lines
+            for heading, lines in self._sections
+            if heading.startswith((f"{title} (", f"{title} ["))
+        ]
+        found = found or [lines for heading, lines in self._sections if heading == title]
         # A heading leaves out the file, so two files' tests can share one.
         if len(found) > 1:
             found = [lines for lines in found if any(path in line for line in lines)]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pytest_flakedetect.history import History, details, evidence
 from pytest_flakedetect.history.timeline import AS_EVIDENCE, FAIL, PASS, RunFacts, Timeline
 from pytest_flakedetect.services.github import actions, logs
-from pytest_flakedetect.services.github.ledger import Ledger, Scope
+from pytest_flakedetect.services.github.ledger import Entry, Ledger, Scope
 
 FLAKY_PERCENT = 20
 _GO_NAME = re.compile(r"(?:[^:]*::)?(?P<base>(?:Test|Example|Fuzz|Benchmark)_?[^\W_]*)(?:[_/].*)?")
@@ -91,11 +91,23 @@ def from_ledger(ledger: Ledger, scope: Scope, since: float) -> FlakeSurvey:
                 failing.passed_too |= green_on_rerun or test in source.passed_too
                 workflows[test].add(actions.workflow_key(entry.workflow))
     # The runs of a workflow that never shows a test, such as a linter's, would only dilute it.
-    runs_of = Counter(actions.workflow_key(entry.workflow) for entry in entries)
     for test, failing in tests.items():
-        failing.runs = sum(runs_of[workflow] for workflow in workflows[test])
+        jobs = {sighting.job for sighting in failing.sightings}
+        failing.runs = sum(
+            actions.workflow_key(entry.workflow) in workflows[test] and not _skipped(entry, jobs)
+            for entry in entries
+        )
     tally.tests = list(tests.values())
     return tally
+
+
+def _skipped(entry: Entry, jobs: set[str]) -> bool:
+    """Whether none of these jobs started, as after a build that failed."""
+    if not entry.skipped_jobs:
+        return False
+    idle = {*map(actions.without_matrix, entry.skipped_jobs)}
+    idle -= {*map(actions.without_matrix, entry.jobs), *(s.job for s in entry.sources.values())}
+    return {*map(actions.without_matrix, jobs)} <= idle
 
 
 def from_history(history: History, repo: str, scope: Scope, since: float) -> FlakeSurvey:
