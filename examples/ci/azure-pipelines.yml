@@ -24,6 +24,10 @@ jobs:
           versionSpec: "3.12"
       - bash: $(install)
       - bash: pytest -m "not quarantine" --flake-retry=2
+      # A long replay command takes its list of tests from the history.
+      - publish: .flakedetect
+        artifact: history-tests-$(System.JobAttempt)
+        condition: failed()
 
   - job: detect
     condition: eq(variables['Build.Reason'], 'PullRequest')
@@ -42,6 +46,9 @@ jobs:
           key: flakedetect | "$(Build.BuildId)" | "$(System.JobAttempt)"
           restoreKeys: flakedetect
       - bash: pytest --flake-detect=20 --flake-changed --flake-only-new --flake-budget=600
+      - publish: .flakedetect
+        artifact: history-detect-$(System.JobAttempt)
+        condition: failed()
 
   - job: quarantined
     condition: eq(variables['Build.Reason'], 'PullRequest')

@@ -16,6 +16,14 @@ jobs:
           python-version: "3.12"
       - run: pip install -r requirements.txt git+https://github.com/OWNER/pytest-flakedetect
       - run: pytest -m "not quarantine" --flake-retry=2
+      # A long replay command takes its list of tests from the history.
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: history-${{ github.job }}
+          path: .flakedetect/history.db
+          include-hidden-files: true
+          overwrite: true
 
   detect:
     runs-on: ubuntu-latest
@@ -34,6 +42,13 @@ jobs:
           key: flakedetect-${{ github.run_id }}
           restore-keys: flakedetect-
       - run: pytest --flake-detect=20 --flake-changed --flake-only-new --flake-budget=600
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: history-${{ github.job }}
+          path: .flakedetect/history.db
+          include-hidden-files: true
+          overwrite: true
 
   quarantined:
     runs-on: ubuntu-latest

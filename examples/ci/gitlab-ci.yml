@@ -26,7 +26,8 @@ default:
   artifacts:
     when: always
     expose_as: flakedetect
-    paths: [flakedetect.md]
+    # A long replay command takes its list of tests from the history.
+    paths: [flakedetect.md, .flakedetect/history.db]
 
 tests:
   extends: .merge-request
@@ -34,6 +35,7 @@ tests:
     - pytest -m "not quarantine" --flake-retry=2 --junitxml=junit.xml
   artifacts:
     when: always
+    paths: [.flakedetect/history.db]
     reports:
       junit: junit.xml
 

@@ -36,7 +36,7 @@ class Replays:
     def _save(self, content: dict[str, Sequence[str]]) -> str | None:
         data = json.dumps(content, indent=0).encode()
         name = f"{hashlib.sha256(data).hexdigest()[:12]}.json"
-        own_folder = os.path.join(".flakedetect", "replays")
+        own_folder = ".flakedetect/replays"  # every system can read this spelling
         for folder in (own_folder, os.path.join(tempfile.gettempdir(), "flakedetect-replays")):
             absolute = os.path.join(self._invocation.root, folder)
             try:
@@ -46,5 +46,5 @@ class Replays:
                         out.write(payload)
             except OSError:
                 continue
-            return os.path.join(folder, name)
+            return f"{folder}/{name}"
         return None

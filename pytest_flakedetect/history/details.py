@@ -6,13 +6,14 @@ import json
 import struct
 import zlib
 from collections.abc import Collection, Sequence
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.timeline import Row
-from pytest_flakedetect.model import Conditions, Failure
+from pytest_flakedetect.model import Conditions, Failure, Reproduction
 
 
 class Located(NamedTuple):
@@ -87,6 +88,17 @@ def traceback_of(history: History, failure_id: int) -> str:
         sql = "SELECT traceback FROM failures WHERE id = ?"
         packed = exists and history.database.value(sql, failure_id)
         return str(packing.unpack_json(packed)) if packed else ""
+
+
+def saved_replay(history: History, ids_file: str) -> Reproduction | None:
+    """The replay whose long list was saved under this name, which is a digest of the list."""
+    with history.database.reading() as exists:
+        rows = (
+            history.database.rows("SELECT body FROM findings ORDER BY run DESC") if exists else []
+        )
+    name = PureWindowsPath(ids_file).name  # takes either system's separators
+    replays = (packing.unpack_finding("", body).replay for (body,) in rows)
+    return next((r for r in replays if r and PureWindowsPath(r.ids_file or "").name == name), None)
 
 
 def hunts_for(history: History, repo: str, test: str) -> set[int]:

@@ -12,6 +12,7 @@ import pytest
 
 from pytest_flakedetect.engine import sequencing
 from pytest_flakedetect.engine.other_options import Role, switch_off
+from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
@@ -44,7 +45,7 @@ class Replay:
         imports = [here / file for file in config.option.flake_import or ()]
         tests = [(here, test) for test in config.args]
         if path := path_setting(config, "flake_ids"):
-            listed = _read_ids(path)
+            listed = _read_ids(path) if os.path.exists(path) else _stored_ids(config, path)
             imports += [config.rootpath / file for file in listed["imports"]]
             tests = [(config.rootpath, test) for test in listed["tests"]]
         for base, test in tests:
@@ -132,6 +133,24 @@ def _read_ids(path: str) -> dict[str, list[str]]:
         return {key: [str(entry) for entry in content[key]] for key in ("imports", "tests")}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise pytest.UsageError(
-            f"--flake-ids: cannot read {path} ({error}). Detection writes this file beside its "
-            "replay command: copy it from that machine, or run the detection again."
+            f"--flake-ids: cannot read {path} ({error}). Delete it, and the history's copy is used."
         ) from None
+
+
+def _stored_ids(config: pytest.Config, path: str) -> dict[str, list[str]]:
+    """The file stays on the machine that ran the detection, but the history travels."""
+    from pytest_flakedetect.history import History, default_path, details, is_url
+
+    given = setting(config, "flake_db")
+    place = given if is_url(given) else path_setting(config, "flake_db")
+    try:
+        with History(place or default_path(config.rootpath)) as history:
+            if replay := details.saved_replay(history, path):
+                return {"imports": list(replay.imports), "tests": list(replay.tests)}
+            trouble = f"The history {history.path} has no such list either."
+    except InputError as error:
+        trouble = str(error)
+    raise pytest.UsageError(
+        f"--flake-ids: cannot read {path}, which does not exist. {trouble} Add --flake-db=PATH "
+        "for the history of the run that printed this command, or run the detection again."
+    )

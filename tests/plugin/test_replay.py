@@ -1,6 +1,7 @@
 """The printed replay commands are run, not compared."""
 
 import re
+import shutil
 
 import pytest
 
@@ -70,6 +71,27 @@ def test_awkward_ids_and_long_lists_replay(project):
     for failed, command in enumerate(reversed(replays), 1):
         assert len(command) < 200
         assert f"{failed} failed, 1 passed" in project.shell(command + " --tb=no").out
+
+
+def test_a_long_replay_works_wherever_the_history_is(project):
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        ran = []
+        def test_victim(): assert not ran
+        @pytest.mark.parametrize("n", range(9))
+        def test_polluter(n): ran.append(n)
+        """,
+    )
+    shard = project.outside / "shard.db"
+    entry = project.detect(2, "--flake-vary=order", f"--flake-db={shard}").entry("test_victim")
+    assert "--flake-ids=" in entry["replay"]
+    shutil.rmtree(project.root / ".flakedetect")
+    assert "--flake-db" in project.shell(entry["replay"]).stderr
+    assert "1 failed, 9 passed" in project.shell(f"{entry['replay']} --flake-db={shard}").out
+    project.flakedetect("merge", shard)
+    assert "1 failed, 9 passed" in project.shell(entry["replay"]).out
 
 
 def test_an_id_given_twice_runs_twice_on_new_items(project):
