@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.cli.services import LOCK_PATIENCE_SECONDS
 from pytest_flakedetect.errors import InputError
@@ -175,8 +176,11 @@ def report_origin(
         options.get(name) or build[name] for name in ("commit", "branch", "run", "pipeline")
     )
     if not repo:
-        ours = repo_name(Worktree(root))
+        tree = Worktree(root)
+        ours = repo_name(tree)
         repo = ours.name
+        if ours.is_guess and tree.git_trouble and (refusal := tree.git.refusal(root)):
+            say(f"warning: the repository is named {repo}, after its folder.{refusal}")
         if history is not None:
             repo = ours.as_stored(history.repos, commit, is_inside(history.path, root))
     return Provenance(repo, commit, branch, "", env, env, run, pipeline)

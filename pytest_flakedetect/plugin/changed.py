@@ -11,7 +11,7 @@ from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.vcs.changes import Changes
 from pytest_flakedetect.vcs.ci import current_build
-from pytest_flakedetect.vcs.git import GitError
+from pytest_flakedetect.vcs.git import Git, GitError
 
 
 def seed_of_commit(config: pytest.Config) -> int:
@@ -24,7 +24,7 @@ def seed_of_commit(config: pytest.Config) -> int:
     if commit is None:
         raise pytest.UsageError(
             "--flake-shard found no commit to derive a seed from. Give every shard the same "
-            "--flake-seed."
+            f"--flake-seed.{Git().refusal(str(config.rootpath))}"
         )
     return int.from_bytes(commit.encode(), "big") % 99_991
 

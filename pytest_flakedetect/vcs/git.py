@@ -8,8 +8,11 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
 
+OLDEST_GIT = "2.20"
+_BAD_USAGE = 129
 _TIMEOUT_SECONDS = 60
 # Hooks export these for the folder in which they start, which need not be ours.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -18,6 +21,10 @@ _FIELDS_BEFORE_PATH = {"1": 8, "u": 10}
 
 class GitError(InputError):
     """git is missing, or refused."""
+
+
+class NoCheckout(GitError):
+    """There is no git, or no repository. Unlike a refusal, that is often as it should be."""
 
 
 class Status(NamedTuple):
@@ -49,14 +56,21 @@ class Git:
         except subprocess.TimeoutExpired as error:
             raise GitError(f"git {args[0]} took over {_TIMEOUT_SECONDS} seconds") from error
         except OSError as error:
-            raise GitError(f"git cannot be started: {error.strerror}") from error
+            raise NoCheckout(f"git cannot be started: {error.strerror}") from error
         if done.returncode:
-            complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-            raise GitError(complaint.removeprefix("fatal: ") or f"git {args[0]} failed")
+            raise _refusal(args[0], done.returncode, done.stderr.decode(errors="replace"))
         return os.fsdecode(done.stdout)
 
     def top(self, folder: str) -> str:
         return os.path.realpath(self.run(folder, "rev-parse", "--show-toplevel").rstrip("\r\n"))
+
+    def refusal(self, folder: str) -> str:
+        """A sentence to follow another, if git will not work in the checkout that is there."""
+        try:
+            self.top(folder)
+        except GitError as error:
+            return "" if isinstance(error, NoCheckout) else f" git refuses the checkout: {error}."
+        return ""
 
     def commit_of(self, folder: str, ref: str) -> str | None:
         words = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
@@ -97,6 +111,19 @@ class Git:
             untracked=others["?"],
             ignored=others["!"],
         )
+
+
+def _refusal(command: str, code: int, stderr: str) -> GitError:
+    """All that git said, since its remedy comes last. As one sentence, without a full stop."""
+    first, *rest = stderr.strip().removeprefix("fatal: ").splitlines() or [f"git {command} failed"]
+    if first.lower().startswith("not a git repository (or any "):
+        return NoCheckout("not a git repository")
+    if code == _BAD_USAGE:
+        return GitError(f"{first}. Use git {OLDEST_GIT} or newer")
+    # git indents the commands that it advises.
+    more = [f"`{line.strip()}`" if line[0] == "\t" else line for line in rest if line.strip()]
+    said = f"{first.rstrip('.')}. {' '.join(more)}" if more else first
+    return GitError(text.one_line(said, 1500).rstrip("."))
 
 
 def hosted_name(url: str) -> str | None:

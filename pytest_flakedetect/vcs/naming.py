@@ -70,5 +70,11 @@ def commit_named(root: str, given: str) -> str:
             return given
     commit = Git().commit_of(root, given)
     if commit is None and re.fullmatch(r"HEAD([~^]\d*)*", given):
-        raise InputError(f"--commit {given} names no commit in {root}. Give the commit's SHA.")
+        refusal = Git().refusal(root)
+        problem = (
+            f"cannot be looked up.{refusal} Or give"
+            if refusal
+            else f"names no commit in {root}. Give"
+        )
+        raise InputError(f"--commit {given} {problem} the commit's SHA.")
     return commit or given

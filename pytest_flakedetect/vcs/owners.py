@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timezone
 from functools import cache, cached_property
 from pathlib import Path
 
+from pytest_flakedetect.vcs.codeowners import read_rules
 from pytest_flakedetect.vcs.git import Git, GitError
 
-_CODEOWNERS = (".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS", ".gitlab/CODEOWNERS")
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _MARKER_LINES = "quarantine|until|[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _VERSIONS_READ = 50
 
@@ -27,9 +26,9 @@ class Authorship:
         self._ask = cache(self._run)
 
     def code_owners(self, path: str) -> str | None:
-        top, rules = self._rules
+        top, owners_of = self._rules
         name = Path(os.path.relpath(os.path.join(os.path.realpath(self._root), path), top))
-        return owners_of(name.as_posix(), rules)
+        return " ".join(owners_of(name.as_posix())) or None
 
     def last_author(self, path: str) -> str | None:
         return self._log("-1", "--format=%aN", "--", path).strip() or None
@@ -66,14 +65,11 @@ class Authorship:
         return {pair: files.get(question, set()) for pair, question in asked.items()}
 
     @cached_property
-    def _rules(self) -> tuple[str, str]:
+    def _rules(self) -> tuple[str, Callable[[str], list[str]]]:
         top = os.path.realpath(self._root)
         with suppress(GitError):
             top = self._git.top(self._root)
-        for name in _CODEOWNERS:
-            with suppress(OSError):
-                return top, Path(top, name).read_text(encoding="utf-8-sig", errors="replace")
-        return top, ""
+        return top, read_rules(top, self._git.origin(top))
 
     def _log(self, *args: str) -> str:
         return self._ask("--literal-pathspecs", "log", "--no-show-signature", *args)
@@ -93,24 +89,6 @@ class Authorship:
             return git.run(self._root, *args, stdin="".join(f"{line}\n" for line in lines))
         except GitError:
             return ""
-
-
-def owners_of(path: str, codeowners: str) -> str | None:
-    """The owners on the last line that matches. A line that names nobody takes them away."""
-    for line in reversed(codeowners.splitlines()):
-        words = re.findall(r"(?:\\.|\S)+", re.sub(r"(^|\s)#.*", "", line))
-        if words and not words[0].startswith(("[", "^[")) and _matches(words[0], path):
-            return " ".join(words[1:]) or None
-    return None
-
-
-def _matches(pattern: str, path: str) -> bool:
-    anywhere = "" if "/" in pattern.rstrip("/") else "(?:.*/)?"
-    tokens = re.findall(r"\*\*/|\*\*|\\.|.", pattern.strip("/"))
-    body = "".join(_WILDCARDS.get(token) or re.escape(token[-1]) for token in tokens)
-    # Unlike in .gitignore, `docs/*` does not reach into subfolders.
-    below = "/.*" if pattern.endswith("/") else "" if pattern.endswith("/*") else "(?:/.*)?"
-    return re.fullmatch(anywhere + body + below, path) is not None
 
 
 def _is_sha(name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pytest_flakedetect.model import Provenance, new_uid
 from pytest_flakedetect.vcs.ci import current_build
 from pytest_flakedetect.vcs.environment import digest_of, environment_digest
+from pytest_flakedetect.vcs.git import NoCheckout
 from pytest_flakedetect.vcs.naming import repo_name
 from pytest_flakedetect.vcs.outputs import ANY_CONTENT, UNCHANGED, Leftovers, is_source
 from pytest_flakedetect.vcs.worktree import MAX_FILES, Snapshot, Worktree
@@ -46,11 +47,11 @@ class Checkout:
 
     def _warnings(self) -> list[str]:
         tree, warnings = self._tree, []
-        if tree.git_trouble:
-            reason = tree.git_trouble.partition(" (or any ")[0]
+        if trouble := tree.git_trouble:
+            advice = "Run in a git checkout" if isinstance(trouble, NoCheckout) else "Mend that"
             warnings.append(
-                f"No git information ({reason}), so the project's files alone identify "
-                "its code. Run in a git checkout to follow tests across commits."
+                f"No git information ({trouble}), so the project's files alone identify "
+                f"its code. {advice} to follow tests across commits."
             )
         if not self._before.complete:
             warnings.append(

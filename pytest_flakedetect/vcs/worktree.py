@@ -33,12 +33,12 @@ class Worktree:
     def __init__(self, root: str, test_paths: Iterable[str] = ()) -> None:
         """`test_paths` matter only where git does not see them: ignored, or outside the top."""
         self.git = Git()
-        self.git_trouble: str | None = None
+        self.git_trouble: GitError | None = None
         self.root = self.top = os.path.realpath(root)
         try:
             self.top = self.git.top(self.root)
         except GitError as error:
-            self.git_trouble = str(error)
+            self.git_trouble = error
         self._wanted = dict.fromkeys([self.root, *map(os.path.realpath, test_paths)])
         self._redirects = outputs.redirect_targets()
         self._tool_folders = {"": False}
@@ -91,7 +91,7 @@ class Worktree:
         try:
             status = self.git.status(self.top)
         except GitError as error:
-            self.git_trouble = str(error)
+            self.git_trouble = error
             return self._wanted
         snapshot.commit, snapshot.branch = status.commit, status.branch
         self._add_status(snapshot, status, "")

@@ -12,7 +12,6 @@ from pytest_flakedetect.model import Cause, Conditions, Finding, Purpose, Reprod
 from pytest_flakedetect.plugin.options import OPTIONS
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.scores import Thresholds, formulas
-from pytest_flakedetect.vcs.owners import owners_of
 
 LIMITS = Thresholds.from_settings({})
 
@@ -244,23 +243,3 @@ def test_pytest_declares_each_threshold_with_its_default():
     defaults = {name: option.default for name, option in OPTIONS.items()}
     assert all(f"flake_{name}" in defaults for name in Thresholds._fields)
     assert Thresholds.from_settings(defaults) == LIMITS
-
-
-@pytest.mark.parametrize(
-    ("path", "owner"),
-    [
-        ("x.go", "@all"),
-        ("a/b.py", "@py @two"),
-        ("docs/x.md", "@docs"),
-        ("docs/deep/x.md", "@all"),
-        ("tests/pay/deep/x.py", "@pay"),
-        ("lib/tests/pay/x.go", "@all"),
-        ("a/b/slow/x.py", "@slow"),
-        ("my dir/x.py", None),
-    ],
-)
-def test_codeowners(path, owner):
-    rules = (
-        "* @all\n*.py @py @two # why\ndocs/* @docs\n/tests/pay/ @pay\n**/slow @slow\nmy\\ dir/\n"
-    )
-    assert owners_of(path, rules) == owner
