@@ -175,6 +175,7 @@ class Remark(enum.Enum):
     RETRY_UNSETTLED = enum.auto()
     FAILS_BY_OPTION = enum.auto()
     ASK_WHY = enum.auto()
+    RERUN_MARKER = enum.auto()
     # On a run.
     NO_CHANGES = enum.auto()
     NO_RISK = enum.auto()

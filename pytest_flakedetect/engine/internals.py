@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -89,10 +90,33 @@ def conftest_session_hooks(config: pytest.Config) -> list[Any]:
     return [each for each in implementations if each.plugin_name.endswith("conftest.py")]
 
 
-def finish_conftest_sessions(session: pytest.Session) -> None:
+def remove_hook(config: pytest.Config, name: str, plugin: object) -> None:
+    hook = getattr(config.hook, name)
+    if any(each.plugin is plugin for each in hook.get_hookimpls()):
+        hook._remove_plugin(plugin)
+
+
+def fixture_body(member: Any) -> object:
+    """The function of a fixture, or None for anything else. It wakes no lazy object."""
+    if type(member).__name__ == "FixtureFunctionDefinition":
+        return member._get_wrapped_function()
+    is_fixture = type(member) is FunctionType and hasattr(member, "_pytestfixturefunction")
+    return member.__wrapped__ if is_fixture else None
+
+
+def failure_text(text: str, path: str, line: int) -> object:
+    """A report's `longrepr`. Reporters expect a `reprcrash` with the gist of it."""
+    from _pytest._code import code
+
+    traceback = code.ReprTracebackNative([f"{text}\n"])
+    crash = code.ReprFileLocation(path, line, text.partition("\n")[0])
+    return code.ReprExceptionInfo(reprtraceback=traceback, reprcrash=crash)
+
+
+def finish_conftest_sessions(session: pytest.Session, but: Sequence[object] = ()) -> None:
     """Call the conftest.py finish hooks now instead of at the end."""
     config = session.config
-    ours = {each.plugin for each in conftest_session_hooks(config)}
+    ours = {each.plugin for each in conftest_session_hooks(config)}.difference(but)
     others = [plugin for plugin in config.pluginmanager.get_plugins() if plugin not in ours]
     arguments: dict[str, dict[str, object]] = {
         "pytest_sessionfinish": {"session": session, "exitstatus": session.exitstatus},
@@ -103,7 +127,7 @@ def finish_conftest_sessions(session: pytest.Session) -> None:
         finishing = [each.plugin for each in hook.get_hookimpls()]
         hook(**given)
         for plugin in finishing:
-            getattr(config.hook, name)._remove_plugin(plugin)
+            remove_hook(config, name, plugin)
 
 
 def add_to_totals(reporter: Any, category: str, reports: Sequence[object]) -> None:

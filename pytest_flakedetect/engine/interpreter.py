@@ -75,6 +75,7 @@ class Shared:
     stop: threading.Event = field(default_factory=threading.Event)
     hurry: threading.Event = field(default_factory=threading.Event)  # a second interrupt
     formatted: dict[str, list[str]] = field(default_factory=dict)  # test -> fingerprints
+    told: set[str] = field(default_factory=set)  # tests whose output a round has sent
     # Path -> whether it is ours. A file that a test removed and made anew is still the user's.
     files: dict[str, bool] = field(default_factory=dict)
     avoided: list[str] = field(default_factory=list)  # left by our own way of running
@@ -196,6 +197,9 @@ class Interpreter:
         self._link.take_log()
         self._send(self._describe(segment))
         status = self._follow(segment)
+        segment.result.order = self.wait_until_ready().order
+        if segment.result.job.purpose is Purpose.ROUND:
+            self._shared.told.update(each.test for each in segment.executions)
         self._link.adopt(0)
         log = self._link.take_log()
         if self._shared.show_output:
@@ -221,6 +225,7 @@ class Interpreter:
             spans=segment.parallel,
             locks={test: names for test, names in locks.items() if names},
             formatted={t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
+            tell=job.purpose is Purpose.ROUND and not shared.told.issuperset(segment.tests),
         )
 
     def _follow(self, segment: Segment) -> int:
@@ -282,6 +287,8 @@ class Interpreter:
                     {name: Contact(*fields) for name, fields in contacts.items()},
                     *event[2:],
                 )
+            case messages.Told() if segment.running is not None:
+                result.told[segment.tests[segment.running]] = event
             case messages.Wait(place):
                 segment.has_turns = True
                 segment.wait_turn(segment.tests[place])

@@ -45,6 +45,7 @@ class Run(NamedTuple):
     spans: bool
     locks: dict[str, list[str]]  # it waits for `Go` wherever these change from test to test
     formatted: dict[str, list[str]]  # the fingerprints whose tracebacks are known
+    tell: bool  # send `Told` for every test, and not only with a new traceback
 
 
 class Cases(NamedTuple):
@@ -61,6 +62,7 @@ class Ready(NamedTuple):
     shaped_imports: list[str]
     quiet: bool  # starting did nothing outside the process
     seconds: float
+    order: dict[str, int]  # a checksum of the collected order in each file and function
 
 
 class Opened(NamedTuple):
@@ -94,6 +96,16 @@ class Watched(NamedTuple):
     fixture_seconds: dict[str, float]
     steps: int
     reached_out: bool
+
+
+class Told(NamedTuple):
+    """What reporters show of the running test."""
+
+    sections: list[tuple[str, str]]
+    warnings: list[tuple[str, str, str, int]]  # category, message, file and line
+    reason: list[Any] | str | None  # a skip's file, line and words, or an xfail's words
+    traceback: str
+    attributes: dict[str, Any]  # that plugins put on its reports
 
 
 class Missing(NamedTuple):

@@ -49,6 +49,9 @@ OTHERS = (
           dict.fromkeys(("xmlpath", "htmlpath", "report_log", "durations", "pastebin"))),
     Other(Role.REPORTS, "-q --quiet -v --verbose -r --tb --color --no-header --no-summary",
           _switches("json_report", "debug", "sugar") | {"color": "no", "code_highlight": "no"}),
+    Other(Role.REPORTS, "--alluredir --clean-alluredir --teamcity --json-report --json-report-* "
+          "--report-log --self-contained-html --force-sugar",
+          {"allure_report_dir": None, "no_teamcity": 1}),
     Other(Role.REPORTS, "--basetemp --cov --no-cov --cov-*", {}),
     Other(Role.REWRITES, "--snapshot-update", _switches("update_snapshots", "snapshot_update")),
     Other(Role.REWRITES, "--force-regen", _switches("force_regen")),
@@ -74,6 +77,16 @@ def refused(config: pytest.Config) -> Other | None:
         if given and isinstance(other.role.value, str):
             return other
     return None
+
+
+def is_rerun_on_failure(item: pytest.Item) -> bool:
+    """Whether a plain run gives the test another try, which rounds never do."""
+    if not any(map(item.config.pluginmanager.has_plugin, RETRY_PLUGINS)):
+        return False
+    if marker := item.get_closest_marker("flaky"):
+        counts = [*marker.args[:1], marker.kwargs.get("reruns"), marker.kwargs.get("retries")]
+        return 0 not in counts and bool(marker.kwargs.get("condition", True))
+    return hasattr(getattr(item, "function", None), "_flaky_max_runs")
 
 
 def override(config: pytest.Config, values: dict[str, object]) -> None:

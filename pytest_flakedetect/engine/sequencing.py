@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
+from zlib import crc32
 
 import pytest
 
 from pytest_flakedetect.engine import internals
+from pytest_flakedetect.nodeid import file_of, function_of
 
 
 def in_collection_order(paths: Iterable[str]) -> list[str]:
     """Sort files as pytest does, so that a few import in the same order as the whole suite."""
     return sorted(paths, key=lambda path: PurePath(path).parts)
+
+
+def order_checksums(items: Iterable[pytest.Item]) -> dict[str, int]:
+    """Of each function's cases and each file's functions, where there are several."""
+    members: dict[str, dict[str, None]] = defaultdict(dict)
+    for item in items:
+        function = function_of(item.nodeid)
+        members[function][item.nodeid] = members[file_of(function)][function] = None
+    return {name: crc32(ascii(ids).encode()) for name, ids in members.items() if len(ids) > 1}
 
 
 class ItemFinder:

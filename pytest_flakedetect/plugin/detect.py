@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 import pytest
 
 from pytest_flakedetect import text
+from pytest_flakedetect.detection.collection_order import ordered_by_hash_seed
 from pytest_flakedetect.detection.detector import Detector
 from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE
 from pytest_flakedetect.detection.risk import Risk, read_contexts
@@ -19,6 +20,7 @@ from pytest_flakedetect.plugin import changed, coverage, quarantine
 from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.run_history import RunHistory
+from pytest_flakedetect.reports import wording
 from pytest_flakedetect.suite import Suite
 
 
@@ -44,6 +46,9 @@ class Detection(EngineSession):
                 "detect", {"seed": plan.seed, "rounds": plan.rounds, "shard": plan.shard}
             )
         tests = [] if idle or not suite.ids else self._run_rounds(session, detector, history, risk)
+        unordered = ordered_by_hash_seed(
+            detector.observed.rounds, detector.trials("collection", detector.limits.deadline)
+        )
         if tests:
             detector.run_controls()
             if not setting(config, "flake_no_probes"):
@@ -66,6 +71,7 @@ class Detection(EngineSession):
             excused=report.flaky_before if only_new else (),
         )
         report.notes[:0] = [idle] if idle else _notes(report, session)
+        report.warnings += [wording.hash_order(unordered)] if unordered else []
         if risk is not None and not risk.reasons:
             report.notes.append(note(Remark.NO_RISK, base))
         if suite.ids:

@@ -7,6 +7,7 @@ import contextlib
 import os
 import random
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,20 @@ from pytest_flakedetect.detection.replay import Replays
 from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine import internals, system
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.other_options import override, refused
+from pytest_flakedetect.engine.jobs import JobResult
+from pytest_flakedetect.engine.other_options import is_rerun_on_failure, override, refused
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
+from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.model import Remark, Report, note
+from pytest_flakedetect.model import Cause, Finding, Remark, Report, Verdict, note
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.results import Results
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.probes.mentions import words_in
 from pytest_flakedetect.probes.planning import Knowledge
@@ -72,6 +76,7 @@ class EngineSession(abc.ABC):
         self._specs: list[str] = []
         self._items: list[pytest.Item] = []
         self._files: list[Path] = []
+        self._rounds: list[JobResult] = []
         self._report: Report | None = None
         given = config.known_args_namespace
         parallel = getattr(given, "numprocesses", None) or getattr(given, "tx", None)
@@ -120,6 +125,7 @@ class EngineSession(abc.ABC):
         with self.engine.answering_signals():
             report = self._report = self._run(session)
             self.engine.close()
+        Results(session, report).send(self._rounds)
         session.testsfailed += len(report.exit_reasons)
         if self.engine.stopped:
             raise session.Interrupted("flake detection stopped; what finished is reported")
@@ -178,10 +184,13 @@ class EngineSession(abc.ABC):
             tests, history.provenance.commit, replays, quarantine.active(self.config)
         )
         investigation.add_to(report, replays)
+        self._rounds = detector.observed.rounds
         troubled = {each.test for each in report.findings if each.verdict in wording.TROUBLED}
         for item in self._items:
             if item.nodeid in troubled and (line := item.location[1]) is not None:
                 report.locations[item.nodeid] = (item.location[0].replace(os.sep, "/"), line + 1)
+        rerun = {i.nodeid for i in self._items if i.nodeid in troubled and is_rerun_on_failure(i)}
+        report.findings = [_with_rerun_note(f) if f.test in rerun else f for f in report.findings]
         return report
 
     def store(
@@ -216,7 +225,7 @@ class EngineSession(abc.ABC):
             )
             # A serial round runs these hooks itself, and must not find ours half done.
             if not self._specs:
-                internals.finish_conftest_sessions(session)
+                internals.finish_conftest_sessions(session, but=reporting_at_finish(config))
 
     # Last, so that pytest has written its JUnit file and the summary is still to come.
     @pytest.hookimpl(trylast=True)
@@ -237,6 +246,15 @@ class EngineSession(abc.ABC):
             if self.config.option.tbstyle != "no":
                 output.show(self.config, terminal.tracebacks(self._report))
             output.show(self.config, terminal.summary(self._report, self.config.option.verbose > 0))
+
+
+def _with_rerun_note(finding: Finding) -> Finding:
+    if finding.verdict is not Verdict.FLAKY:
+        return finding
+    # A rerun shares the process, and with it these causes.
+    lasting = (Cause.POLLUTED, Cause.BRITTLE, Cause.HASH_SEED, Cause.LEFTOVER_FILES)
+    hidden = note(Remark.RERUN_MARKER, finding.cause not in lasting)
+    return replace(finding, notes=tuple(dict.fromkeys((*finding.notes, hidden))))
 
 
 def _engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,27 @@ def show(config: pytest.Config, lines: Iterable[terminal.Line]) -> None:
             reporter.write_sep(line.rule, text.inert(line.text), **markup)
         else:
             reporter.write_line(text.inert(line.text), **markup)
+
+
+def leave_out_of_summary(config: pytest.Config, results: Sequence[object]) -> None:
+    """Our own summary tells of these results, so pytest's does only where an option asks."""
+    reporter = reporter_of(config)
+    if reporter is None:
+        return
+    reporter.summary_failures = lambda: None
+    if config.option.reportchars == "fE":  # the default
+        reporter.reportchars = reporter.reportchars.replace("f", "")
+    pytests_own, ours = reporter.build_summary_stats_line, set(map(id, results))
+
+    def build() -> Any:
+        stats = reporter.stats
+        reporter.stats = {k: [r for r in v if id(r) not in ours] for k, v in stats.items()}
+        try:
+            return pytests_own()
+        finally:
+            reporter.stats = stats
+
+    reporter.build_summary_stats_line = build
 
 
 def replace_totals(config: pytest.Config, report: Report, failed: bool) -> None:

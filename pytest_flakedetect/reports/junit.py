@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element, SubElement
 from pytest_flakedetect import text
 from pytest_flakedetect.model import Failure, Finding, Report, Verdict
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import command, sentences
+from pytest_flakedetect.reports.notes import sentences
 
 
 class Retried(NamedTuple):
@@ -125,11 +125,9 @@ def _add_properties(case: Element, finding: Finding, users: list[tuple[str, str]
 
 def _add_result(case: Element, finding: Finding, fails_session: bool) -> None:
     verdict, attempts = finding.verdict, finding.failed_attempts
-    summary = f"{verdict.value}: {wording.tally(finding)}"
-    lines = [summary, wording.cause_sentence(finding), *sentences(finding.notes)]
-    lines.append(f"replay: {command(finding.replay)}" if finding.replay else None)
-    lines.append(next((each.traceback for each in attempts if each.traceback), None))
-    story = text.printable("\n".join(filter(None, lines)))
+    summary, *lines = wording.account(finding)
+    lines += [each.traceback for each in attempts if each.traceback][:1]
+    story = text.printable("\n".join([summary, *lines]))
     if verdict in (Verdict.SKIPPED, Verdict.XFAILED):
         kind = "pytest.xfail" if verdict is Verdict.XFAILED else "pytest.skip"
         SubElement(case, "skipped", type=kind, message=verdict.value)

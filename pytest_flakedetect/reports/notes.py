@@ -62,6 +62,10 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.RETRY_UNSETTLED: "passed on retry {}, but pollution could not be ruled out: {}",
     Remark.FAILS_BY_OPTION: "it fails the run because of --flake-fail-on",
     Remark.ASK_WHY: lambda *words: f"find the cause: {shell_line(['flakedetect', 'why', *words])}",
+    Remark.RERUN_MARKER: lambda surely: (
+        f"@pytest.mark.flaky {'has been' if surely else 'may be'} hiding this: plain runs show no "
+        "failure that a rerun passes"
+    ),
     Remark.NO_CHANGES: "no changes since {}, so there is nothing to run",
     Remark.NO_RISK: "the changes since {} put no test at risk",
     Remark.IDLE_SHARD: "there are more shards than rounds, so this one has nothing to run",

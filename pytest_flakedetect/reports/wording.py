@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Verdict
+from pytest_flakedetect.reports.notes import command, sentences
 from pytest_flakedetect.stats import clean_run_bound, percent_up
-from pytest_flakedetect.text import count, one_line, some
+from pytest_flakedetect.text import count, listing, one_line, some
 
 # Worst first.
 VERDICT_ORDER = (
@@ -55,6 +56,21 @@ def advice(finding: Finding) -> str | None:
         line = f"{finding.where} {factor.verb}; " if finding.where and factor.verb else ""
         return f"{line}usual repair: {factor.advice}"
     return None
+
+
+def account(finding: Finding) -> list[str]:
+    """What a JUnit file or another reporter says of a test that is in trouble."""
+    lines = [f"{finding.verdict.value}: {tally(finding)}", cause_sentence(finding)]
+    lines += sentences(finding.notes)
+    lines.append(f"replay: {command(finding.replay)}" if finding.replay else None)
+    return list(filter(None, lines))
+
+
+def hash_order(names: Sequence[str]) -> str:
+    return (
+        "the collected order follows the hash seed, so `pytest -n 2` aborts unless a plugin sorts "
+        f"the tests. Put sorted() around the set that these are made from:{listing(names)}"
+    )
 
 
 def cause_sentence(finding: Finding) -> str | None:

@@ -8,6 +8,7 @@ import signal
 import time
 import traceback
 from typing import TYPE_CHECKING, Any
+from warnings import WarningMessage
 
 import pytest
 
@@ -15,6 +16,7 @@ from pytest_flakedetect.engine import internals, messages, outcomes, system
 from pytest_flakedetect.engine.sequencing import ItemFinder
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
+from pytest_flakedetect.engine.worker.telling import told_of
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.model import Conditions, Failure, Outcome
 from pytest_flakedetect.nodeid import function_of
@@ -43,6 +45,7 @@ class JobRunner:
         self._clock = time.monotonic  # tests may freeze the module's
         self._origins = outcomes.FailureOrigins(self._config)
         self._reports: list[pytest.TestReport] = []
+        self._warnings: list[WarningMessage] = []
         self._call: pytest.CallInfo[None] | None = None
         self._traceback_style = self._config.option.tbstyle
         self._watch: Watch | None = None
@@ -110,6 +113,7 @@ class JobRunner:
             if self._arm_timer:
                 self._arm_timer(job.timeout)
             self._reports.clear()
+            self._warnings.clear()
             protocol(item=item, nextitem=None if last else plan[place][1])
             self._report(item, began)
             if last:
@@ -132,6 +136,11 @@ class JobRunner:
             if not self._was_formatted(item, failure):
                 failure = outcomes.failure_of(failed)
         reached_out, self._effects.reached_out = self._effects.reached_out, False
+        formatted = failed if failure and failure.traceback else None
+        if self._job.tell or formatted:
+            told = told_of(self._reports, self._warnings, formatted)
+            if any(told):
+                self._channel.queue(told)
         made = self._effects.take_made()
         if self._watch is not None:
             self._channel.queue(self._watch.take(made, reached_out))
@@ -171,6 +180,9 @@ class JobRunner:
             # pytest's traceback costs more than most tests, so skip it where nobody will read it.
             unread = self._was_formatted(item, seen) or _expected_to_fail(item)
             self._config.option.tbstyle = "native" if unread else self._traceback_style
+
+    def pytest_warning_recorded(self, warning_message: WarningMessage) -> None:
+        self._warnings.append(warning_message)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)

@@ -16,7 +16,7 @@ from typing import Any
 
 import pytest
 
-from pytest_flakedetect.engine import internals, messages, sequencing, system
+from pytest_flakedetect.engine import internals, messages, reporters, sequencing, system
 from pytest_flakedetect.engine.janitor import remove_tree
 from pytest_flakedetect.engine.jobs import Coverage
 from pytest_flakedetect.engine.other_options import Role, override, switch_off
@@ -31,7 +31,7 @@ from pytest_flakedetect.model import Conditions, Failure
 # These only report, or write the user's cache, and most have a hook that runs for every test.
 _IDLE_PLUGINS = (
     *("lfplugin", "nfplugin", "stepwiseplugin", "terminalprogress-plugin"),
-    *("setuponly", "setupplan"),
+    *("setuponly", "setupplan", "vscode_pytest"),
 )
 
 
@@ -149,6 +149,7 @@ class RoundSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._finder.add(session.items)
+        reporters.silence(session.config)
         shaped_imports = self._applied.collected(session.config)
         self._effects.started()
         runner = JobRunner(session, self._channel, self._finder, self._applied, self._effects)
@@ -156,9 +157,8 @@ class RoundSession:
         forks = self._spec.forks
         hazard = fork_safety.fork_hazard(self._handles) if forks else None
         seconds = self._clock() - self._began
-        self._channel.send(
-            messages.Ready(hazard, shaped_imports, self._effects.quiet_start, seconds)
-        )
+        quiet, order = self._effects.quiet_start, sequencing.order_checksums(session.items)
+        self._channel.send(messages.Ready(hazard, shaped_imports, quiet, seconds, order))
         if forks:
             internals.cache_what_collection_settled(session)
             gc.freeze()  # else every fork copies each page that the collector visits
