@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from pytest_flakedetect.bandaids import scan
+from pytest_flakedetect.bandaids import Doubt, scan
 
 TESTS, SHOP, CONFTEST = "tests/test_shop.py", "src/shop.py", "tests/conftest.py"
 POLLUTER = """\
@@ -42,7 +42,7 @@ class TestA(unittest.TestCase):
 RACE = "job = shop.start()\ntime.sleep(0.01)\nassert job.total == 3"
 
 
-def found(before, after, culprits=(f"{TESTS}::test_eur",)):
+def scanned(before, after, culprits=(f"{TESTS}::test_eur",)):
     def encode(text):
         return text.encode() if isinstance(text, str) else text
 
@@ -51,6 +51,11 @@ def found(before, after, culprits=(f"{TESTS}::test_eur",)):
     changes = {path: (old.get(path), new[path]) for path in after}
     assert any(was != now for was, now in changes.values())
     return scan(changes, [f"{TESTS}::test_usd"], culprits, new.get)
+
+
+def found(*case, **options):
+    """What is refused."""
+    return [aid for aid in scanned(*case, **options) if not isinstance(aid, Doubt)]
 
 
 def edit(old, new, path=TESTS):

@@ -10,11 +10,11 @@ from collections.abc import Callable, Collection, Iterator
 from .assertions import weakened_assertions
 from .change import Changes, CodeChange
 from .collection import find_hooks, removed_tests, swapped_tests
-from .config import changed_settings, configured_timeout
+from .config import changed_settings
 from .deselection import deselected_tests
 from .errors import find_swallowed_errors
 from .exits import find_exits, unstarted_tests
-from .finding import KINDS, BandAid
+from .finding import KINDS, BandAid, Doubt
 from .loops import find_early_returns, find_retries, poll_around, retry_around
 from .markers import find_markers
 from .overwrites import overwritten_results
@@ -23,7 +23,7 @@ from .signs import Sign, new_signs
 from .syntax import Module
 from .waits import find_sleeps, longer_timeouts
 
-__all__ = ["KINDS", "BandAid", "scan"]
+__all__ = ["KINDS", "BandAid", "Doubt", "scan"]
 
 
 def _errors_outside_loops(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
@@ -54,7 +54,7 @@ def scan(
     change = CodeChange(changes, tests, culprits, read)
     found = [
         *new_signs(change, _FINDERS),
-        *longer_timeouts(change, configured_timeout(change)),
+        *longer_timeouts(change),
         *weakened_assertions(change),
         *overwritten_results(change),
         *removed_tests(change),
@@ -63,5 +63,12 @@ def scan(
         *swapped_tests(change),
         *changed_settings(change),
     ]
+    for path, error in (change.old.unreadable | change.new.unreadable).items():
+        if path in change.changed:
+            detail = f"The file was not scanned: {getattr(error, 'msg', error)}."
+            found.append(Doubt("unreadable", path, getattr(error, "lineno", None) or 1, detail))
+    # One finding for a line, and no doubt about a line that is refused.
+    refused = {(aid.file, aid.line) for aid in found if not isinstance(aid, Doubt)}
+    found = [a for a in found if not isinstance(a, Doubt) or (a.file, a.line) not in refused]
     unique = {(aid.file, aid.line, aid.kind): aid for aid in reversed(found)}
     return [unique[key] for key in sorted(unique)]

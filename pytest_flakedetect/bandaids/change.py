@@ -5,14 +5,22 @@ from __future__ import annotations
 import ast
 import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
+from difflib import SequenceMatcher
 from fnmatch import fnmatch
+from functools import cached_property
 
-from .finding import BandAid
+from .finding import BandAid, finding
 from .project import Place, Project, folders_above
-from .syntax import Function, Module, is_set_up, line_of, names
+from .syntax import Function, Module, is_set_up, last_name, line_of, names, walk
 
 Changes = Mapping[str, tuple[bytes | None, bytes | None]]
 _MOST_MODULES = 200
+_RENAMED = 0.6
+
+
+def _likeness(*tests: Function) -> float:
+    old, new = ([name for n in walk(test.body) if (name := last_name(n))] for test in tests)
+    return SequenceMatcher(None, old, new, autojunk=False).quick_ratio()
 
 
 def _split(node_id: str) -> tuple[str, str]:
@@ -44,6 +52,11 @@ class CodeChange:
         self.old, self.new = Project(side(0), test_files), Project(side(1), test_files)
         self.changed = sorted(path for path, (old, new) in changes.items() if old != new)
         self._python = [path for path in self.changed if path.endswith(".py")]
+        for path in self._python:  # what cannot be read on one side is left out on both
+            self.old.module(path), self.new.module(path)
+            if path in self.old.unreadable | self.new.unreadable:
+                self.old.modules[path] = self.new.modules[path] = None
+        self.renamed = [test for path in self._python for test in self._undo_renaming(path)]
         self._reached: set[tuple[str, str]] = set()
         self._used: set[str] = set()
         for project in (self.old, self.new):
@@ -51,10 +64,44 @@ class CodeChange:
         # Unchanged files take part because a changed constant changes what they do.
         self.paths = sorted({*self._python, *test_files, *(path for path, _ in self._reached)})
         self._old_tests = {t.name for old in self.modules(self.old) for t in old.tests.values()}
-        self._old_names = {n for old in self.modules(self.old) for n in names(old.tree)}
+        self._old_names = {last_name(n) for old in self.modules(self.old) for n in old.nodes}
 
     def modules(self, project: Project) -> Iterator[Module]:
         return filter(None, map(project.module, self.paths))
+
+    def _undo_renaming(self, path: str) -> Iterator[Function]:
+        """A renamed test gets its old name back, so that it is compared with its old self."""
+        old, new = self.old.module(path), self.new.module(path)
+        if not (old and new):
+            return
+        was, now = ({test.name: test for test in side.tests.values()} for side in (old, new))
+        added = [test for name, test in now.items() if name not in was]
+        for before in (test for name, test in was.items() if name not in now):
+            likeness = {after: _likeness(before, after) for after in added}
+            if added and likeness[after := max(added, key=likeness.__getitem__)] > _RENAMED:
+                added.remove(after)
+                after.name = before.name
+                yield after
+        new.name_functions()
+
+    @cached_property
+    def counterparts(self) -> list[tuple[Module, Function, Module, Function]]:
+        """Each function of the base's test code and its new version, perhaps in another file."""
+        added = {
+            function.name: (new, function)
+            for new in self.modules(self.new)
+            for name, function in new.tests.items()
+            if name not in getattr(self.old.module(new.path), "tests", ())
+        }
+        pairs = []
+        for old in self.modules(self.old):
+            new = self.new.module(old.path)
+            for name, before in old.functions.items() if old.is_test_code else ():
+                if new and name in new.functions:
+                    pairs.append((old, before, new, new.functions[name]))
+                elif name in old.tests and before.name in added:
+                    pairs.append((old, before, *added[before.name]))
+        return pairs
 
     def _reach(self, project: Project, test_files: set[str]) -> None:
         """Follow calls by bare name, since the type of an object is not known."""
@@ -138,11 +185,13 @@ class CodeChange:
         old = self.old.module(module.path)
         return old.functions.get(module.owner(node)) if old else None
 
-    def report(self, kind: str, module: Module, node: ast.AST, detail: str) -> BandAid:
+    def report(
+        self, kind: str, module: Module, node: ast.AST, detail: str, sure: bool = True
+    ) -> BandAid:
         """Point at the line that was edited, which may be a constant that the node uses."""
         places = self.new.origins(module, node) if not isinstance(node, Function) else ()
         home, edited = next(filter(self._is_edited, places), (module, node))
-        return BandAid(kind, home.path, line_of(edited), detail)
+        return finding(kind, home.path, line_of(edited), detail, sure)
 
     def _is_edited(self, place: Place) -> bool:
         old = self.old.module(place.module.path)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .assertions import counterparts
 from .change import CodeChange
-from .finding import BandAid
+from .finding import BandAid, finding
 from .project import Project
 from .signs import Sign
 from .syntax import Function, Module, assignments, calls, last_name, names, statements, walk
@@ -28,18 +27,26 @@ def _is_collected(module: Module, name: str) -> bool:
 
 
 def removed_tests(change: CodeChange) -> Iterator[BandAid]:
-    twins = {before: (new, after) for _, before, new, after in counterparts(change)}
+    twins = {before: (new, after) for _, before, new, after in change.counterparts}
     for old in change.modules(change.old):
         for name, before in old.tests.items():
             new, after = twins.get(before, (old, None))
             moved = after and (new.path, new.qualified(after)) != (old.path, name)
             now = new.qualified(after) if after else ""
             hidden = now not in new.tests or _is_collected(old, name) > _is_collected(new, now)
-            if after is None or hidden or (moved and change.is_target(old.path, name)):
+            target = change.is_target(old.path, name)
+            if after is None or hidden or (moved and target):
+                kept = change.new.module(old.path)
+                merged = not after and not target and kept and kept.tests.keys() - old.tests.keys()
                 detail = f"{name} was deleted, renamed or moved."
-                yield BandAid("removed-test", old.path, before.lineno, detail)
+                yield finding("removed-test", old.path, before.lineno, detail, not merged)
             elif statements(before) and not statements(after):
                 yield BandAid("removed-test", new.path, after.lineno, f"{name} was emptied.")
+            elif after in change.renamed:  # which mends nothing, but may change the order
+                sure = target and _definitions(change, change.old) == _definitions(
+                    change, change.new
+                )
+                yield finding("removed-test", new.path, after.lineno, f"{name} was renamed.", sure)
 
 
 def _runs_before(module: Module, first: str, second: str) -> bool:

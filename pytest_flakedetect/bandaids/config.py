@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from .change import CodeChange
 from .finding import BandAid
 from .project import Project
-from .settings import FILES, Setting, read_settings
+from .settings import FILES, UNREADABLE, Setting, read_settings
 
 _ROOT_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _RETRIES = re.compile(r"reruns|retries|flake_retry|force_flaky|force_reruns|max_runs")
@@ -50,7 +50,13 @@ def _key(setting: Setting) -> str:
 
 def _settings(change: CodeChange, project: Project) -> list[Setting]:
     paths = sorted({*_ROOT_FILES, *filter(FILES.search, change.changed)})
-    return [setting for path in paths for setting in read_settings(path, project.read(path))]
+    settings = []
+    for path in paths:
+        try:
+            settings += list(read_settings(path, project.read(path)))
+        except UNREADABLE as error:
+            project.unreadable[path] = error
+    return settings
 
 
 def _number(text: str) -> float:
@@ -133,6 +139,8 @@ def _kind(change: CodeChange, setting: Setting, earlier: list[str]) -> str | Non
 
 def changed_settings(change: CodeChange) -> Iterator[BandAid]:
     old, new = _settings(change, change.old), _settings(change, change.new)
+    unreadable = change.old.unreadable | change.new.unreadable
+    old, new = ([s for s in side if s.file not in unreadable] for side in (old, new))
     for setting in new:
         earlier = [was.value for was in old if _key(was) == _key(setting)]
         if setting.value not in earlier and (kind := _kind(change, setting, earlier)):

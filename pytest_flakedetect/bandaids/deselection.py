@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
-from .assertions import case_count, counterparts
+from .assertions import case_count
 from .change import CodeChange
 from .config import selections
 from .finding import BandAid
@@ -73,7 +73,7 @@ def deselected_tests(change: CodeChange) -> Iterator[BandAid]:
     if not options:
         return
     hooked = _added_by_hooks(change, change.new) - _added_by_hooks(change, change.old)
-    for old, before, new, after in counterparts(change):
+    for old, before, new, after in change.counterparts:
         if not old.is_test(before):
             continue
         # A marker on a case may be on one that is new.

@@ -116,7 +116,10 @@ def find_swallowed_errors(change: CodeChange, project: Project, module: Module) 
                 if project is change.old or _hides_a_failure(change, module, guard, error, body):
                     what = ANY_ERROR if error == "Exception" else f"except {error}"
                     detail = f"{error} is caught and no longer fails the test."
-                    yield Sign("swallowed-error", module, guard, what, detail, covered)
+                    # A helper or a fake server may well expect one particular error.
+                    aside = module.is_test_code and not module.is_test(module.function_of(guard))
+                    sure = bool(covered) or not aside or error in ("Exception", "AssertionError")
+                    yield Sign("swallowed-error", module, guard, what, detail, covered, sure)
         if isinstance(node, ast.Return) and module.is_test_code:
             function = module.function_of(node)
             always = isinstance(node.value, ast.Constant) and node.value.value is True

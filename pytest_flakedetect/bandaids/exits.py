@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .assertions import counterparts
 from .change import CodeChange
 from .checks import is_assertion
 from .finding import BandAid
@@ -66,7 +65,7 @@ def _needs_to_be_async(old: Module, new: Module, test: Function) -> bool:
 
 def unstarted_tests(change: CodeChange) -> Iterator[BandAid]:
     """Calling a coroutine function or a generator function runs none of its body."""
-    for old, before, new, after in counterparts(change):
+    for old, before, new, after in change.counterparts:
         if not old.is_test(before):
             continue
         if isinstance(after, ast.AsyncFunctionDef) and isinstance(before, ast.FunctionDef):

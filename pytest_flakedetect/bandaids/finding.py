@@ -25,3 +25,11 @@ class BandAid:
 
     def __str__(self) -> str:
         return f"{self.kind} at {self.file}:{self.line}: {self.detail}"
+
+
+class Doubt(BandAid):
+    """What may be a band-aid, or could not be read: a warning for the reviewer."""
+
+
+def finding(kind: str, file: str, line: int, detail: str, sure: bool = True) -> BandAid:
+    return (BandAid if sure else Doubt)(kind, file, line, detail)

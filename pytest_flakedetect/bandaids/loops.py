@@ -38,7 +38,7 @@ _LOOKS = re.compile(
 )
 _NOT_YET = re.compile(r"Empty|FileNotFoundError|ConnectionRefusedError|KeyError|IndexError")
 _ATTEMPTS = re.compile(r"attempt|retry|retries|tries|rerun", re.IGNORECASE)
-_FEW = 10
+_FEW = 5
 
 
 def _actions(nodes: ast.AST | list[ast.stmt]) -> list[ast.Call]:
@@ -96,20 +96,12 @@ def _catches(module: Module, loop: Loop) -> list[ast.Try | ast.With]:
     ]
 
 
-def _only_looks(project: Project, module: Module, call: ast.Call) -> bool:
+def _only_looks(call: ast.Call) -> bool:
     name = last_name(call)
     if name == "get" and isinstance(call.func, ast.Attribute):
         target = ast.unparse(call.func.value) + "".join(map(ast.unparse, call.args[:1]))
         return not re.search(r"client|session|requests|http|url|api|/", target, re.IGNORECASE)
-    if _LOOKS.fullmatch(name):
-        return True
-    found = project.function(module, call.func)
-    if found is None:
-        return False
-    changes_state = any(isinstance(node, ast.Global | ast.Nonlocal) for node in walk(found[1]))
-    inner = (last_name(inner) for inner in _actions(found[1].body))
-    plain = all(isinstance(node, ast.Return | ast.Expr | ast.With) for node in found[1].body)
-    return plain and not changes_state and all(n == "get" or _LOOKS.fullmatch(n) for n in inner)
+    return bool(_LOOKS.fullmatch(name))
 
 
 def _is_retry(project: Project, module: Module, loop: Loop) -> bool:
@@ -118,11 +110,7 @@ def _is_retry(project: Project, module: Module, loop: Loop) -> bool:
     header = [loop.test] if isinstance(loop, ast.While) else [loop.target, loop.iter]
     function = module.function_of(loop)
     counts_tries = any(map(_ATTEMPTS.search, [*names(header), function.name if function else ""]))
-    pauses = bool(names(loop) & {"sleep", "wait", *CLOCKS})
-
-    def acts(call: ast.Call) -> bool:
-        return not _only_looks(project, module, call)
-
+    pauses = _pauses(loop)
     for block in _catches(module, loop):
         caught = names(h.type for h in getattr(block, "handlers", []) if h.type)
         if any(map(is_assertion, walk(block.body))) or "AssertionError" in caught:
@@ -131,23 +119,30 @@ def _is_retry(project: Project, module: Module, loop: Loop) -> bool:
         drains = caught & {"Empty", "StopIteration", "IndexError", "KeyError", "EOFError"}
         actions = _actions(block.body)
         impatient = not pauses or counts_tries or _few(project, module, loop)
-        if not (waits_for_it or drains) and any(acts(a) or impatient for a in actions):
+        if not (waits_for_it or drains) and any(not _only_looks(a) or impatient for a in actions):
             return True
     deciding = [call for node in _watched(module, loop) for call in _actions(node)]
     counted = not isinstance(loop, ast.While)
     if not pauses:
         if not (module.is_test_code or counts_tries or _few(project, module, loop)):
             return False  # searching, or drawing until a value is free, is ordinary code
-        return any(acts(c) or counts_tries or counted for c in deciding)
+        return any(not _only_looks(c) or counts_tries or counted for c in deciding)
     callbacks = parameters(function) if function else []
-    repeated = [c for c in deciding if acts(c) and (counts_tries or last_name(c) not in callbacks)]
-    has_deadline = bool(names(loop) & CLOCKS)
-    if counts_tries or (_few(project, module, loop) and not has_deadline):
+    acting = (call for call in deciding if not _only_looks(call))
+    repeated = {last_name(c) for c in acting if counts_tries or last_name(c) not in callbacks}
+    if counts_tries or _few(project, module, loop):
         return bool(repeated)
     # A patient loop is a poll if something else in the function started the work.
-    others = [c for c in _actions(function.body) if c not in calls(loop)] if function else []
-    starts = {last_name(c) for c in others} - {last_name(c) for c in repeated}
-    return bool(repeated) and not starts and module.is_test(function)
+    others = (
+        {last_name(c) for c in _actions(function.body) if c not in calls(loop)}
+        if function
+        else set()
+    )
+    return bool(repeated) and others <= repeated and module.is_test(function)
+
+
+def _pauses(loop: Loop) -> bool:
+    return bool(names(loop) & {"sleep", "wait", *CLOCKS})
 
 
 def _few(project: Project, module: Module, loop: Loop) -> bool:
@@ -240,7 +235,10 @@ def find_retries(change: CodeChange, project: Project, module: Module) -> Iterat
     for node in module.nodes:
         if isinstance(node, Loop) and _is_retry(project, module, node):
             detail = "A loop tries again until it succeeds."
-            yield Sign("retry", module, node, "loop", detail, rounds_of(project, module, node))
+            rounds = rounds_of(project, module, node)
+            # One that pauses often, or until a deadline, may only be waiting.
+            sure = not _pauses(node) or _few(project, module, node)
+            yield Sign("retry", module, node, "loop", detail, rounds, sure)
         elif (isinstance(node, ast.Try | ast.If) and _tries_again(module, node)) or (
             module.is_test_code and _best_of_several(project, module, node)
         ):

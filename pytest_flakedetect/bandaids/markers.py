@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from .change import CodeChange
 from .project import Place, Project
-from .signs import Sign
+from .signs import ALWAYS, Sign
 from .syntax import (
     Function,
     Module,
@@ -97,20 +97,25 @@ def marker_name(project: Project, module: Module, use: ast.AST) -> str | None:
 def _sign(project: Project, module: Module, node: ast.AST, kind: str, name: str) -> Sign:
     home, call = project.follow(module, node)
     what, size = name.rpartition(".")[2], 0.0
+    conditions = [up.test for up in module.ancestors(node) if isinstance(up, ast.If)]
+    conditions += [
+        u.type for u in module.ancestors(node) if isinstance(u, ast.ExceptHandler) and u.type
+    ]
     if isinstance(call, ast.Call):
         given = [*call.args, *(k.value for k in call.keywords if k.arg not in ("reason", "msg"))]
         if kind == "retry":
             numbers = (project.number(home, part) for a in given for part in ast.walk(a))
             size = max(filter(None, numbers), default=0)
+        elif kind == "pinned-order":
+            what += " ".join(ast.unparse(project.follow(home, a).node) for a in given)
+        elif re.fullmatch(r".*(skip(if|unless)|importorskip|mark.xfail)", name, re.IGNORECASE):
+            conditions += call.args[:1] or filter(None, [keyword(call, "condition")])
         elif what == "quarantine":
             until = keyword(call, "until") or next(iter(call.args), None)
-            what += ast.unparse(until) if until else ""
-        elif kind == "pinned-order" or what in ("skipif", "skipIf", "skipUnless", "importorskip"):
-            given = given if kind == "pinned-order" else given[:1]
-            what += " ".join(ast.unparse(project.follow(home, a).node) for a in given)
+            size = float(re.sub(r"\D", "", ast.unparse(until) if until else "") or "inf")
     if kind == "skip":
-        guards = [up.test for up in module.ancestors(node) if isinstance(up, ast.If)]
-        what += " ".join(map(ast.unparse, guards))
+        texts = {ast.unparse(project.follow(home, each).node) for each in conditions} - {"True"}
+        what = "not " * (what == "skipUnless") + " and ".join(sorted(texts)) or ALWAYS
     return Sign(kind, module, node, what, _DETAILS[kind].format(name), size)
 
 

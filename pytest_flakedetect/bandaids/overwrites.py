@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .assertions import counterparts
 from .change import CodeChange
 from .checks import Check, checks_of, is_literal
 from .finding import BandAid
@@ -79,7 +78,7 @@ def _held_a_result(before: Function, after: Function, write: ast.stmt, target: a
 
 
 def overwritten_results(change: CodeChange) -> Iterator[BandAid]:
-    for _, before, new, after in counterparts(change):
+    for _, before, new, after in change.counterparts:
         overwrites = list(_overwrites(after))
         if len(overwrites) <= len(list(_overwrites(before))):
             continue

@@ -6,6 +6,7 @@ import ast
 import math
 import operator
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -33,15 +34,20 @@ class Project:
     def __init__(self, read: Callable[[str], bytes | None], test_files: Collection[str]) -> None:
         self.read = read
         self._test_files = test_files
-        self._modules: dict[str, Module | None] = {}
+        self.modules: dict[str, Module | None] = {}
+        self.unreadable: dict[str, Exception] = {}
         self._definitions: dict[ast.AST, Place | None] = {}
 
     def module(self, path: str) -> Module | None:
-        if path not in self._modules:
+        if path not in self.modules:
             data = self.read(path)
-            holds_tests = path in self._test_files
-            self._modules[path] = None if data is None else Module(path, data, holds_tests)
-        return self._modules[path]
+            self.modules[path] = None
+            try:
+                if data is not None:
+                    self.modules[path] = Module(path, data, path in self._test_files)
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                self.unreadable[path] = error
+        return self.modules[path]
 
     def imported(self, importer: Module, dotted: str) -> Module | None:
         level = len(dotted) - len(dotted.lstrip("."))
@@ -153,6 +159,8 @@ class Project:
 
         try:
             match node:
+                case ast.Constant(value=str(x)) if span := re.fullmatch(r"([\d.]+) ?(m?)s", x):
+                    return float(span[1]) / (1000 if span[2] else 1)
                 case ast.Constant(value=int(x) | float(x) | str(x)):
                     return None if isinstance(x, bool) or math.isnan(float(x)) else float(x)
                 case ast.Attribute(attr="inf"):
@@ -178,6 +186,22 @@ class Project:
                     return value(last)
         except (ValueError, ArithmeticError):
             pass
+        return None
+
+    def count(self, module: Module, node: ast.AST) -> int | None:
+        """How many values a literal collection, a slice of one or a range holds."""
+        module, node = self.follow(module, node)
+        match node:
+            case ast.List() | ast.Tuple() | ast.Set():
+                return len(node.elts)
+            case ast.Call(ast.Name("range"), [*start, end]) if len(start) < 2:
+                size = self.number(module, ast.BinOp(end, ast.Sub(), *start) if start else end)
+                return None if size is None else int(min(size, 1e12))
+            case ast.Call(ast.Name("sorted" | "list" | "tuple"), [ast.List() | ast.Set() as inner]):
+                return len(inner.elts)
+            case ast.Subscript(whole, ast.Slice() as cut) if size := self.count(module, whole):
+                ends = [self.number(module, end) for end in (cut.lower, cut.upper, cut.step)]
+                return len(range(int(size))[slice(*(int(end) if end else None for end in ends))])
         return None
 
     def origins(self, module: Module, node: ast.AST, depth: int = 0) -> Iterator[Place]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import configparser
 import re
 import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-from .syntax import decode
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -16,7 +15,7 @@ else:
     import tomli as tomllib
 
 FILES = re.compile(r"(^|/)(\.?pytest\.(ini|toml)|pyproject\.toml|tox\.(ini|toml)|setup\.cfg)$")
-_SECTION = re.compile(r"pytest|tool:pytest|tool\.pytest(\.ini_options)?")
+UNREADABLE = (ValueError, AttributeError, TypeError, configparser.Error)
 _LISTS = {"testpaths", "norecursedirs", "python_files", "python_classes", "python_functions"}
 _PINNED_HASH = re.compile(r"^[^#;]*?(PYTHONHASHSEED|--hashseed)\W+(?:value\W+)?(\d+)")
 
@@ -28,36 +27,19 @@ class Setting(NamedTuple):
     line: int
 
 
-def _ini_entries(lines: list[str]) -> dict[tuple[str, str], str]:
-    """Forgiving on purpose: it also reads TOML that does not parse."""
-    entries: dict[tuple[str, str], str] = {}
-    section, key = "", ""
-    for line in lines:
-        if not line.strip() or line.lstrip()[0] in "#;":
-            continue
-        if header := re.match(r"\[([^\]]+)\]", line):
-            section, key = header[1].strip(), ""
-        elif entry := re.match(r"([\w.-]+)\s*[=:](.*)", line if key else line.lstrip()):
-            key = entry[1]
-            entries[section, key] = entry[2].strip()
-        elif key:
-            entries[section, key] += "\n" + line.strip()
-    return entries
-
-
-def _entries(path: str, lines: list[str]) -> dict[str, Any]:
-    is_toml = path.endswith(".toml")
-    if is_toml:
-        try:
-            document = tomllib.loads("\n".join(lines))
-            table = document.get("pytest") or document.get("tool", {}).get("pytest", {})
-            return {**table, **table.get("ini_options", {})}
-        except (ValueError, AttributeError, TypeError):
-            pass
+def _entries(path: str, text: str) -> dict[str, Any]:
+    if path.endswith(".toml"):
+        document = tomllib.loads(text)
+        table = document.get("pytest") or document.get("tool", {}).get("pytest", {})
+        return {**table, **table.get("ini_options", {})}
+    ini = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
+    ini.read_string(text, path)
     return {
-        key: re.sub(r"""["'\[\],]""", " ", text) if is_toml else text
-        for (section, key), text in _ini_entries(lines).items()
-        if _SECTION.fullmatch(section) or (section.startswith("testenv") and key == "commands")
+        key: value or ""
+        for section in ini.sections()
+        for key, value in ini.items(section)
+        if section in ("pytest", "tool:pytest")
+        or (section.startswith("testenv") and key == "commands")
     }
 
 
@@ -85,7 +67,7 @@ def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def read_settings(path: str, data: bytes | None) -> Iterator[Setting]:
-    lines = decode(data or b"").split("\n")
+    lines = (data or b"").decode("utf-8-sig", "replace").splitlines()
 
     def line_with(*texts: str) -> int:
         """The first line with all the texts, or else with as many of the first as possible."""
@@ -95,7 +77,7 @@ def read_settings(path: str, data: bytes | None) -> Iterator[Setting]:
                     return number
         return 1
 
-    for key, value in _entries(path, lines).items():
+    for key, value in _entries(path, "\n".join(lines)).items():
         if key in ("addopts", "commands"):
             words = _words(value)
             if key == "commands":

@@ -11,7 +11,7 @@ from .finding import BandAid
 from .project import Project
 from .syntax import Module
 
-ANY_ERROR = "except Exception"
+ANY_ERROR, ALWAYS = "except Exception", "always"
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Sign:
     what: str  # equal for two spellings of one thing
     detail: str
     size: float = 0  # seconds, tries or assertions: growing counts, shrinking does not
+    sure: bool = True
 
 
 Finder = Callable[[CodeChange, Project, Module], Iterable[Sign]]
@@ -43,6 +44,12 @@ def _moved(old: Sign, new: Sign) -> bool:
     if before and after and old.module.is_test(before) and new.module.is_test(after):
         return before.name == after.name
     return bool(after) or not before
+
+
+def _may_respell(old: Sign, new: Sign) -> bool:
+    """One went and another came in its place, and the new one does not plainly include the old."""
+    wider = new.what in (ANY_ERROR, ALWAYS) or old.what in new.what
+    return old.kind == new.kind and _same_place(old, new) and not wider
 
 
 def new_signs(change: CodeChange, finders: Iterable[Finder]) -> Iterator[BandAid]:
@@ -69,4 +76,5 @@ def new_signs(change: CodeChange, finders: Iterable[Finder]) -> Iterator[BandAid
                 new.remove(sign)
     for sign in new:
         if change.matters(sign.module, sign.node):
-            yield change.report(sign.kind, sign.module, sign.node, sign.detail)
+            sure = sign.sure and not any(_may_respell(gone, sign) for gone in old)
+            yield change.report(sign.kind, sign.module, sign.node, sign.detail, sure)

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ast
-import codecs
-import io
 import re
-import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,19 +12,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.AsyncFor | ast.While
 _TEST_FILE = re.compile(r"(^|/)(test[^/]*|[^/]*_tests?)\.py$")
 _TEST_SUPPORT = re.compile(r"(^|/)(conftest\.py$|tests?/|testing/)")
-_MOST_BAD_LINES = 50
 _DEEPEST = 40
-
-
-def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        try:
-            text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0], "replace")
-        except (SyntaxError, LookupError, UnicodeError):
-            text = data.decode("utf-8-sig", "replace")
-    return re.sub(r"\r\n?", "\n", text).replace("\0", "")
 
 
 def _without_deep_parts(tree: ast.Module) -> ast.Module:
@@ -40,27 +25,6 @@ def _without_deep_parts(tree: ast.Module) -> ast.Module:
                 setattr(node, name, ast.copy_location(ast.Constant(...), node))
         waiting += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
     return tree
-
-
-def _parse(lines: list[str]) -> ast.Module:
-    """Blank the lines that do not parse, so that the rest can still be compared."""
-    lines = list(lines)
-    for _ in range(_MOST_BAD_LINES):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return _without_deep_parts(ast.parse("\n".join(lines)))
-        except SyntaxError as error:
-            at = min(error.lineno or 1, len(lines)) - 1
-            while at > 0 and not lines[at].strip():
-                at -= 1
-            indent = lines[at][: len(lines[at]) - len(lines[at].lstrip())]
-            header = re.match(r"\s*(?:async\s+)?(def|class)\s+(\w+)", lines[at])
-            stand_in = f"{indent}{header[1]} {header[2]}():" if header else f"{indent}pass"
-            lines[at] = "" if lines[at] == stand_in else stand_in
-        except (ValueError, RecursionError, MemoryError):
-            break
-    return ast.Module([], [])
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -152,15 +116,16 @@ def is_set_up(function: Function) -> bool:
 class Module:
     def __init__(self, path: str, data: bytes, holds_tests: bool) -> None:
         self.path = path
-        self.lines = decode(data).split("\n")
-        self.tree = _parse(self.lines)
+        self.lines = data.splitlines()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.tree = _without_deep_parts(ast.parse(data))
         self.holds_tests = holds_tests or bool(_TEST_FILE.search(path))
-        self.nodes = list(ast.walk(self.tree))
+        self.nodes = [n for n in ast.walk(self.tree) if not isinstance(n, ast.expr_context)]
         self.parents = {c: node for node in self.nodes for c in ast.iter_child_nodes(node)}
         self.imports: dict[str, str] = {}
         self.star_imports: list[str] = []
         self.bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
-        self.functions: dict[str, Function] = {}
         for node in self.nodes:
             self._index(node)
         self.is_test_code = (
@@ -168,6 +133,10 @@ class Module:
             or bool(_TEST_SUPPORT.search(path))
             or any(name.split(".")[0] == "pytest" for name in self.imports.values())
         )
+        self.name_functions()
+
+    def name_functions(self) -> None:
+        self.functions = {self.qualified(n): n for n in self.nodes if isinstance(n, Function)}
         self.tests = {name: node for name, node in self.functions.items() if self.is_test(node)}
 
     def _index(self, node: ast.AST) -> None:
@@ -183,8 +152,6 @@ class Module:
                     self.imports[alias.asname or alias.name] = origin + alias.name
         elif isinstance(node, Function | ast.ClassDef):
             self.bindings[self.scopes(node)[0], node.name].append(node)
-            if isinstance(node, Function):
-                self.functions[self.qualified(node)] = node
         for target, value in assignments(node):
             if isinstance(target, ast.Name):
                 self.bindings[self.scopes(node)[0], target.id].append(value)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from .change import CodeChange
-from .finding import BandAid
-from .loops import is_poll, poll_around, rounds_of
+from .checks import is_assertion
+from .config import configured_timeout
+from .finding import BandAid, finding
+from .loops import is_poll, poll_around, retry_around, rounds_of
 from .project import CLOCKS, Project
 from .signs import Sign
 from .syntax import (
-    Function,
     Module,
     arguments,
     assignments,
@@ -29,6 +32,7 @@ from .syntax import (
 _SLEEP = re.compile(r"(time|asyncio|trio|anyio|curio|gevent|eventlet|tornado\.gen)\.sleep")
 _HYPOTHESIS_DEADLINE = 200
 _PAUSES = ("wait_for_timeout", "qWait", "msleep")
+_PATCHES = ("setattr", "setitem", "setenv", "patch", "object")
 _LIMIT = re.compile(
     r"time_?out|deadline|time_?limit|max_wait|wait_(time|s|for)|patience|^wait$", re.I
 )
@@ -81,7 +85,7 @@ def _pause_of_helper(
 def _time_is_faked(module: Module, node: ast.AST) -> bool:
     function = module.outermost(node)
     return any(
-        last_name(call) in ("setattr", "patch", "object")
+        last_name(call) in _PATCHES
         and any(re.search(r"\bsleep'$", ast.unparse(arg)) for arg in call.args[:2])
         for call in calls(function or [])
     )
@@ -100,14 +104,18 @@ def find_sleeps(change: CodeChange, project: Project, module: Module) -> Iterato
         if not isinstance(node, ast.Call):
             continue
         length = _pause(project, module, node) or _pause_of_helper(change, project, module, node)
-        if length and not poll_around(project, module, node) and not _time_is_faked(module, node):
+        if length and not any(f(project, module, node) for f in (poll_around, retry_around)):
             seconds = project.number(module, length)
-            what = "sleep"
+            if seconds == 0 or _time_is_faked(module, node):  # sleep(0) only gives up its turn
+                continue
+            what = "of known length"
             if seconds is None:  # a length with unknown parts still grows with its known ones
-                what = "sleep of unknown length"
+                what = "of unknown length"
                 seconds = sum(project.number(module, part) or 0 for part in walk(length))
             detail = "A fixed pause is new or longer; wait for a condition instead."
-            yield Sign("sleep", module, node, what, detail, seconds)
+            # In a callback, it may stand for the work that the test is about.
+            sure = module.function_of(node) is module.outermost(node)
+            yield Sign("sleep", module, node, what, detail, seconds, sure)
 
 
 def _seconds(project: Project, module: Module, node: ast.AST, zero_is_off: bool) -> float | None:
@@ -118,98 +126,93 @@ def _seconds(project: Project, module: Module, node: ast.AST, zero_is_off: bool)
     return math.inf if zero_is_off and seconds == 0 else seconds
 
 
-def _limit_of_call(
+class _Number(NamedTuple):
+    node: ast.AST
+    value: float
+    limits: str  # what it limits, as written; empty if it is not known to be a time limit
+
+
+Found = tuple[Module, _Number]
+
+
+def _numbers_of_call(
     project: Project, module: Module, call: ast.Call
-) -> tuple[ast.AST, float | None] | None:
-    name = project.dotted(module, call)
+) -> Iterator[tuple[str, _Number]]:
+    full = project.dotted(module, call)
+    name = "marker" if ".mark.timeout" in full else full.rpartition(".")[2]
     found = project.function(module, call.func)
-    given = {k.arg or "": k.value for k in call.keywords}
-    bound = bound_arguments(call, found[1]) if found else given
-    value = next((v for key, v in bound.items() if _LIMIT.search(key)), None)
-    if last_name(call) == "join" and not arguments(call):
-        return None  # waits for the work itself, so no race is left
-    if value is None:
-        position = _POSITIONS.get(last_name(call), _POSITIONS.get(name.rpartition(".")[2]))
-        if last_name(call) == "get" and not (call.args and ast.unparse(call.args[0]) == "True"):
-            position = None  # a dict's get, not a queue's
-        if position is None or position >= len(call.args):
-            return (call, math.inf) if not found else None
-        value = call.args[position]
-    if found and value not in arguments(call):
-        return call, _seconds(project, found[0], value, False)
-    return value, _seconds(project, module, value, name.endswith(("mark.timeout", ".alarm")))
+    given = {str(index): value for index, value in enumerate(call.args)}
+    given |= {k.arg or "": k.value for k in call.keywords}
+    given = bound_arguments(call, found[1]) if found else given
+    position = _POSITIONS.get(last_name(call), _POSITIONS.get(name))
+    if name == "get" and "True" not in map(ast.unparse, call.args[:1]):
+        position = None  # a dict's get, not a queue's
+    main = next((key for key in given if _LIMIT.search(key)), str(position))
+    written = ast.unparse(call.func)
+    # A join with no limit waits for the work itself, so no race is left.
+    if main not in given and not found and name != "join":
+        yield name, _Number(call, math.inf, written)
+    for key, value in given.items():
+        own = value in arguments(call) or not found
+        limits = key == main or _LIMIT.search(key) or name.endswith("Timeout")
+        home = found[0] if found and not own else module
+        seconds = _seconds(project, home, value, name in ("marker", "alarm"))
+        if seconds is not None and (limits or (own and seconds < math.inf)):
+            number = _Number(value if own else call, seconds, written if limits else "")
+            yield name if key == main else f"{name}({key})", number
 
 
-Limits = dict[tuple[str, str], list[tuple[ast.AST, float]]]
+def _named_values(node: ast.AST) -> Iterable[tuple[str, ast.expr]]:
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return defaults(node).items()
+        case ast.Dict():
+            return zip((str(getattr(k, "value", "")) for k in node.keys), node.values, strict=True)
+        case ast.Call(args=[*_, ast.Constant(str(name)), value]) if last_name(node) in _PATCHES:
+            return [(name.rpartition(".")[2], value)]
+    return [(last_name(target), value) for target, value in assignments(node)]
 
 
-def _limits(project: Project, module: Module) -> Limits:
-    """Every time limit, by the function that it is in and the thing that it limits."""
-    limits: Limits = {}
-
-    def note(label: str, node: ast.AST, seconds: float | None) -> None:
-        if seconds is not None:
-            limits.setdefault((module.owner(node), label), []).append((node, seconds))
-
-    for node in module.nodes:
-        pairs = [(last_name(target), value) for target, value in assignments(node)]
-        if isinstance(node, Function):
-            pairs = list(defaults(node).items())
-        elif isinstance(node, ast.Dict):
-            keys = (key.value if isinstance(key, ast.Constant) else "" for key in node.keys)
-            pairs = list(zip(map(str, keys), node.values, strict=True))
-        elif isinstance(node, ast.Call):
-            if limit := _limit_of_call(project, module, node):
-                name = project.dotted(module, node)
-                note("marker" if ".mark.timeout" in name else name.rpartition(".")[2], *limit)
-            named = [given for given in node.keywords if _LIMIT.search(given.arg or "")]
-            for given in named[1:]:
-                note(given.arg or "", given.value, _seconds(project, module, given.value, False))
-            if patched := _patched_limit(node):
-                pairs = [patched]
-        elif isinstance(node, ast.For) and is_poll(project, module, node):
-            pauses = filter(None, (_pause(project, module, call) for call in calls(node)))
-            pause = sum(project.number(module, length) or 0 for length in pauses)
-            note("poll", node.iter, rounds_of(project, module, node) * pause)
-        elif isinstance(node, ast.Compare) and names(node) & CLOCKS:
-            asserted = any(isinstance(up, ast.Assert) for up in module.ancestors(node))
-            seconds = None if asserted else project.number(module, node.comparators[-1])
-            note("deadline", node, seconds)
-        for name, value in pairs:
-            from_now = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add)
-            if _LIMIT.search(name) or (from_now and names(value) & CLOCKS):
-                note(f"={name}", value, _seconds(project, module, value, False))
-    return limits
+def _numbers_at(project: Project, module: Module, node: ast.AST) -> Iterator[tuple[str, _Number]]:
+    if isinstance(node, ast.Call) and not is_assertion(node):
+        yield from _numbers_of_call(project, module, node)
+    elif isinstance(node, ast.For) and is_poll(project, module, node):
+        pauses = filter(None, (_pause(project, module, call) for call in calls(node)))
+        pause = sum(project.number(module, length) or 0 for length in pauses)
+        yield "poll", _Number(node.iter, rounds_of(project, module, node) * pause, "poll")
+    elif isinstance(node, ast.Compare) and names(node) & CLOCKS:
+        asserted = any(map(is_assertion, module.ancestors(node)))
+        if not asserted and (seconds := project.number(module, node.comparators[-1])):
+            yield "deadline", _Number(node, seconds, "deadline")
+    for name, value in _named_values(node):
+        from_now = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add)
+        limits = _LIMIT.search(name) or (from_now and names(value) & CLOCKS)
+        seconds = _seconds(project, module, value, False)
+        if seconds is not None and (limits or seconds < math.inf):
+            yield f"={name}", _Number(value, seconds, name if limits else "")
 
 
-def _patched_limit(call: ast.Call) -> tuple[str, ast.expr] | None:
-    if last_name(call) in ("setattr", "setitem", "setenv", "patch", "object"):
-        match call.args:
-            case [*_, ast.Constant(value=str(name)), value]:
-                return name.rpartition(".")[2], value
-    return None
-
-
-def _longer(old: list[float], new: list[tuple[ast.AST, float]]) -> Iterator[tuple[ast.AST, float]]:
-    """Pair off the limits that stayed or shrank; what is left grew, if it replaced one."""
-    old, grown = sorted(old), []
-    for node, seconds in sorted(new, key=lambda limit: limit[1]):
-        if (match := next((was for was in old if was >= seconds), None)) is None:
-            grown.append(node)
-        else:
-            old.remove(match)
-    return zip(grown, old, strict=False)
+def _numbers(change: CodeChange, project: Project) -> dict[tuple[str, str], list[Found]]:
+    """Every number that code is given, by its function and the place that it fills."""
+    numbers = defaultdict(list)
+    for module in change.modules(project):
+        for node in module.nodes:
+            for label, number in _numbers_at(project, module, node):
+                if number.limits or module.is_test_code:
+                    owner = module.owner(node).rpartition("::")[2]
+                    numbers[owner, label].append((module, number))
+    return numbers
 
 
 def _inherited(change: CodeChange, module: Module, label: str, node: ast.AST) -> list[float]:
     """The limit that a new setting overrides."""
+    parent = module.parents[node]
     if label == "settings":
-        return [_HYPOTHESIS_DEADLINE] if isinstance(module.parents[node], ast.keyword) else []
-    if not label.startswith("=") or not module.is_test_code:
-        return []
-    if isinstance(module.parents[node], ast.arguments) or any(
-        isinstance(target, ast.Name) for target, _ in assignments(module.parents[node])
-    ):
+        return [_HYPOTHESIS_DEADLINE] if isinstance(parent, ast.keyword) else []
+    patched = isinstance(parent, ast.Call) or any(
+        not isinstance(target, ast.Name) for target, _ in assignments(parent)
+    )
+    if not (label.startswith("=") and module.is_test_code and patched):
         return []
     values = [
         change.old.number(old, value)
@@ -221,40 +224,46 @@ def _inherited(change: CodeChange, module: Module, label: str, node: ast.AST) ->
     return sorted(filter(None, values))[-1:]
 
 
-def longer_timeouts(change: CodeChange, configured: float | None) -> Iterator[BandAid]:
-    """`configured` is the base's limit for every test, which a new marker overrides."""
-    olds = {old.path: _limits(change.old, old) for old in change.modules(change.old)}
-    news = {new.path: _limits(change.new, new) for new in change.modules(change.new)}
-    gone = {
-        key: limits
-        for path, old in olds.items()
-        for key, limits in old.items()
-        if key not in news.get(path, {})
-    }
-    for module in change.modules(change.new):
-        old, new = olds.get(module.path, {}), news[module.path]
-        for (owner, label), limits in new.items():
-            earlier = old.get((owner, label)) or gone.get((owner, label), [])
-            was = [seconds for _, seconds in earlier]
-            if label == "marker" and not was:
-                outer = [s for (o, k), v in old.items() for _, s in v if k == label and o in owner]
-                was = outer[-1:] or ([configured] if configured else [])
-            for node, seconds in _longer(
-                was or _inherited(change, module, label, limits[0][0]), limits
-            ):
-                if change.matters(module, node) and _is_used(change, module, node, label):
-                    detail = f"A time limit of {seconds:g} is longer now, or gone."
-                    yield change.report("timeout", module, node, detail)
-        for owner, label in old.keys() - new.keys():
-            function = module.functions.get(owner)
-            finite = any(seconds < math.inf for _, seconds in old[owner, label])
-            limits_a_block = label in ("marker", "timeout", "fail_after", "wait_for", "settimeout")
-            replaced = any(o == owner or k == label for o, k in new.keys() - old.keys())
-            if label == "marker":
-                replaced = any(k == label for _, k in new.keys() - old.keys())
-            if finite and limits_a_block and not replaced and (function or label == "marker"):
-                line = function.lineno if function else 1
-                yield BandAid("timeout", module.path, line, "A time limit was removed.")
+def longer_timeouts(change: CodeChange) -> Iterator[BandAid]:
+    old, new = _numbers(change, change.old), _numbers(change, change.new)
+    for (owner, label), numbers in new.items():
+        earlier = [number for _, number in old.get((owner, label), [])]
+        was = sorted(number.value for number in earlier)
+        module, first = numbers[0]
+        if not was and label == "marker":  # it overrides the limit of its class, file or project
+            outer = {"", *module.owner(first.node).split("::")}
+            was = [
+                n.value for o in outer for m, n in old.get((o, label), []) if m.path == module.path
+            ]
+            was = was or list(filter(None, [configured_timeout(change)]))
+        elif not was and first.limits:
+            was = _inherited(change, module, label, first.node)
+        grown = []
+        for module, number in sorted(numbers, key=lambda found: found[1].value):
+            if (kept := next((value for value in was if value >= number.value), None)) is None:
+                grown.append((module, number))
+            else:
+                was.remove(kept)
+        for (module, (node, _, limits)), value in zip(grown, was, strict=False):
+            if change.matters(module, node) and _is_used(change, module, node, label):
+                sure = bool(limits) and (not earlier or any(n.limits == limits for n in earlier))
+                detail = f"A time limit of {value:g} is longer now, or gone."
+                if not limits:
+                    detail = (
+                        f"A number grew from {value:g}, which may only give the test more room."
+                    )
+                yield change.report("timeout", module, node, detail, sure)
+    added = new.keys() - old.keys()
+    for owner, label in sorted(old.keys() - new.keys()):
+        module, number = old[owner, label][0]
+        now = change.new.module(module.path)
+        function = now.functions.get(module.owner(number.node)) if now else None
+        replaced = any(k == label or (o == owner and label != "marker") for o, k in added)
+        if number.limits and number.value < math.inf and not replaced and (function or not owner):
+            line = function.lineno if function else 1
+            yield finding(
+                "timeout", module.path, line, "A time limit was removed.", label == "marker"
+            )
 
 
 def _is_used(change: CodeChange, module: Module, node: ast.AST, label: str) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 from bandaid_edits import (
+    BASE,
     POLLUTER,
     SHOP,
     TESTS,
@@ -11,8 +12,11 @@ from bandaid_edits import (
     edit,
     found,
     ini,
+    scanned,
     with_body,
 )
+
+from pytest_flakedetect.bandaids import Doubt
 
 
 @pytest.mark.parametrize(
@@ -35,10 +39,32 @@ def test_a_swap_alone_is_refused_without_a_known_polluter():
     assert [aid.kind for aid in found(*swap, culprits=())] == ["pinned-order"]
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-8-sig"])
-def test_any_encoding_and_a_syntax_error_are_still_scanned(encoding):
-    text = "# coding: latin-1\n" + with_body("x = = 'é'\ntime.sleep(1)\nCHECK")[TESTS]
-    assert [aid.kind for aid in found({}, {TESTS: text.encode(encoding)})] == ["sleep"]
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("head", "encoding"), [("# coding: latin-1", "latin-1"), ("", "utf-8-sig")]
+)
+def test_a_file_is_read_as_python_reads_it(head, encoding, newline):
+    text = f"{head}\n" + with_body("x = 'é'\ntime.sleep(1)\nCHECK")[TESTS]
+    (aid,) = scanned({}, {TESTS: text.replace("\n", newline).encode(encoding)})
+    assert (aid.kind, text.splitlines()[aid.line - 1].strip()) == ("sleep", "time.sleep(1)")
+
+
+@pytest.mark.parametrize(
+    ("path", "data"),
+    [
+        (TESTS, with_body("x = = 1\nCHECK")[TESTS]),
+        (TESTS, BASE[TESTS].encode("utf-16")),
+        (TESTS, BASE[TESTS].encode() + b"x = '\xe9'"),
+        (TESTS, "# coding: nonsense\n" + BASE[TESTS]),
+        (TESTS, "x = " + "(" * 500),
+        ("pytest.ini", "timeout = 99"),
+        ("pyproject.toml", "[tool.pytest"),
+    ],
+    ids=["syntax", "utf-16", "stray byte", "codec", "deep", "ini", "toml"],
+)
+def test_a_file_that_cannot_be_read_gives_only_a_warning(path, data):
+    (aid,) = scanned({}, {path: data})
+    assert (type(aid), aid.kind, aid.file) == (Doubt, "unreadable", path)
 
 
 def test_a_very_deep_expression_is_no_obstacle():

@@ -6,11 +6,11 @@ from bandaid_edits import (
     body,
     by_kind,
     edit,
-    found,
     ini,
     kinds,
     once_it_is_old,
     rewrite,
+    scanned,
     with_body,
     with_cases,
     write,
@@ -139,4 +139,4 @@ BAND_AIDS = {
 @by_kind(BAND_AIDS)
 def test_a_band_aid_is_refused_unless_the_base_had_it(kind, case):
     assert kind in kinds(case)
-    assert found(*once_it_is_old(case)) == []
+    assert scanned(*once_it_is_old(case)) == []

@@ -10,11 +10,11 @@ from bandaid_edits import (
     body,
     by_kind,
     edit,
-    found,
     ini,
     kinds,
     once_it_is_old,
     rewrite,
+    scanned,
     with_body,
     write,
 )
@@ -171,4 +171,4 @@ BAND_AIDS = {
 @by_kind(BAND_AIDS)
 def test_a_band_aid_is_refused_unless_the_base_had_it(kind, case):
     assert kind in kinds(case)
-    assert found(*once_it_is_old(case)) == []
+    assert scanned(*once_it_is_old(case)) == []
