@@ -14,3 +14,11 @@
   language: system
   pass_filenames: false
   always_run: true
+
+- id: band-aids
+  name: no test is skipped, retried, slowed or weakened
+  description: Compares the source with HEAD, and runs no test.
+  entry: flakedetect verify --scan-only
+  language: python
+  pass_filenames: false
+  types_or: [python, ini, toml]

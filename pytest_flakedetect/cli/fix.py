@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,9 @@ from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.verify import (
     VerificationLog,
+    advise_on_allowances,
+    allow_option,
+    allowances,
     from_rootdir,
     markdown_option,
     pytest_args_option,
@@ -134,6 +137,7 @@ class _Result:
 @click.option("--judge", "judge_line", metavar="CMD", help="Reads the diff, and may refuse it.")
 @click.option("--pr", is_flag=True, help="Open a GitHub pull request, if the patch is verified.")
 @click.option("--pr-base", metavar="BRANCH", help="Its base. Default: the current branch.")
+@allow_option
 @runs_option
 @pytest_args_option
 @markdown_option
@@ -148,6 +152,7 @@ def fix(
     judge_line: str | None,
     pr: bool,
     pr_base: str | None,
+    allow: Collection[str],
     runs: int | None,
     pytest_args: tuple[str, ...],
     markdown_path: str | None,
@@ -158,7 +163,7 @@ def fix(
     if pr_base and not pr:
         raise InputError("--pr-base needs --pr.")
     project = find_project()
-    names = [from_rootdir(test, project)]
+    names, allow = [from_rootdir(test, project)], allowances(allow, project)
     judge = None if judge_line is None else Command("--judge", judge_line, agent_timeout)
     veto = partial(refusal, judge) if judge else None
     command = None if agent_line is None else Command("--agent", agent_line, agent_timeout)
@@ -169,7 +174,15 @@ def fix(
         traces = ledger.failures_of(names)
         base, commit = workspace.working_tree(), request.commit if request else None
         gate = Gate(
-            workspace, base, names, commit=commit, traces=traces, runs=runs, veto=veto, say=say
+            workspace,
+            base,
+            names,
+            commit=commit,
+            traces=traces,
+            runs=runs,
+            allow=allow,
+            veto=veto,
+            say=say,
         )
         evidence, patch = _search(gate, ledger, agent) or (None, None)
         result = _Result(gate.baselines[0], evidence, patch, agent)
@@ -184,6 +197,8 @@ def fix(
                 echo_lines(result.lines())
             if markdown_path and evidence:
                 write_text(markdown_path, proof.to_markdown(evidence))
+    if evidence:
+        advise_on_allowances(evidence, allow)
     if patch and verified and write:
         patch.write_to(workspace.origin.top)
         say(f"wrote {', '.join(patch.files)}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -13,14 +14,15 @@ from pytest_flakedetect import text
 from pytest_flakedetect.bandaids import KINDS
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
+from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import HistoryError
 from pytest_flakedetect.model import Provenance, Trace
 from pytest_flakedetect.reports import proof, wording
 from pytest_flakedetect.vcs.provenance import Checkout
 from pytest_flakedetect.vcs.worktree import is_inside
 from pytest_flakedetect.verify import evidence as evidence_store
-from pytest_flakedetect.verify import leftovers, patches
-from pytest_flakedetect.verify.evidence import VERIFIED, Verification
+from pytest_flakedetect.verify import leftovers, patches, scan
+from pytest_flakedetect.verify.evidence import NO_BAND_AID, VERIFIED, Verification
 from pytest_flakedetect.verify.gate import DEFAULT_RUNS, Gate
 from pytest_flakedetect.verify.workspace import Workspace
 
@@ -34,6 +36,12 @@ pytest_args_option = click.option(
 )
 markdown_option = click.option(
     "--markdown", "markdown_path", metavar="PATH", help="Also write the evidence as Markdown."
+)
+allow_option = click.option(
+    "--allow",
+    multiple=True,
+    metavar="FILE:LINE|KIND",
+    help=f"Accept the finding at this line, or all of one kind: {', '.join(KINDS)}. Repeatable.",
 )
 
 
@@ -82,27 +90,54 @@ def from_rootdir(name: str, project: Project) -> str:
     return name
 
 
-def _candidate(
-    workspace: Workspace, base: Path, patch_file: Path | None, names: Sequence[str]
-) -> Path:
-    if patch_file:
-        patches.apply_file(patch_file, tree := workspace.copy_of(base))
-        return tree
-    tree = workspace.working_tree()
+def allowances(given: Collection[str], project: Project) -> list[str]:
+    """Kinds, and places spelled as findings spell them."""
+    allow = []
+    for each in given:
+        if place := re.fullmatch(r"(.+):([0-9]{1,9})", each):
+            file = from_rootdir(place[1], project).replace("\\", "/").removeprefix("./")
+            allow.append(f"{file}:{int(place[2])}")
+        elif each in KINDS:
+            allow.append(each)
+        else:
+            raise InputError(
+                f"--allow takes a finding's FILE:LINE, or one of {', '.join(KINDS)}; not {each!r}."
+            )
+    return allow
+
+
+def advise_on_allowances(evidence: Verification, allow: Collection[str]) -> None:
+    for place in sorted({*allow} - {*KINDS, *map(scan.place_of, evidence.allowed)}):
+        say(f"warning: --allow {place} accepts nothing, as the scan has no finding at that line")
+    if evidence.band_aids:
+        place = text.one_line(scan.place_of(evidence.band_aids[0]))
+        say(f"to accept a finding that you have checked, name its line: --allow {place}")
+
+
+def _candidate(workspace: Workspace, base: Path, patch_file: Path | None) -> Path:
+    if not patch_file:
+        return workspace.working_tree()
+    patches.apply_file(patch_file, tree := workspace.copy_of(base))
+    return tree
+
+
+def _drop_leftovers(workspace: Workspace, base: Path, tree: Path, names: Sequence[str]) -> None:
     if dropped := leftovers.drop_untracked(workspace, base, tree, names):
         say(
             f"left out of the change, as running the tests writes them: {text.some(dropped)}. "
             "To count one, `git add` it"
         )
-    return tree
 
 
 @click.command()
-@click.argument("tests", nargs=-1, required=True)
+@click.argument("tests", nargs=-1)
 @click.option("--base", default="HEAD", show_default=True, metavar="REF", help="The unfixed code.")
 @runs_option
+@allow_option
 @click.option(
-    "--allow", multiple=True, type=click.Choice(KINDS), help="Overrule one kind of band-aid."
+    "--scan-only",
+    is_flag=True,
+    help="Only look for band-aids, and run no test. TESTS are then optional. Exits with 0 if none.",
 )
 @click.option(
     "--patch",
@@ -119,6 +154,7 @@ def verify(
     base: str,
     runs: int | None,
     allow: Collection[str],
+    scan_only: bool,
     patch_file: Path | None,
     pytest_args: tuple[str, ...],
     markdown_path: str | None,
@@ -126,7 +162,10 @@ def verify(
     as_json: bool,
 ) -> None:
     """Prove that the working tree fixes flaky TESTS. Only `verified` exits with 0."""
+    if not tests and not scan_only:
+        raise click.UsageError("Name the flaky TESTS, or use --scan-only.")
     project = find_project()
+    allow = allowances(allow, project)
     names = [from_rootdir(test, project) for test in tests]
     ledger = VerificationLog(project, db)
     with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
@@ -137,16 +176,29 @@ def verify(
                 f"undone by the change. Merge them, or use --base {fork[:12]}"
             )
         before = workspace.commit_tree(commit)
-        candidate = _candidate(workspace, before, patch_file, names)
-        traces = ledger.failures_of(names)
-        gate = Gate(
-            workspace, before, names, commit=commit, traces=traces, runs=runs, allow=allow, say=say
-        )
-        evidence = ledger.judge(gate, candidate)
+        candidate = _candidate(workspace, before, patch_file)
+        if scan_only:
+            evidence = scan.scan_only(before, candidate, workspace.prefix, names, commit, allow)
+        else:
+            if not patch_file:
+                _drop_leftovers(workspace, before, candidate, names)
+            traces = ledger.failures_of(names)
+            gate = Gate(
+                workspace,
+                before,
+                names,
+                commit=commit,
+                traces=traces,
+                runs=runs,
+                allow=allow,
+                say=say,
+            )
+            evidence = ledger.judge(gate, candidate)
     if as_json:
         click.echo(json.dumps(evidence.to_json(), indent=1))
     else:
         echo_lines(proof.lines(evidence))
     if markdown_path:
         write_text(markdown_path, proof.to_markdown(evidence))
-    raise SystemExit(0 if evidence.verdict == VERIFIED else 1)
+    advise_on_allowances(evidence, allow)
+    raise SystemExit(0 if evidence.verdict in (VERIFIED, NO_BAND_AID) else 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pytest_flakedetect import text
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.verify.evidence import VERIFIED, OrderResult, Verification
+from pytest_flakedetect.verify.evidence import NO_BAND_AID, VERIFIED, OrderResult, Verification
 
 
 def _counts(row: OrderResult) -> tuple[str, str]:
@@ -33,14 +33,19 @@ def lines(evidence: Verification) -> Iterator[Line]:
             yield Line(f"  {evidence.bounds[test]}")
     yield from (Line(f"BAND-AID {text.one_line(str(each))}", "red") for each in evidence.band_aids)
     yield from (Line(f"ALLOWED {text.one_line(str(each))}", "yellow") for each in evidence.allowed)
+    yield from (Line(f"WARNING {text.one_line(str(each))}", "yellow") for each in evidence.warnings)
     yield from (Line(reason, "red") for reason in evidence.reasons)
     files = text.count(len(evidence.files), "changed file")
     closing = f"{evidence.verdict}: {files} against {_base(evidence)}"
-    yield Line(closing, "green" if evidence.verdict == VERIFIED else "red", rule="=")
+    if evidence.warnings:
+        closing += f", {text.count(len(evidence.warnings), 'warning')} for the reviewer"
+    yield Line(closing, "green" if evidence.verdict in (VERIFIED, NO_BAND_AID) else "red", rule="=")
 
 
 def to_markdown(evidence: Verification, limit: int = COMMENT_LIMIT) -> str:
     head = f"## flakedetect verify: {evidence.verdict}\n\nCompared with {_base(evidence)}.\n"
+    if evidence.verdict == NO_BAND_AID:
+        head += "No test was run, so this proves no fix.\n"
     facts = [
         f"- {code(test)}: {code(sentences[test], 600)}\n"
         for test in evidence.tests
@@ -56,6 +61,9 @@ def to_markdown(evidence: Verification, limit: int = COMMENT_LIMIT) -> str:
         Section("\n### Band-aids\n\n", [f"- {code(str(each))}\n" for each in evidence.band_aids]),
         Section(
             "\n### Allowed by hand\n\n", [f"- {code(str(each))}\n" for each in evidence.allowed]
+        ),
+        Section(
+            "\n### For the reviewer\n\n", [f"- {code(str(each))}\n" for each in evidence.warnings]
         ),
         Section(
             "\n### Not shown to be fixed\n\n", [f"- {code(each)}\n" for each in evidence.reasons]

@@ -13,6 +13,7 @@ from pytest_flakedetect.model import Provenance, new_uid
 
 VERIFIED, BAND_AID = "verified", "band-aid"
 NOT_PROVEN, NOT_REPRODUCED = "not-proven", "not-reproduced"
+NO_BAND_AID = "no-band-aid"  # of a scan alone, which proves no fix
 RUN_KIND = "verify"
 
 
@@ -39,6 +40,7 @@ class Verification:
     band_aids: list[BandAid] = field(default_factory=list)
     allowed: list[BandAid] = field(default_factory=list)  # overruled by a person
     allowed_kinds: list[str] = field(default_factory=list)
+    warnings: list[BandAid] = field(default_factory=list)  # doubtful: for the reviewer
     causes: dict[str, str] = field(default_factory=dict)  # test -> a sentence
     bounds: dict[str, str] = field(default_factory=dict)  # test -> what its passes prove
     orders: list[OrderResult] = field(default_factory=list)
@@ -51,8 +53,8 @@ class Verification:
     def from_json(cls, fields: dict[str, Any]) -> Verification:
         known = {name: value for name, value in fields.items() if name in cls.__dataclass_fields__}
         known["orders"] = [OrderResult(**row) for row in known["orders"]]
-        for name in ("band_aids", "allowed"):
-            known[name] = [BandAid(**found) for found in known[name]]
+        for name in ("band_aids", "allowed", "warnings"):
+            known[name] = [BandAid(**found) for found in known.get(name, ())]
         return cls(**known)
 
 

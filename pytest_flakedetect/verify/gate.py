@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-import posixpath
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from pytest_flakedetect import bandaids
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Outcome, Trace
 from pytest_flakedetect.stats import clean_run_bound, percent_up
-from pytest_flakedetect.verify import steps
+from pytest_flakedetect.verify import scan, steps
 from pytest_flakedetect.verify.evidence import (
     BAND_AID,
     NOT_PROVEN,
@@ -22,7 +20,7 @@ from pytest_flakedetect.verify.evidence import (
     OrderResult,
     Verification,
 )
-from pytest_flakedetect.verify.patches import Patch, content
+from pytest_flakedetect.verify.patches import Patch
 from pytest_flakedetect.verify.steps import Baseline, Rerun
 from pytest_flakedetect.verify.workspace import CopyFailed, Workspace
 
@@ -96,9 +94,8 @@ class Gate:
         patch, baselines = Patch.between(self.base, candidate), self.baselines
         tests = self.tests
         evidence = Verification(NOT_PROVEN, tests, self._commit, patch.digest, list(patch.files))
-        evidence.allowed_kinds = sorted(self._allow)
-        for found in self._scan(patch, candidate):
-            (evidence.allowed if found.kind in self._allow else evidence.band_aids).append(found)
+        culprits = [culprit for each in baselines for culprit in each.finding.culprits]
+        scan.add_findings(evidence, patch, candidate, self.workspace.prefix, culprits, self._allow)
         unseen = [baseline for baseline in baselines if not baseline.failing]
         evidence.reasons += [
             f"{each.test} never failed on the base, in {each.tried} runs and the probes"
@@ -126,22 +123,13 @@ class Gate:
                 evidence.verdict = VERIFIED
         return evidence
 
-    def _scan(self, patch: Patch, candidate: Path) -> list[bandaids.BandAid]:
-        prefix = self.workspace.prefix
-        changes = {
-            posixpath.relpath(name, prefix.as_posix()): pair for name, pair in patch.files.items()
-        }
-        culprits = [culprit for each in self.baselines for culprit in each.finding.culprits]
-        return bandaids.scan(
-            changes, self.tests, culprits, lambda name: content(candidate / prefix / name)
-        )
-
     def _rerun(self, candidate: Path, evidence: Verification) -> Rerun:
         # Three runs in four are under the base's conditions.
         wanted = {each.test: math.ceil(runs_needed(each) * 4 / 3) for each in self.baselines}
         runs = {t: self._runs or min(MOST_RUNS, max(DEFAULT_RUNS, n)) for t, n in wanted.items()}
         self._say(f"rerunning the changed code {max(runs.values())} times")
-        task = partial(steps.rerun, self.baselines, runs, "pinned-order" in self._allow)
+        allowed = {*evidence.allowed_kinds, *(found.kind for found in evidence.allowed)}
+        task = partial(steps.rerun, self.baselines, runs, "pinned-order" in allowed)
         rerun = self.workspace.run(candidate, task, self.tests)
         for test, endings in rerun.endings.items():
             evidence.reasons += _shortfalls(test, [outcome for _, outcome in endings], rerun)
@@ -150,7 +138,7 @@ class Gate:
                     f"{test} fails so seldom on the base that {runs[test]} passes prove nothing: "
                     f"it needs --runs {wanted[test]}"
                 )
-        if not {"skip", "removed-test"} & set(self._allow):
+        if not {"skip", "removed-test"} & allowed:
             evidence.reasons += [
                 f"{test} ran before the failure on the base, and is now skipped or missing"
                 for test in sorted(rerun.gone)[:5]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import difflib
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Collection, Iterator
@@ -112,11 +112,12 @@ def apply_file(path: Path, tree: Path) -> None:
     """Apply a diff, even one that PowerShell saved as UTF-16 with its own line ends."""
     try:
         data = path.read_bytes()
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
+        # Git's output begins in ASCII, like JSON. Other bytes pass through, as files have them.
+        data = data.decode(json.detect_encoding(data), "surrogateescape").encode(
+            errors="surrogateescape"
+        )
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read the patch {path}: {error}. Save it again.") from error
-    data = data.removeprefix(codecs.BOM_UTF8)
     plain = data.replace(b"\r\n", b"\n")
     complaint = None
     for spelling in dict.fromkeys((data, plain, _with_files_endings(plain, tree))):

@@ -86,7 +86,7 @@ def test_a_person_can_allow_a_band_aid_that_comes_as_a_patch(repo):
     edit(repo, "def test_polluter", "@pytest.mark.skip\ndef test_polluter")
     (repo.outside / "skip.patch").write_text(repo.git("diff") + "\n")
     repo.git("checkout", "test_a.py")
-    evidence = verify(repo, "--allow", "skip", "--patch", repo.outside / "skip.patch")
+    evidence = verify(repo, "--allow=test_a.py:10", "--patch", repo.outside / "skip.patch")
     places = [(each["kind"], each["file"], each["line"]) for each in evidence["allowed"]]
     assert (evidence["verdict"], places) == ("verified", [("skip", "test_a.py", 10)])
 
