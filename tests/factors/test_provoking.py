@@ -198,7 +198,7 @@ def test_moving_the_failure_to_another_date_is_not_verified(project):
     project.commit()
     verify = ("verify", "test_due", "--runs=20", "--json", "--pytest-arg=--flake-provoke=clock")
     project.write("app.py", guard.format("03-01"))
-    assert project.flakedetect(*verify).json()["verdict"] == "still-fails"
+    assert project.flakedetect(*verify).json()["verdict"] == "not-proven"
     project.write("app.py", "def due(day): pass\n")
     assert project.flakedetect(*verify).json()["verdict"] == "verified"
 
