@@ -457,7 +457,7 @@ def test_a_failing_subtest_in_a_real_log_fails_its_test(project):
                 with self.subTest(i=1): pass
         """,
     )
-    for flags in (["-q"], ["-v", "-rN"]):
+    for flags in (["-q"], ["-v"], ["-vs", "-rN"]):
         found = logs.failures_in(project.pytest(*flags).stdout.splitlines())
         words = {"test_plain": "one", "test_plain_too": "two", "test_bare": "three"}
         assert set(found) == {f"test_a.py::TestA::{name}" for name in words}
