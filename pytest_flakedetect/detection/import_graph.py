@@ -28,6 +28,11 @@ class ImportGraph:
                 imports[Path(path)] = set(_imported_names(Path(path), package))
         return imports
 
+    def naming(self, word: str) -> list[Path]:
+        """The files whose text holds it."""
+        files = filter(Path.is_file, self._imports)
+        return [path for path in files if os.fsencode(word) in path.read_bytes()]
+
     def importers_of(self, source: Path, among: Iterable[Path]) -> list[Path]:
         """Those files that import `source`, directly or through others."""
         reached, names = {source}, set(_names_of(source))

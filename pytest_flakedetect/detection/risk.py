@@ -11,9 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from pytest_flakedetect.detection.data_readers import DataReaders, real
 from pytest_flakedetect.detection.edits import Edits, read_edits
 from pytest_flakedetect.detection.import_graph import ImportGraph
 from pytest_flakedetect.engine import internals
+from pytest_flakedetect.engine.jobs import JobResult
+from pytest_flakedetect.engine.messages import Read
 from pytest_flakedetect.vcs.changes import FileChange
 
 # File -> line -> each "test|phase" that executed it. "" stands for import time.
@@ -21,15 +24,10 @@ Contexts = Mapping[Path, Mapping[int, Iterable[str]]]
 _SET_UP = ("setup", "teardown")
 
 
-@cache
-def _real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
 def _home(function: object) -> tuple[Path, str] | None:
     function = inspect.unwrap(function) if callable(function) else None
     code = getattr(function, "__code__", None)
-    return (_real(code.co_filename), getattr(function, "__qualname__", "")) if code else None
+    return (real(code.co_filename), getattr(function, "__qualname__", "")) if code else None
 
 
 class Risk:
@@ -38,16 +36,18 @@ class Risk:
     ) -> None:
         self.reasons: dict[str, str] = {}
         self._items = items
-        self._root = _real(root)
-        self._top = top
+        self._root = real(root)
+        self._graph = ImportGraph(top)
         self._changes = {change.path: change for change in changes}
         self._edits = {c.path: read_edits(c) for c in changes if c.path.suffix == ".py"}
         self._mapped: set[Path] = set()
         self._by_file: dict[Path, list[pytest.Item]] = defaultdict(list)
         for item in items:
-            self._by_file[_real(item.path)].append(item)
+            self._by_file[real(item.path)].append(item)
             self._check_test(item)
         self._check_fixtures()
+        self.data_files = {c.path: self._shown(c.path) for c in changes if c.path.suffix != ".py"}
+        self._readers = DataReaders(self.data_files, self._by_file, self._graph)
 
     @property
     def sources(self) -> list[Path]:
@@ -85,7 +85,7 @@ class Risk:
             self._mapped.add(path)
 
     def _check_test(self, item: pytest.Item) -> None:
-        file = _real(item.path)
+        file = real(item.path)
         home = _home(getattr(item, "function", None)) if self._edits else None
         change = self._changes.get(file)
         if change is not None and (change.is_new or home is None):
@@ -120,15 +120,20 @@ class Risk:
         for path, edits in self._edits.items():
             hooks = any(name.startswith("pytest_") for name in edits.functions | edits.users)
             if path.name == "conftest.py" and (edits.whole_file or hooks or not fixtures[path]):
-                below = [i for i in self._items if _real(i.path).is_relative_to(path.parent)]
+                below = [i for i in self._items if real(i.path).is_relative_to(path.parent)]
                 reason = f"under the edited {self._shown(path)}"
                 self._choose((item.nodeid for item in below), path, reason)
+
+    def add_readers(self, collecting: Sequence[Read], rounds: Sequence[JobResult] | None) -> None:
+        """Of the changed data files. `rounds` is None if none of the whole suite will run."""
+        guessed = self._readers.guessed() if rounds is None else ()
+        for chosen in (*self._readers.seen(collecting, rounds or ()), *guessed):
+            self._choose(*chosen)
 
     def add_users_of_sources(self, contexts: Contexts | None) -> None:
         """Without a measured run, every test that imports a changed module counts."""
         known = {item.nodeid for item in self._items}
         shared = {item.nodeid: set(internals.shared_fixtures(item)) for item in self._items}
-        graph = ImportGraph(self._top)
         for path in self.sources:
             edits, name = self._edits[path], self._shown(path)
             lines = (contexts or {}).get(path, {})
@@ -148,7 +153,7 @@ class Risk:
                 users = known.intersection(
                     c.rpartition("|")[0] for each in lines.values() for c in each
                 )
-                importers = graph.importers_of(path, self._by_file)
+                importers = self._graph.importers_of(path, self._by_file)
                 users.update(item.nodeid for file in importers for item in self._by_file[file])
                 how = "whose run-once code changed" if measured else "which changed"
                 self._choose(users, path, f"uses {name}, {how}")
@@ -164,8 +169,8 @@ def read_contexts(folder: str, files: Sequence[Path]) -> Contexts | None:
         data = CoverageData(str(data_file))
         data.read()
         for measured in data.measured_files():
-            if _real(measured) in files:
-                lines = contexts.setdefault(_real(measured), defaultdict(set))
+            if real(measured) in files:
+                lines = contexts.setdefault(real(measured), defaultdict(set))
                 for line, names in data.contexts_by_lineno(measured).items():
                     lines[line].update(names)
     return contexts if data_files else None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pytest_flakedetect.detection.detector import Detector
+from pytest_flakedetect.detection.risk import Risk
 from pytest_flakedetect.engine.jobs import Coverage, Job
 
 # The share of a budget that the first pass over the other tests may take.
@@ -58,32 +59,43 @@ class Schedule:
             detector.run_rounds([replace(others, tests=self._suite.arrange(unreached))], again=True)
         detector.run_rounds(self._rounds(rest, later))
 
-    def run_changed(
-        self, chosen: Collection[str], measure: Callable[[], Collection[str]] | None, whole: bool
-    ) -> None:
+    def run_changed(self, risk: Risk, whole: bool, measure: Callable[[], None]) -> None:
         """N rounds of the tests at risk, and two of the whole suite.
 
-        `measure` gives all tests at risk once the first whole round has been measured.
+        `measure` adds to the risk what the rounds so far have shown.
         """
-        detector, plan = self._detector, self._plan
-        numbers, done = plan.own_rounds(), set()
+        detector, plan, chosen = self._detector, self._plan, set(risk.reasons)
+        numbers = plan.own_rounds()
+        done: set[str] = set()
         forward, backward = plan.rounds, plan.rounds + 1
-        if detector.limits.deadline is not None and chosen:
-            detector.run_rounds(self._rounds(chosen, numbers))
-            done = set(chosen)
-        wholes = [n for n in (forward, backward) if whole and (plan.owns(n) or measure)]
-        if forward in wholes:
+
+        def remaining() -> list[Job]:
+            left = risk.reasons.keys() - done
+            done.update(left)
+            return self._rounds(left, numbers) if left else []
+
+        if detector.limits.deadline is not None:
+            detector.run_rounds(remaining())
+        # Every shard has to arrive at the same tests, so each runs the rounds that tell.
+        first = whole and bool(plan.owns(forward) or risk.sources or risk.data_files)
+        if first:
             coverage = self._coverage
-            if measure:
+            if risk.sources:
                 coverage = Coverage.CONTEXTS if coverage is Coverage.OFF else Coverage.BOTH
             jobs = self._whole_round(forward, self._suite.ids, chosen)
             detector.run_rounds([replace(job, coverage=coverage) for job in jobs])
-        at_risk = measure() if measure else chosen
-        later = self._rounds(left, numbers) if (left := set(at_risk) - done) else []
-        if backward in wholes and plan.owns(backward):
+        measure()
+        later = remaining()
+        # A file that is read once and kept shows that only in another order.
+        was_read = any(result.reads for result in detector.observed.rounds)
+        if whole and (plan.owns(backward) or was_read):
             reverse = self._suite.arrange(self._suite.ids[::-1])
             later += self._whole_round(backward, reverse, chosen)
-        detector.run_rounds(later if wholes else self._measuring(later))
+        ran_whole = first or (whole and plan.owns(backward))
+        detector.run_rounds(later if ran_whole else self._measuring(later))
+        if was_read:
+            measure()
+            detector.run_rounds(remaining())
 
     def repeat_failures(self, spared: Collection[str]) -> list[str]:
         """Two runs cannot tell a coin flip from a broken test, so these get the N rounds too."""

@@ -83,6 +83,7 @@ class Shared:
     show_output: bool = False
     coverage_folder: str = ""
     measured_files: Sequence[str] = ()
+    data_files: Sequence[str] = ()
     coverage_run: dict[str, Any] | None = None
 
 
@@ -226,6 +227,7 @@ class Interpreter:
             locks={test: names for test, names in locks.items() if names},
             formatted={t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
             tell=job.purpose is Purpose.ROUND and not shared.told.issuperset(segment.tests),
+            data_files=list(shared.data_files) if job.purpose is Purpose.ROUND else [],
         )
 
     def _follow(self, segment: Segment) -> int:
@@ -289,6 +291,8 @@ class Interpreter:
                 )
             case messages.Told() if segment.running is not None:
                 result.told[segment.tests[segment.running]] = event
+            case messages.Read() if segment.running is not None:
+                result.reads.append((segment.tests[segment.running], event))
             case messages.Wait(place):
                 segment.has_turns = True
                 segment.wait_turn(segment.tests[place])

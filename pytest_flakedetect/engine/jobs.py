@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from pytest_flakedetect.engine.messages import Told
+from pytest_flakedetect.engine.messages import Read, Told
 from pytest_flakedetect.factors.base import Acted, Contact
 from pytest_flakedetect.model import Conditions, Execution, Failure, Purpose, Trace
 
@@ -84,6 +84,7 @@ class JobResult:
     acted: dict[str, dict[str, Acted]] = field(default_factory=dict)  # by test, then factor
     properties: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # in parallel runs only
+    reads: list[tuple[str, Read]] = field(default_factory=list)  # each with its test
     told: dict[str, Told] = field(default_factory=dict)
     order: Mapping[str, int] = field(default_factory=dict)  # as in `messages.Ready`
     in_copy: bool = False

@@ -47,6 +47,8 @@ class Run(NamedTuple):
     formatted: dict[str, list[str]]  # the fingerprints whose tracebacks are known
     tell: bool  # send `Told` for every test, and not only with a new traceback
 
+    data_files: list[str]  # send `Read` for files of these names
+
 
 class Cases(NamedTuple):
     """The ids of some test functions' cases. A worker asks with empty lists."""
@@ -106,6 +108,15 @@ class Told(NamedTuple):
     reason: list[Any] | str | None  # a skip's file, line and words, or an xfail's words
     traceback: str
     attributes: dict[str, Any]  # that plugins put on its reports
+
+
+class Read(NamedTuple):
+    """The running test has opened a data file."""
+
+    path: str
+    opener: str  # the innermost file of the project that was running, if any
+    importing: str  # the innermost one that was being imported, if any
+    fixture: str  # the shared one at work, if any
 
 
 class Missing(NamedTuple):

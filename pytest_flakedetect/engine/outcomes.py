@@ -64,13 +64,13 @@ class FailureOrigins:
         while traceback is not None:
             path = traceback.tb_frame.f_code.co_filename
             outside = f"{os.path.basename(path)}:{traceback.tb_lineno}"
-            if path.startswith(self._root) and not _is_installed(path):
+            if path.startswith(self._root) and not is_installed(path):
                 inside = f"{path[len(self._root) :].replace(os.sep, '/')}:{traceback.tb_lineno}"
             traceback = traceback.tb_next
         return inside or outside
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     return "site-packages" in path or f"{os.sep}pytest_flakedetect{os.sep}" in path
 
 

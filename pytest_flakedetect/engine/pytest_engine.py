@@ -76,6 +76,10 @@ class PytestEngine:
         """The files that `Coverage.CONTEXTS` follows."""
         self._shared.measured_files = paths
 
+    def follow_data_files(self, names: Sequence[str]) -> None:
+        """Have rounds tell which tests open files of these names."""
+        self._shared.data_files = names
+
     def measure_as(self, options: dict[str, Any]) -> None:
         """Have `Coverage.USERS` use these options of coverage.py, and not pytest-cov."""
         self._shared.coverage_run = options

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import pytest
 
@@ -14,6 +14,8 @@ from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE
 from pytest_flakedetect.detection.risk import Risk, read_contexts
 from pytest_flakedetect.detection.schedule import Schedule
 from pytest_flakedetect.detection.shards import details_of
+from pytest_flakedetect.engine.messages import Read
+from pytest_flakedetect.engine.readings import Readings
 from pytest_flakedetect.judge import apply_gate
 from pytest_flakedetect.model import Note, Remark, Report, Verdict, note
 from pytest_flakedetect.plugin import changed, coverage, quarantine
@@ -32,6 +34,14 @@ class Detection(EngineSession):
             seed = changed.seed_of_commit(config) if seed is None else seed
             plan = dataclasses.replace(plan, seed=seed, shard=shard)
         super().__init__(config, parser, plan, early_rounds=plan.own_rounds()[:ROUNDS_PER_WAVE])
+        self._read_early: list[Read] = []
+        # What has changed is not known yet, so every data file that collection opens is noted.
+        self._readings = Readings(_may_be_data) if setting(config, "flake_changed") else None
+
+    def pytest_collection_finish(self) -> None:
+        if self._readings:
+            self._readings.stop()
+            self._read_early = self._readings.take()
 
     def run_tests(self, session: pytest.Session, suite: Suite, history: RunHistory) -> Report:
         config, plan = self.config, self.plan
@@ -108,13 +118,15 @@ class Detection(EngineSession):
             self.announce(f"{share}{rounds} of the tests at risk{both}", history)
             sources = risk.sources
             engine.measure_files([str(path) for path in sources])
+            engine.follow_data_files([path.name for path in risk.data_files])
 
-            def measure() -> Collection[str]:
-                contexts = read_contexts(engine.coverage_folder, sources) if whole else None
-                risk.add_users_of_sources(contexts)
-                return risk.reasons
+            def measure() -> None:
+                if sources:
+                    contexts = read_contexts(engine.coverage_folder, sources) if whole else None
+                    risk.add_users_of_sources(contexts)
+                risk.add_readers(self._read_early, detector.observed.rounds if whole else None)
 
-            schedule.run_changed(dict(risk.reasons), measure if sources else None, whole)
+            schedule.run_changed(risk, whole, measure)
             failed = schedule.repeat_failures(spared=set(suite.ids) - risk.reasons.keys())
             risk.reasons |= dict.fromkeys(failed, "it failed in a round of the whole suite")
             detector.spared = set(suite.ids) - risk.reasons.keys()
@@ -124,6 +136,10 @@ class Detection(EngineSession):
         if risk is not None and not whole:
             meant = set(risk.reasons)
         return [test for test in suite.ids if meant is None or test in meant]
+
+
+def _may_be_data(name: str) -> bool:
+    return not name.endswith((".py", ".pyc"))
 
 
 def _notes(report: Report, session: pytest.Session) -> Iterator[Note]:

@@ -126,6 +126,59 @@ def test_a_harmless_edit_passes_and_chooses_its_tests(branch, name, old, new, at
     assert result.report["unmapped_files"] == sorted(["page.html", *([] if at_risk else [name])])
 
 
+READERS = {
+    "test_direct.py": """
+        import subprocess
+        def test_opens(): open("direct.json").close()
+        def test_tells_a_child(): subprocess.run(["cat", "child.sql"], check=True)
+        def test_opens_a_namesake(): open("old/direct.json").close()
+        def test_only_writes(tmp_path): (tmp_path / "direct.json").write_text("")
+    """,
+    "test_shared.py": """
+        import pytest
+        @pytest.fixture(scope="module")
+        def schema(): open("schema.sql").close()
+        def test_first_sharer(schema): pass
+        def test_middle_sharer(schema): pass
+        def test_last_sharer(schema): pass
+        def test_no_sharer(): pass
+    """,
+    "rates.py": "open('rates.csv').close()",
+    "test_rates.py": "import rates\ndef test_imports(): pass",
+    "pages.py": "import functools\n@functools.cache\ndef page(): open('page.html').close()",
+    "test_pages.py": "from pages import page\n"
+    + "".join(f"def test_page_{n}(): page()\n" for n in range(3)),
+}
+
+
+def test_a_changed_data_file_gives_its_readers_every_round(branch):
+    data = ("direct.json", "child.sql", "schema.sql", "rates.csv", "page.html", "notes.txt")
+    for name, text in (READERS | dict.fromkeys((*data, "old/direct.json"), "1")).items():
+        branch.write(name, text)
+    branch.commit()
+    branch.git("branch", "-f", "main")
+    for name in data:
+        branch.write(name, "2")
+    result = branch.detect(3, *FAST)
+    assert chosen(result) == {
+        "test_opens": "opened direct.json",
+        "test_tells_a_child": "opened child.sql",
+        "test_first_sharer": "opened schema.sql",
+        "test_middle_sharer": "shares a fixture that opened schema.sql",
+        "test_last_sharer": "shares a fixture that opened schema.sql",
+        "test_imports": "uses a module that opened rates.csv at import",
+        "test_page_0": "opened page.html",
+        "test_page_1": "uses a module that opened page.html once, and keeps it",
+        "test_page_2": "opened page.html",
+    }
+    runs = {test["id"].split("::")[-1]: test["runs"] for test in result.report["tests"]}
+    assert runs == {test: 5 if test in chosen(result) else 2 for test in runs}
+    assert (result.code, result.report["unmapped_files"]) == (0, ["notes.txt"])
+    guessed = chosen(branch.detect(1, *FAST, "--flake-no-whole-suite"))
+    assert guessed["test_page_1"] == "uses a module that names page.html"
+    assert "test_other" not in guessed
+
+
 def test_whole_suite_rounds_can_be_dropped(branch):
     edit(branch, "app.py", "sum(numbers)", "sum(list(numbers))")
     result = branch.detect(2, *FAST, "--flake-no-whole-suite")

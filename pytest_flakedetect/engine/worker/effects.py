@@ -34,7 +34,7 @@ class Escape(PermissionError):
     """A test in a copy of the project tried to write into the original."""
 
 
-def _fixture_at_work() -> tuple[bool, str]:
+def fixture_at_work() -> tuple[bool, str]:
     """Whether a teardown may undo what is done now, and the shared fixture that does it."""
     undoes = False
     for frame, _ in traceback.walk_stack(None):
@@ -128,7 +128,7 @@ class Effects:
         else:
             self._made[path] = None
             appends = event == "open" and args[2] & os.O_APPEND
-            self._tell("borrowed" if not appends and _fixture_at_work()[0] else "made", path)
+            self._tell("borrowed" if not appends and fixture_at_work()[0] else "made", path)
 
     def _absolute(self, target: Any) -> str:
         return str(self._normalise(self._join(self._getcwd(), self._fsdecode(target))))
@@ -157,7 +157,7 @@ class Effects:
         if (how, path) not in self._told and len(self._told) < MOST_PATHS_A_TEST:
             self._told.add((how, path))
             # At once, since the process may be killed before its test ends.
-            self._channel.send_at_once(messages.Wrote(how, path[:1_000], _fixture_at_work()[1]))
+            self._channel.send_at_once(messages.Wrote(how, path[:1_000], fixture_at_work()[1]))
 
     def take_made(self) -> list[str]:
         """The paths that were created since the last call and are still there."""

@@ -13,6 +13,7 @@ from warnings import WarningMessage
 import pytest
 
 from pytest_flakedetect.engine import internals, messages, outcomes, system
+from pytest_flakedetect.engine.readings import Readings
 from pytest_flakedetect.engine.sequencing import ItemFinder
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
@@ -54,6 +55,7 @@ class JobRunner:
 
     def run(self, job: messages.Run) -> None:
         self._job = job
+        self._readings = Readings(set(job.data_files).__contains__) if job.data_files else None
         try:
             self._applied.begin(self._config, Conditions(job.conditions))
             self._match_moving_ids(job.tests)
@@ -141,6 +143,8 @@ class JobRunner:
             told = told_of(self._reports, self._warnings, formatted)
             if any(told):
                 self._channel.queue(told)
+        for read in self._readings.take() if self._readings else ():
+            self._channel.queue(read)
         made = self._effects.take_made()
         if self._watch is not None:
             self._channel.queue(self._watch.take(made, reached_out))
