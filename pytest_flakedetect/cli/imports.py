@@ -82,10 +82,15 @@ class ImportTotals:
                 f"Left out {text.count(count, 'damaged line')} of Go results. Keep other output "
                 "away from the file, as with go test -json > report.json."
             )
+        if self.counts["garbled"]:
+            yield (
+                "Some test names hold bytes that are not of their report's encoding, so they are "
+                "stored with U+FFFD and may not match other runs'. Write reports as UTF-8."
+            )
         if self.undated:
             yield (
                 f"The date is unreadable or ambiguous in {text.some(self.undated)}, so the time "
-                "of import is used. Write dates as 2026-01-31T12:00:00Z."
+                "of import is used. Write dates as 2026-01-31T12:00:00Z or with +01:00."
             )
 
 

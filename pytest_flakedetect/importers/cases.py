@@ -31,6 +31,8 @@ def attempts_of(case: Element, properties: Mapping[str, str], placeholder: bool)
     # This type marks a test that passed in the end, and was made to fail the run all the same.
     failures = [each for each in children["failure"] if each.get("type") != "flaky failure"]
     earlier = [_failed(each, seconds) for each in children["flakyFailure"]]
+    if case.get("flaky", "").lower() == "true":  # Flank's: it passed after these failures
+        earlier, failures = earlier or [_failed(each, seconds) for each in failures], []
     later = [_failed(each, seconds) for each in children["rerunFailure"]]
     status = case.get("status", "").strip().lower()
     verdict = properties.get("flakedetect.verdict")
@@ -43,6 +45,8 @@ def attempts_of(case: Element, properties: Mapping[str, str], placeholder: bool)
         earlier = earlier or [_failed(next(iter(children["skipped"]), case), seconds)]
     elif verdict == "fragile":
         pass  # it failed only under our own repeating
+    elif failures and any(each.get("type") == "todo" for each in children["skipped"]):
+        final = (Outcome.XFAILED, seconds, None)
     elif failures:
         final = _failed(failures[0], seconds)
     elif children["skipped"]:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
+import itertools
 import re
 from collections.abc import Iterator
 from typing import IO
+
+import webencodings
 
 from pytest_flakedetect.importers import limits
 
 CHUNK_BYTES = 1 << 16
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_DECLARED = re.compile(rb"""<\?xml\s[^>]*?encoding\s*=\s*["']([\w.-]+)""")
+# XML may name a legacy encoding. A name of Unicode's says nothing: tools convert files and keep it.
+_DECLARED = re.compile(rb"""<\?xml\s[^>]*?encoding\s*=\s*["'](?!utf|us-|ascii)([\w.-]+)""", re.I)
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n"))
 _COLOUR = re.compile(rb"(?:\x1b|&#0{0,4}27;|&#x0{0,4}1[bB];)\[[0-9;?]{0,40}[A-Za-z]")
 _REFERENCE = re.compile(rb"&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,8}));")
@@ -26,14 +22,6 @@ _DECLARATION = re.compile(rb"<\?xml\s[^<>]{0,100}>")
 _NONCHARACTER = re.compile(rb"\xef\xbf[\xbe\xbf]")
 # The last place where one of the patterns above may have begun and not ended.
 _UNFINISHED = re.compile(rb"[<&\x1b][^<&\x1b>]*\Z|\r\Z")
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("flakedetect-cp1252", _as_windows_text)
 
 
 def read_up_to(stream: IO[bytes], size: int) -> bytes:
@@ -46,37 +34,20 @@ def read_up_to(stream: IO[bytes], size: int) -> bytes:
 
 def clean_chunks(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
     """Without colours, XML declarations, CRs and the characters that XML forbids."""
-    decoder = codecs.getincrementaldecoder(_encoding(head))("flakedetect-cp1252")
-    data, held, size = head, b"", 0
-    while data:
-        size += len(data)
+    declared = _DECLARED.search(head, 0, 4096)
+    encoding = (declared and webencodings.lookup(declared[1].decode())) or webencodings.UTF8
+    chunks = itertools.chain([head], iter(lambda: stream.read(CHUNK_BYTES), b""))
+    held, size = b"", 0
+    for decoded in webencodings.iter_decode(chunks, encoding)[0]:
+        text = held + decoded.encode()
+        size += len(text) - len(held)
         if size > limits.REPORT_BYTES:
             raise limits.TooLarge("the report", limits.REPORT_BYTES)
-        text = held + decoder.decode(data).encode(errors="replace")
         unfinished = _UNFINISHED.search(text, max(0, len(text) - 128))
         cut = unfinished.start() if unfinished else len(text)
         held = text[cut:]
         yield _clean(text[:cut])
-        data = stream.read(CHUNK_BYTES)
-    yield _clean(held + decoder.decode(b"", final=True).encode(errors="replace"))
-
-
-def _encoding(head: bytes) -> str:
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    even, odd = head[0:16:2], head[1:16:2]
-    if odd and any(even) != any(odd):
-        return "utf-16-le" if any(even) else "utf-16-be"
-    if declared := _DECLARED.search(head, 0, 4096):
-        name = declared[1].decode()
-        try:
-            # A file that was converted keeps its old declaration, so it must fit what we just read.
-            if b"<?xml ".decode(name) == "<?xml " and codecs.lookup(name).name != "ascii":
-                return name
-        except (LookupError, ValueError):
-            pass
-    return "utf-8"
+    yield _clean(held)
 
 
 def _clean(text: bytes) -> bytes:

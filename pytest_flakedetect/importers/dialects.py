@@ -28,6 +28,7 @@ class Dialect(enum.Enum):
     PLAYWRIGHT = enum.auto()
     JEST = enum.auto()  # and vitest
     MOCHA = enum.auto()  # and RSpec: titles are free text
+    NODE = enum.auto()
     OTHER = enum.auto()
 
 
@@ -37,6 +38,7 @@ class Origin(NamedTuple):
     suite: str
     host: str
     file: str
+    parents: str  # the suites around `suite`
     dialect: Dialect
     # The suite is one class or package, as in Gradle, Surefire and Go, where names are unique.
     names_are_unique: bool
@@ -58,3 +60,9 @@ def dialect_of(suites: Sequence[Element]) -> Dialect:
     if root is not suite and not title and list(suite.attrib) == _PYTEST_ATTRIBUTES:
         return Dialect.PYTEST
     return Dialect.OTHER
+
+
+def is_nodes(suites: Sequence[Element], classname: str) -> bool:
+    """Node's runner gives every case one class, and may put a case straight into its bare root."""
+    root, suite = suites[0], suites[-1]
+    return classname == "test" and not root.attrib and (suite is root or "disabled" in suite.attrib)

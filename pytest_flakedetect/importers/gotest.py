@@ -73,7 +73,7 @@ class GoReader:
         if action == "run":
             package.running[test] = _Output()
         elif action == "output" and test in package.running:
-            package.running[test].add(str(event.get("Output", "")))
+            package.running[test].add(str(event.get("Output") or ""))
         elif action == "bench":
             package.running.pop(test, None)
         elif action in _ENDINGS:

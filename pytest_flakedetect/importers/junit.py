@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from pytest_flakedetect.importers import limits
 from pytest_flakedetect.importers.cases import BUILD_PLACEHOLDERS, attempts_of
-from pytest_flakedetect.importers.dialects import Dialect, Origin, dialect_of
+from pytest_flakedetect.importers.dialects import Dialect, Origin, dialect_of, is_nodes
 from pytest_flakedetect.importers.namesakes import Namesakes, PytestRepeats
 from pytest_flakedetect.importers.nodeids import NodeIds
 from pytest_flakedetect.importers.report import ParsedCase, ParsedReport
@@ -26,7 +26,7 @@ class JUnitReader:
         self._repeats = PytestRepeats(report, pytest_reruns)
         self._suites: tuple[Element, ...] = ()
         self._dialect = Dialect.OTHER
-        self._suite_name = ""
+        self._names: list[str] = []  # of the suites, from the outside in
 
     def read(self, chunks: Iterable[bytes]) -> None:
         for suites, elements in read_suites(chunks):
@@ -48,7 +48,7 @@ class JUnitReader:
                 self._report.saw_date(suite.get("timestamp", ""))
         self._suites = suites
         self._dialect = dialect_of(suites)
-        self._suite_name = next(filter(None, (s.get("name") for s in reversed(suites))), "")
+        self._names = [name for suite in suites if (name := suite.get("name"))]
 
     def _rows(self, elements: list[Element]) -> list[ParsedCase]:
         """The loop that a large import spends its time in, so a plain pass makes few calls."""
@@ -114,7 +114,7 @@ class JUnitReader:
 
     def _place(self, classname: str, file: str | None) -> tuple[str, str, Origin]:
         """What comes before and after a case's name in its id."""
-        dialect, suite = self._dialect, self._suite_name
+        dialect, (*parents, suite) = self._dialect, self._names or [""]
         host = self._suites[-1].get("hostname", "")
         container, suffix = classname or suite, ""
         if dialect is Dialect.PLAYWRIGHT:
@@ -122,9 +122,11 @@ class JUnitReader:
         elif dialect is Dialect.JEST:
             # The class is only a describe block's title, which other files may use too.
             container = "::".join(filter(None, dict.fromkeys([suite, classname])))
+        elif dialect is Dialect.OTHER and is_nodes(self._suites, classname):
+            dialect, container = Dialect.NODE, "::".join(self._names)
         elif dialect is not Dialect.MOCHA:
             container = self._node_ids.container(classname, file) or container
-        origin = Origin(suite, host, file or "", dialect, classname == suite)
+        origin = Origin(suite, host, file or "", " > ".join(parents), dialect, classname == suite)
         return f"{container}::" if container else "", suffix, origin
 
     def _read_other(self, element: Element) -> None:

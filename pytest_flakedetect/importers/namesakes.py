@@ -28,7 +28,7 @@ class Namesakes:
         origin: Origin = row[4]
         if origin != first[4]:
             pairs = zip(origin[:3], first[4][:3], strict=True)
-            label = ", ".join(ours for ours, theirs in pairs if ours != theirs)
+            label = ", ".join(ours for ours, theirs in pairs if ours != theirs) or origin.parents
             return self.id_for((f"{test} [{label}]", *row[1:]))
         if origin.dialect is Dialect.PYTEST:
             return test

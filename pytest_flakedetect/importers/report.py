@@ -30,7 +30,7 @@ class ParsedReport:
         self.commit: str | None = None
         self.started_at: float | None = None
         self.unread_date: str | None = None
-        self.remarks: Counter[str] = Counter()  # of "reruns", "replayed", "cached" and "damaged"
+        self.remarks: Counter[str] = Counter()  # `cli.imports` has the words for each
         self._rows: list[ParsedCase] = []
         self._batches = 0
         self._spool = tempfile.SpooledTemporaryFile(limits.MEGABYTE)  # noqa: SIM115
@@ -74,6 +74,7 @@ class ParsedReport:
         rows, self._rows = self._rows, []
         if rows:
             tests, outcomes, seconds, failures, _ = zip(*rows, strict=True)
+            self.remarks["garbled"] += "\ufffd" in "".join(tests)
             failed = {n: failure for n, failure in enumerate(failures) if failure is not None}
             pickle.dump(Batch(tests, bytes(outcomes), seconds, failed), self._spool)
             self._batches += 1

@@ -104,7 +104,7 @@ class Reader:
                 yield report
         except limits.BadReport as error:
             yield Refused(name, str(error), isinstance(error, limits.ForeignFile))
-        except (OSError, UnicodeError) as error:
+        except OSError as error:
             yield _unreadable(name, error)
 
     def _parse(self, chunks: Iterator[bytes], report: ParsedReport) -> None:
@@ -201,9 +201,10 @@ def _not_a_report(head: bytes) -> limits.BadReport:
     return limits.ForeignFile("not a test report: no <testsuite> and no Go test event")
 
 
-def _unreadable(name: str, error: Exception) -> Refused:
-    cause = getattr(error, "strerror", None) or error
-    return Refused(name, f"cannot be read ({cause}). Check the file and the disk.")
+def _unreadable(name: str, error: OSError) -> Refused:
+    return Refused(
+        name, f"cannot be read ({error.strerror or error}). Check the file and the disk."
+    )
 
 
 def _at_least_one(name: str, found: Iterable[Found]) -> Iterator[Found]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
+from functools import lru_cache
 
 from pytest_flakedetect.model import Failure
 
@@ -16,11 +17,6 @@ _LATEST = 1e10
 
 _UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "min": 60.0}
 _AMOUNT = re.compile(r"([\d.,]+(?:e[-+]?\d+)?)([a-z]*)")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_CLOCK = re.compile(
-    r"(?<!\d)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([ap]m)?"
-    r"\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d):?(\d\d)?)?"
-)
 # pytest spells the escape character "#x1B".
 _COLOUR = re.compile(r"(?:\x1b|#x1B)\[[0-9;]*m")
 _GO_FRAME = re.compile(r"(===|---)\s")
@@ -49,48 +45,39 @@ def _number(text: str) -> float:
     return float(text.replace(last, "." if text.count(last) == 1 else ""))
 
 
+@lru_cache(maxsize=256)
 def moment_of(text: str) -> float | None:
     """Seconds since 1970, taking UTC where no zone is given. None for a placeholder.
 
     Raises ValueError for a date that cannot be read, or reads two ways.
     """
-    text = text[:80].strip().lower()
-    if re.fullmatch(r"\d{9,13}(\.\d+)?|0", text):
-        moment = float(text) / (1000 if float(text) > _LATEST else 1)
-    else:
-        text = re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1-\2-\3", text)
-        text = re.sub(r"t(\d\d)(\d\d)(\d\d)", r" \1:\2:\3", text)
-        clock = _CLOCK.search(text)
-        day = _day(text.replace(clock[0], " ") if clock else text)
-        moment = day.timestamp() + (_time_of_day(clock).total_seconds() if clock else 0)
+    from dateutil.parser import parse
+
+    text = re.sub(r"(GMT|UTC)(?=[-+])", "", text[:80].strip())  # dateutil would turn the sign round
+    # What dateutil would have to guess comes out differently under opposite assumptions.
+    guesses = ((2000, 1, False), (2004, 3, not text[:4].isdigit()))
+    try:
+        (moment, *others) = {
+            parse(
+                text,
+                default=datetime(year, n, n, tzinfo=timezone.utc),
+                dayfirst=flip,
+                yearfirst=flip,
+                tzinfos=_zone,
+            ).timestamp()
+            for year, n, flip in guesses
+        }
+    except ArithmeticError as error:
+        raise ValueError("out of range") from error
+    if others:
+        raise ValueError("it could be read either way")
     return moment if _EARLIEST < moment < _LATEST else None
 
 
-def _day(text: str) -> datetime:
-    parts = re.findall(r"\d+", text)
-    named = [number for number, name in enumerate(_MONTHS, 1) if name in text]
-    if named:
-        day, year = map(int, sorted(parts, key=len))
-        month = named[0]
-    elif parts and len(parts[0]) == 4:
-        year, month, day = map(int, parts)
-    else:
-        day, month, year = map(int, parts)
-        if month > 12:
-            day, month = month, day
-        elif day <= 12 and day != month and "." not in text:
-            raise ValueError("day and month could be either way round")
-    if max(year, month, day) > 9999 or max(map(len, parts)) < 4:
-        raise ValueError("no year of four digits")
-    return datetime(year, month, day, tzinfo=timezone.utc)
-
-
-def _time_of_day(clock: re.Match[str]) -> timedelta:
-    hour, minute, second, fraction, half, sign, zone_hours, zone_minutes = clock.groups("")
-    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
-    local = timedelta(hours=hours, minutes=int(minute), seconds=float(f"{second}.{fraction}0"))
-    zone = timedelta(hours=int(zone_hours or 0), minutes=int(zone_minutes or 0))
-    return local + zone if sign == "-" else local - zone
+def _zone(name: str | None, offset: int | None) -> int:
+    if name and offset is None:  # CST is Chicago's, Havana's and Beijing's
+        raise ValueError(f"the zone {name} has no offset")
+    return offset or 0
 
 
 def failure_of(message: str, kind: str = "", trace: str = "") -> Failure:

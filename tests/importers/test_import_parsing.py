@@ -80,6 +80,11 @@ def zipped(files, method=zipfile.ZIP_DEFLATED):
         ("<flakyFailure/><flakyError/>", "", "FF."),
         ("<rerunFailure/><error/><rerunError/>", "", "FFF"),
         ('<failure type="flaky failure"/><flakyFailure/>', "", "F."),
+        ("<failure/><failure/>", 'flaky="true"', "FF."),
+        ("<system-out/>", 'flaky="true"', "."),
+        ("<failure/>", 'flaky="false"', "F"),
+        ('<skipped type="todo"/><failure/>', "", "x"),
+        ('<skipped type="todo"/>', "", "s"),
     ],
 )
 def test_one_case(body, more, expected):
@@ -106,6 +111,20 @@ def test_a_repeat_is_a_retry_only_where_it_can_be_one():
     assert strips(suite(passed, failed)) == {"C::t": ".", "C::t #2": "F"}
     assert strips(suite(failed, passed, name="Mocha Tests")) == {"C::t": "F", "C::t #2": "."}
     assert strips(root(suite(failed), suite(passed, name="T"))) == {"C::t": "F", "C::t [T]": "."}
+
+
+def test_namesakes_under_different_parents_are_different_tests():
+    def nested(classname):
+        return [
+            suite(suite(case("t", body, classname), name="test", more='disabled="0"'), name=parent)
+            for parent, body in (("add", FAILURE), ("remove", ""))
+        ]
+
+    assert strips(root(*nested("C"))) == {"C::t": "F", "C::t [remove]": "."}
+    top_level = case("t", FAILURE, "test"), case("t", "", "test")
+    for step in (1, -1):
+        node = strips(root(*nested("test")[::step], *top_level))
+        assert node == {"add::test::t": "F", "remove::test::t": ".", "t": "F", "t #2": "."}
 
 
 def test_browsers_and_jest_files_keep_their_ids_in_any_order():
@@ -188,12 +207,32 @@ def test_other_spellings_of_numbers_and_dates():
     for text in (
         *("2026-03-14T15:09:26", "2026-03-14 17:09:26.000000000+0200", "20260314T150926Z"),
         *("Sat, 14 Mar 2026 15:09:26 GMT", "3/14/2026 3:09:26 PM", "14.03.2026 10:09:26 -05:00"),
-        *(f"{moment:.0f}", f"{moment:.0f}000"),
+        *("Sat Mar 14 15:09:26 UTC 2026", "2026-03-14 16:09:26 GMT+01:00"),
     ):
         assert moment_of(text) == moment, text
     assert moment_of("0001-01-01T00:00:00Z") is moment_of("1970-01-01T00:00:00") is None
-    with pytest.raises(ValueError, match="either way"):
-        moment_of("01/02/2026")
+    assert moment_of("2026-03-04") == moment_of("4 March 2026") == moment_of("20260304T000000")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("2026-03-14 12:00:00 CET", "2026-03-14 12:00:00 PST", "2026-03-14T25:61:00"),
+        *("01/02/2026", "14/03/26", "12:00:00", "March 2026", "1773500966", "1773500966000"),
+        *("2026-03-14T12:00:00+99:00", "9" * 40, "1e999", "soon"),
+    ],
+)
+def test_a_date_that_would_have_to_be_guessed_is_not(written):
+    stream = io.BytesIO(suite(case("t"), more=f'timestamp="{written}"').encode())
+    (report,) = Reader().read_stream(stream, "report")
+    assert (report.started_at, report.unread_date) == (None, written)
+
+
+def test_a_byte_of_another_encoding_is_remarked_on_only_in_a_name():
+    for body, name, remarks in (("<system-out>é</system-out>", "t", 0), ("", "é", 1)):
+        stream = io.BytesIO(suite(case(name, body)).encode("cp1252"))
+        for report in Reader().read_stream(stream, "report"):
+            assert (len(list(report.executions())), report.remarks["garbled"]) == (1, remarks)
 
 
 def random_report(chance):
@@ -214,10 +253,11 @@ def test_any_encoding_and_chunking_gives_the_clean_result(seed, monkeypatch):
     clean = read(report)
     monkeypatch.setattr(sources, "CHUNK_BYTES", 100)
     monkeypatch.setattr("pytest_flakedetect.importers.decoding.CHUNK_BYTES", chance.randint(1, 40))
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
         escape = chance.choice(["\x1b", "&#27;", "&#x1B;", "#x1B"])
         text = report.replace("RED", f"{escape}[31mR\0E&#8;D{escape}[0m").replace("\n", "\r\n")
         declared = chance.choice(["UTF-8", "UTF-16", "nonsense"])
+        declared = "ISO-8859-1" if encoding == "cp1252" else declared
         banner = chance.choice(["", "Picked up <options> & more\n", "<!-- <testsuite> -->"])
         text = f'{banner}<?xml version="1.0" encoding="{declared}"?><!DOCTYPE a>{text}\nDone.'
         assert read(text.encode(encoding)) == clean, encoding

@@ -7,9 +7,11 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import timezone
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
+
+from dateutil.parser import isoparse
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.ingesting import Result
@@ -25,9 +27,6 @@ STATUSES = {"passed": Outcome.PASSED, "failed": Outcome.FAILED, "skipped": Outco
 UNFIT_CHARACTERS = re.compile("[\0\ud800-\udfff]")
 
 _PURPOSES = {one.value: one for one in (Purpose.ORDINARY, Purpose.RETRY, Purpose.ROUND)}
-_TIME = re.compile(
-    r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d{1,12})?(?:Z|([-+]\d\d):?([0-5]\d))?", re.A | re.I
-)
 _YEARS = range(1970, 3000)  # Go writes the year 1 for a time that was never set
 
 
@@ -85,12 +84,14 @@ def _result(fields: _Fields) -> Result:
 
 @lru_cache(maxsize=1024)
 def _moment(written: str) -> float | None:
-    if parts := _TIME.fullmatch(written):
-        day, clock, fraction, hours, minutes = parts.groups()
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(f"{day}T{clock}{hours or '+00'}:{minutes or '00'}")
-            if moment.year in _YEARS:
-                return moment.timestamp() + float(fraction or 0)
+    with suppress(ValueError, OverflowError):
+        moment = isoparse(written)
+        if moment.year in _YEARS and len(written) >= len("2026-01-31T12:00:00"):
+            whole = moment.replace(microsecond=0, tzinfo=moment.tzinfo or timezone.utc)
+            # With the digits that a datetime drops, since `_digest` takes them in.
+            return float(whole.timestamp()) + float(
+                "0." + "".join(re.findall(r"[.,](\d+)", written))
+            )
     return None
 
 
