@@ -29,6 +29,15 @@ def _seconds(text: str) -> float:
     raise ValueError("give a number of seconds above 0")
 
 
+def _lag(text: str) -> float:
+    try:
+        if abs(float(text)) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise ValueError("give a number of seconds")
+
+
 def _share(text: str) -> float:
     try:
         if 0 <= float(text) <= 1:
@@ -147,6 +156,12 @@ OPTIONS = {option.name: option for option in (
            "Run exactly the ids given, in the order given, in this process.", ini=False),
     Option("flake_ids", "FILE", _path, None,
            "With --flake-replay: take the ids from this file.", ini=False),
+    Option("flake_lag", "SECONDS", _lag, "0",
+           "With --flake-beside: how much later that test begins. Below 0, how much earlier.",
+           ini=False),
+    Option("flake_from", "FILE", _path, None,
+           "Explain the failures in a pytest log or JUnit report. `flakedetect why --from` runs "
+           "this.", ini=False),
     Option("flake_why", "TEST", _path, None,
            "Find one test's failure and its cause. `flakedetect why` runs this.", ini=False),
     Option("flake_record", None, _switch, "false",
@@ -197,6 +212,7 @@ REPEATED = {
         "FILE",
         "With --flake-replay: also import this test file, and run none of its tests.",
     ),
+    "--flake-beside": ("ID", "With --flake-replay: meanwhile, run this test in a second worker."),
     "--flake-with": ("NAME=VALUE", "With --flake-replay: set one condition."),
 }
 

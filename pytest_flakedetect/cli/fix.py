@@ -15,6 +15,7 @@ from click.decorators import FC
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
+from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.cli.verify import (
     VerificationLog,
     advise_on_allowances,
@@ -140,6 +141,7 @@ class _Result:
 @allow_option
 @runs_option
 @pytest_args_option
+@forget_option
 @markdown_option
 @db_option
 @json_option
@@ -155,6 +157,7 @@ def fix(
     allow: Collection[str],
     runs: int | None,
     pytest_args: tuple[str, ...],
+    forget: bool,
     markdown_path: str | None,
     db: str | None,
     as_json: bool,
@@ -170,7 +173,8 @@ def fix(
     agent = Agent(command, tries, say) if command else None
     request = PullRequest(project.root, pr_base) if pr else None
     ledger = VerificationLog(project, db)
-    with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
+    options = with_remembered(ledger.history, names, pytest_args, forget)
+    with ledger.history, Workspace(project.root, options, say) as workspace:
         traces = ledger.failures_of(names)
         base, commit = workspace.working_tree(), request.commit if request else None
         gate = Gate(

@@ -14,6 +14,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.bandaids import KINDS
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
+from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import HistoryError
 from pytest_flakedetect.model import Provenance, Trace
@@ -146,6 +147,7 @@ def _drop_leftovers(workspace: Workspace, base: Path, tree: Path, names: Sequenc
     help="Judge the base with this diff applied, instead of the working tree.",
 )
 @pytest_args_option
+@forget_option
 @markdown_option
 @db_option
 @json_option
@@ -157,6 +159,7 @@ def verify(
     scan_only: bool,
     patch_file: Path | None,
     pytest_args: tuple[str, ...],
+    forget: bool,
     markdown_path: str | None,
     db: str | None,
     as_json: bool,
@@ -168,7 +171,8 @@ def verify(
     allow = allowances(allow, project)
     names = [from_rootdir(test, project) for test in tests]
     ledger = VerificationLog(project, db)
-    with ledger.history, Workspace(project.root, pytest_args, say) as workspace:
+    options = with_remembered(ledger.history, names, pytest_args, forget or scan_only)
+    with ledger.history, Workspace(project.root, options, say) as workspace:
         commit = workspace.origin.commit_of(base)
         if not patch_file and (fork := workspace.origin.fork_point(commit)):
             say(

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult
-from pytest_flakedetect.model import Failure, Note, Outcome, Purpose, Remark, note
+from pytest_flakedetect.model import Conditions, Failure, Note, Outcome, Purpose, Remark, note
 from pytest_flakedetect.stats import is_outage
 from pytest_flakedetect.trials.compare import MOST_PAIRS, Comparison
 from pytest_flakedetect.trials.runner import Spent, Trials, passes_in
@@ -38,6 +38,7 @@ class Controls:
         self.warnings: list[str] = []
         self.lost_rounds = 0
         self.not_parallel_safe: dict[str, Failure] = {}
+        self.partners: dict[str, tuple[str, float, Conditions]] = {}  # each with its lag
         self.notes: dict[str, Note] = {}
 
     def run(self, only: str | None = None) -> None:
@@ -195,9 +196,12 @@ class Controls:
         tests = self._tests
         unseen = self._collide(tests, None, 0.0) if tests else set()
         for test in sorted(unseen):
+            conditions = self._job_of({test}).conditions
             for neighbour, lag in self._neighbours(test) if self._whole.has_time else ():
                 if not self._collide({test}, self._suite.ending_with((), neighbour), lag):
                     unseen.discard(test)
+                    if test in self.not_parallel_safe:
+                        self.partners[test] = (neighbour, lag, conditions)
                     break
         # A failure that is frequent, and that nothing smaller repeats, may need the whole setting.
         counts = Counter(subject for each in self._observed.rounds for subject in each.failures)

@@ -143,6 +143,9 @@ class Detector:
         finding = self.observed.records[test].finding(test, verdict, quarantined)
         if verdict is Verdict.FRAGILE:
             failure = self._controls.not_parallel_safe[test]
+            if partner := self._controls.partners.get(test):
+                replay = replays.beside(test, *partner)
+                finding = replace(finding, culprits=partner[:1], replay=replay)
             return replace(finding, cause=Cause.NOT_PARALLEL_SAFE, failed_attempts=(failure,))
         if failed and not finding.failed_attempts:
             finding = replace(finding, failed_attempts=(failed[0].failure,))

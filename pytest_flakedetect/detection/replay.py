@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.model import Conditions, Reproduction
@@ -32,6 +33,14 @@ class Replays:
         invocation = self._invocation
         options = tuple(invocation.lasting_options(invocation.root))
         return Reproduction(ids, imports, conditions, tuple(invocation.program), options, ids_file)
+
+    def beside(self, test: str, partner: str, lag: float, conditions: Conditions) -> Reproduction:
+        suite = self._suite
+        alone = self.of(suite.ending_with((), test), conditions)
+        others = [
+            f"--flake-beside={suite.cases[t].address}" for t in suite.ending_with((), partner)
+        ]
+        return replace(alone, options=(*others, f"--flake-lag={lag:.3f}", *alone.options))
 
     def _save(self, content: dict[str, Sequence[str]]) -> str | None:
         data = json.dumps(content, indent=0).encode()

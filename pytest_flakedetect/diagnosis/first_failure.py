@@ -24,16 +24,23 @@ def _remembered(
             yield order, usual | factors.unprovoked(sighting.conditions)
 
 
-def searching_rounds(suite: Suite, plan: Plan, test: str, traces: Sequence[Trace]) -> Iterator[Job]:
-    """The likeliest first. Nothing that would run after the test is included."""
+def searching_rounds(
+    suite: Suite, plan: Plan, test: str, traces: Sequence[Trace]
+) -> tuple[list[Job], list[Job]]:
+    """Those that known failures suggest, and blind ones. Nothing runs after the test."""
     usual = plan.conditions(0)
     remembered = list(dict.fromkeys(_remembered(suite, test, traces, usual)))
     others = [each for each in suite.ids if each != test]
     alone = (suite.ending_with((), test), remembered[0][1] if remembered else usual)
     attempts = [*remembered[:1], alone, *remembered[1:]]
+    aimed = len(attempts)
     attempts += [(suite.ending_with(order, test), usual) for order in (others, others[::-1])]
-    for number, (order, conditions) in enumerate(attempts):
-        yield replace(plan.job(number, order), conditions=conditions)
-    for number, order in enumerate(plan.orders(suite)):
-        job = plan.job(number, order[: order.index(test) + 1])
-        yield replace(job, round=len(attempts) + number)
+    attempts += [
+        (order[: order.index(test) + 1], plan.conditions(number))
+        for number, order in enumerate(plan.orders(suite))
+    ]
+    jobs = [
+        replace(plan.job(number, order), conditions=conditions)
+        for number, (order, conditions) in enumerate(attempts)
+    ]
+    return jobs[:aimed], jobs[aimed:]

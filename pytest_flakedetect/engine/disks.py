@@ -50,6 +50,14 @@ class ProjectCopy:
 
         return self._mentions.sub(moved, text)
 
+    def name_of(self, path: str) -> str | None:
+        """What a user would call a path that a trial used. None for one of our own."""
+        if is_inside(path, self.top):
+            return os.path.relpath(path, self.top)
+        if is_inside(path, self.temp):
+            return os.path.join(tempfile.gettempdir(), os.path.relpath(path, self.temp))
+        return None if is_inside(path, self._scratch) else path
+
     def reset(self, made: Collection[str], without: Collection[str]) -> None:
         """Match the project as it is now, with what tests `made` in the temporary folder."""
         self._files = self._bytes = 0

@@ -18,7 +18,7 @@ from typing import Any
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages, system
 from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
-from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Watched
+from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Use, Watched
 from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.factors.base import Acted, Contact
@@ -310,6 +310,8 @@ class Interpreter:
                 result.renamed.update(tests)
             case messages.Wrote(how, path, fixture) if not segment.in_copy:
                 self._note_write(segment, how, path, fixture)
+            case messages.Wrote(how, path) if path and segment.running is not None:
+                result.used.setdefault(segment.tests[segment.running], []).append(Use(how, path))
             case messages.Interrupted():
                 segment.interrupted = True
             case messages.Trouble(text):

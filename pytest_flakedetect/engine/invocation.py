@@ -46,17 +46,16 @@ class Invocation:
         return [*self.lasting_options(self.folder), f"--rootdir={root}", *paths]
 
     def lasting_options(self, folder: str) -> list[str]:
-        """The options that bear on outcomes, with paths as seen from `folder`."""
-        words = []
+        return [word for words in self.lasting(folder) for word in words]
+
+    def lasting(self, folder: str) -> Iterator[list[str]]:
+        """The words of each option that bears on outcomes, with paths as seen from `folder`."""
         for name, value, given in self._options:
-            if not is_kept_in_replays(name):
-                continue
             if name in _PATH_OPTIONS and value is not None:
                 path = os.path.relpath(os.path.join(self.folder, value), folder)
-                words += [name, path] if name == "-c" else [f"{name}={path}"]
-            else:
-                words += given
-        return words
+                yield [name, path] if name == "-c" else [f"{name}={path}"]
+            elif is_kept_in_replays(name):
+                yield given
 
     @cached_property
     def _options(self) -> list[tuple[str, str | None, list[str]]]:

@@ -60,6 +60,13 @@ class Leak(NamedTuple):
     holder: str = ""  # the object whose attribute or contents changed, if any
 
 
+class Use(NamedTuple):
+    """Something outside its process that a test touched."""
+
+    how: str  # "read", "port", or a way of writing
+    name: str  # a path, from the project's top if it lies within; or "port 8080"
+
+
 class Watched(NamedTuple):
     """One test in a watched job. Its times leave out the wait for a core."""
 
@@ -87,6 +94,7 @@ class JobResult:
     reads: list[tuple[str, Read]] = field(default_factory=list)  # each with its test
     told: dict[str, Told] = field(default_factory=dict)
     order: Mapping[str, int] = field(default_factory=dict)  # as in `messages.Ready`
+    used: dict[str, list[Use]] = field(default_factory=dict)  # by test; in a copy only
     in_copy: bool = False
     output: str = ""  # what was printed, where capturing is off
 

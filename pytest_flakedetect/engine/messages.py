@@ -129,7 +129,8 @@ class Renamed(NamedTuple):
 
 
 class Wrote(NamedTuple):
-    how: str  # "made", "borrowed" (made by a fixture that tears down), "changed" or "other"
+    # "made", "borrowed" (made by a fixture that tears down), "changed" or "other"
+    how: str  # in a copy of the project, also "read" and "port"
     path: str
     fixture: str  # the shared one at work, if any
 

@@ -65,12 +65,19 @@ class PytestEngine:
     def _slot(self, host: Host, identity: dict[str, Any] | None) -> Slot:
         return Slot(host, self._local, self._invocation, self._shared, identity)
 
-    def use_workers(self, identities: Sequence[dict[str, Any]], hosts: Sequence[Host] = ()) -> None:
+    def use_workers(
+        self,
+        identities: Sequence[dict[str, Any] | None],
+        hosts: Sequence[Host] = (),
+        one_copy: bool = False,
+    ) -> None:
         """Have one slot for each of these xdist identities, on its host or else on this machine."""
         self._end_interpreters()
         self._hosts += hosts
         places = hosts or [self._local] * len(identities)
         self._slots = [self._slot(*pair) for pair in zip(places, identities, strict=True)]
+        for slot in self._slots[1:] if one_copy else ():
+            slot.share_copy(self._slots[0])
 
     def measure_files(self, paths: Sequence[str]) -> None:
         """The files that `Coverage.CONTEXTS` follows."""

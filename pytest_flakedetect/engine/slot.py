@@ -109,6 +109,9 @@ class Slot:
     def _copy(self) -> ProjectCopy:
         return ProjectCopy(self._shared.project, self._local.scratch)
 
+    def share_copy(self, other: Slot) -> None:
+        self._copy = other._copy
+
     def _on_its_disk(self, job: Job) -> Job:
         """The job as it must run to leave nothing that plain pytest would not."""
         shared = self._shared
@@ -182,6 +185,12 @@ class Slot:
                 break
             if not job.carry_on:
                 break
+        for uses in result.used.values():
+            named = (
+                (use, use.name if use.how == "port" else self._copy.name_of(use.name))
+                for use in uses
+            )
+            uses[:] = [use._replace(name=name) for use, name in named if name]
         return result
 
     def _run_segment(self, segment: Segment, job: Job, forking: bool) -> None:

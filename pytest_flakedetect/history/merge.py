@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from pytest_flakedetect.history.database import HistoryError, decoding, is_url
+from pytest_flakedetect.history.red_runs import OPTIONS
 from pytest_flakedetect.history.store import History, Run
 
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=timezone.utc).timestamp()
@@ -29,7 +30,9 @@ def merge(source: History, target: History) -> Merged:
             already_there += 1
             continue
         traces = source.traces(run.uid)
-        target.put_run(run, traces, source.findings(run.uid))
+        # Options hold only on the machine that gave them, and may carry its secrets.
+        details = {key: value for key, value in run.details.items() if key != OPTIONS}
+        target.put_run(run._replace(details=details), traces, source.findings(run.uid))
         runs += 1
         executions += sum(len(trace.executions) for trace in traces)
     for repo in source.repos():

@@ -25,6 +25,7 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, None, None]:
     """Detection, replay and retries begin before the first conftest.py is imported."""
     given = early_config.known_args_namespace
+    early_config.stash[options.PARSER] = parser
     if not early_config.pluginmanager.has_plugin(ROUND_PLUGIN) and not given.help:
         if given.flake_replay is not None:
             from pytest_flakedetect.plugin.replay import Replay
@@ -34,7 +35,7 @@ def pytest_load_initial_conftests(
             from pytest_flakedetect.plugin.verify_session import VerifySession
 
             early_config.pluginmanager.register(VerifySession(early_config, parser), DETECT_PLUGIN)
-        elif given.flake_why is not None:
+        elif given.flake_why is not None or given.flake_from is not None:
             from pytest_flakedetect.plugin.why import Why
 
             early_config.pluginmanager.register(Why(early_config, parser), DETECT_PLUGIN)
@@ -74,6 +75,8 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "--flake-ids, --flake-import and --flake-with need --flake-replay=SEED."
         )
+    if not replaying and given.flake_beside:
+        raise pytest.UsageError("--flake-beside needs --flake-replay=SEED.")
     quarantine.register(config, "detect" if detecting else "replay" if replaying else "ordinary")
     if "known_flaky" in config.getoption("markexpr", ""):
         from pytest_flakedetect.plugin import known_flaky

@@ -11,6 +11,8 @@ import pytest
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.settings import OPTIONS, REPEATED, Option
 
+PARSER = pytest.StashKey[pytest.Parser]()
+
 
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("flakedetect", "flaky test detection and quarantine")

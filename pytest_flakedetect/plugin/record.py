@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from pytest_flakedetect.reports.junit import Retried
 
 _PHASES = ("setup", "call", "teardown")
+_MOST_FAILURES, _MOST_BESIDE = 50, 20
 
 
 def register(config: pytest.Config) -> None:
@@ -64,6 +66,7 @@ class Sequences:
         self._config = config
         self._grouping = config.getoption("dist", None) == "loadgroup"
         self._processes: dict[str, _Process] = defaultdict(_Process)
+        self._spans: list[tuple[str, float, float]] = []  # of the tests on xdist's workers
         hash_seed = os.environ.get("PYTHONHASHSEED", "")
         self._hash_seed = int(hash_seed) if hash_seed.isdecimal() else None
         config.pluginmanager.register(self, "flakedetect-sequences")
@@ -102,9 +105,21 @@ class Sequences:
             for attempt, executions in sorted(process.attempts.items())
         ]
 
+    def beside(self, traces: Sequence[Trace]) -> dict[str, list[str]]:
+        """For the first tests that failed, those that overlapped each the longest."""
+        failed = [each.test for trace in traces for each in trace.executions if each.failure]
+        wanted, found = set(failed[:_MOST_FAILURES]), {}
+        for test, began, ended in (span for span in self._spans if span[0] in wanted):
+            shares = ((min(ended, stop) - max(began, start), t) for t, start, stop in self._spans)
+            longest = heapq.nlargest(_MOST_BESIDE, shares)
+            found[test] = [other for share, other in longest if share > 0 and other != test]
+        return found
+
     def _end_execution(self, process: _Process) -> None:
         reports, process.reports = process.reports, []
         execution = _true_execution(self.test_id(reports[0].nodeid), reports)
+        if hasattr(reports[0], "node"):
+            self._spans.append((execution.test, reports[0].start, max(r.stop for r in reports)))
         # A test that Ctrl-C cut short has not passed.
         phases = {report.when for report in reports}
         if execution.outcome is not Outcome.PASSED or phases.issuperset(_PHASES):
@@ -159,7 +174,8 @@ class Recorder:
             self.history.start_run("record", {})
             for trace in traces:
                 self.history.add_trace(trace)
-            self.history.finish_run(findings, {"exit_code": int(exitstatus)})
+            details = {"exit_code": int(exitstatus), "beside": self.sequences.beside(traces)}
+            self.history.finish_run(findings, details)
 
     def complete_junit(self, config: pytest.Config, retried: Sequence[Retried]) -> None:
         if not getattr(config.option, "xmlpath", None):

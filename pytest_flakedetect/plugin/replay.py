@@ -18,6 +18,7 @@ from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.model import Conditions
 from pytest_flakedetect.nodeid import names_of
+from pytest_flakedetect.plugin.beside import Beside
 from pytest_flakedetect.plugin.options import path_setting, setting
 
 
@@ -35,6 +36,9 @@ class Replay:
         switch_off(config, Role.DISTRIBUTES, Role.REORDERS)
         self._applied.configure(config)
         config.pluginmanager.register(self._finder)
+        if config.option.flake_beside:
+            config.pluginmanager.register(beside := Beside(config))
+            config.args = config.option.flake_beside if beside.is_partner else config.args
         if not config.option.pyargs:
             self._collect_whole_files(config)
         return (yield)

@@ -11,10 +11,18 @@ from typing import Any, TypeVar
 
 import pytest
 
-from pytest_flakedetect.history import History, HistoryError, HistoryLocked, default_path, is_url
+from pytest_flakedetect.engine.invocation import Invocation
+from pytest_flakedetect.history import (
+    History,
+    HistoryError,
+    HistoryLocked,
+    default_path,
+    is_url,
+    red_runs,
+)
 from pytest_flakedetect.model import Finding, Provenance, Trace, new_uid
 from pytest_flakedetect.nodeid import file_of
-from pytest_flakedetect.plugin.options import path_setting, setting
+from pytest_flakedetect.plugin.options import PARSER, path_setting, setting
 from pytest_flakedetect.text import inert
 from pytest_flakedetect.vcs.outputs import Leftovers
 from pytest_flakedetect.vcs.provenance import Checkout
@@ -24,6 +32,7 @@ T = TypeVar("T")
 
 # Options of pytest and its common plugins that name something to write.
 _OUTPUT_OPTIONS = ("xmlpath", "basetemp", "log_file", "debug", "report_log", "htmlpath")
+_OVERWRITING = ("--log-file", "--debug")
 _SHOWN = pytest.StashKey[set[str]]()
 
 
@@ -52,6 +61,7 @@ class RunHistory:
                 f"The history is given as a URL, but pytest uses only files, so it uses "
                 f"{self.path}. Send that to the team's server with: flakedetect push --url URL"
             )
+        self._options = _options_to_remember(config)
         self._run: str | None = None
         self._unwritten: deque[Callable[[], object]] = deque()
         self._lock_warning: str | None = None
@@ -87,8 +97,15 @@ class RunHistory:
                 f"{edited[0]} changed while the tests ran, so the history does not count this "
                 "run as evidence. Run again with the code left alone."
             )
-        finish = partial(self._history.finish_run, code_changed=bool(edited))
-        self._write(partial(finish, self._started_run(), list(findings), details))
+        run, kept = self._started_run(), list(findings)
+
+        def finish() -> None:  # only by now does the file exist
+            options = {red_runs.OPTIONS: red_runs.sealed(self.path, self._options)}
+            self._history.finish_run(
+                run, kept, (details or {}) | options, code_changed=bool(edited)
+            )
+
+        self._write(finish)
 
     def earlier_clean_runs(self) -> dict[str, int]:
         """Each test's passes in other runs' rounds on this code, if it never failed on it."""
@@ -108,6 +125,9 @@ class RunHistory:
 
     def failing_traces(self, test: str, limit: int = 5) -> list[Trace]:
         return self._read(partial(self._history.failing_traces, self.provenance, test, limit), [])
+
+    def red_run(self, trace: Trace) -> red_runs.RedRun | None:
+        return self._read(partial(red_runs.run_of, self._history, trace.uid), None)
 
     def close(self) -> None:
         if self._run is not None and self._writable:
@@ -185,6 +205,22 @@ def show_warnings(config: pytest.Config, warnings: Iterable[str]) -> None:
         if terminal is not None and line not in shown:
             shown.add(line)
             terminal.write_line(inert(f"flakedetect: warning: {line}"), yellow=True)
+
+
+def _options_to_remember(config: pytest.Config) -> list[list[str]]:
+    if (parser := config.stash.get(PARSER, None)) is None:
+        return []
+    root = str(config.rootpath)
+    lasting = Invocation(config, parser).lasting(root)
+    options = [words for words in lasting if words[0].partition("=")[0] not in _OVERWRITING]
+    # pytest learns a deep conftest.py's options only from a path that leads there.
+    for hook in config.hook.pytest_addoption.get_hookimpls() if options else ():
+        folder, file = os.path.split(hook.plugin_name)
+        if file == "conftest.py" and config.args_source is pytest.Config.ArgsSource.ARGS:
+            folder = os.path.relpath(folder, root)
+            found_anyway = folder == "." or (folder.startswith("test") and os.sep not in folder)
+            options[:0] = [] if found_anyway else [[folder]]
+    return options
 
 
 def _outputs(config: pytest.Config) -> list[str]:

@@ -26,6 +26,33 @@ def _rounds(parallel: bool) -> str:
     return "failed in parallel rounds" if parallel else "failed in a round"
 
 
+def _told(before: str, hash_seed: str, random_seed: str, moment: str) -> str:
+    facts = [
+        before and f"its order ({count(int(before), 'test')} before it)",
+        hash_seed and f"PYTHONHASHSEED={hash_seed}",
+        random_seed and f"--randomly-seed={random_seed}",
+        moment and f"the time {moment}",
+    ]
+    return f"taken from the red run: {', '.join(filter(None, facts))}"
+
+
+_UNTOLD = {
+    "order": "the order in its process (keep the log of pytest -v)",
+    "hash-seed": "the hash seed (set PYTHONHASHSEED to a number, and print it)",
+    "random-seed": "pytest-randomly's seed (keep the log, without -q)",
+    "time": "the time (add --junitxml, or save the log with timestamps)",
+}
+
+
+def _untold(names: tuple[str, ...]) -> str:
+    return f"the red run did not tell {', nor '.join(_UNTOLD[name] for name in names)}"
+
+
+def _differs(failed_here: bool, message: str) -> str:
+    what = "this is not the red run's failure" if failed_here else "its failure did not recur"
+    return f"{what}: {message}" if message else what
+
+
 _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.TEXT: "{}",
     Remark.FAILED_IN_PROBE: lambda *how: f"failed in a probe{_probe(*how)}",
@@ -65,6 +92,14 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.RERUN_MARKER: lambda surely: (
         f"@pytest.mark.flaky {'has been' if surely else 'may be'} hiding this: plain runs show no "
         "failure that a rerun passes"
+    ),
+    Remark.BOTH_USE: lambda names: f"a lead, which no trial has proved: both use {some(names)}",
+    Remark.JOB_TOLD: _told,
+    Remark.JOB_UNTOLD: _untold,
+    Remark.JOB_DIFFERS: _differs,
+    Remark.NO_RANDOMLY: "the red run used pytest-randomly, so install it to get the same draws",
+    Remark.NOT_COLLECTED: lambda tests: (
+        f"these failed there too, but pytest does not collect them here:{listing(tests)}"
     ),
     Remark.NO_CHANGES: "no changes since {}, so there is nothing to run",
     Remark.NO_RISK: "the changes since {} put no test at risk",

@@ -94,6 +94,9 @@ def cause_sentence(finding: Finding) -> str | None:
         case Cause.NOT_IDEMPOTENT:
             leaves = f"; it leaves {state} changed" if state else ""
             return f"fails when run a second time in one process{leaves}"
+        case Cause.NOT_PARALLEL_SAFE if finding.culprits:
+            shared = f"; both use {state}" if state else ""
+            return f"fails while {culprits} runs in another worker{shared}"
         case Cause.NOT_PARALLEL_SAFE:
             return "fails while other tests run beside it, and never by itself"
         case Cause.UNKNOWN:

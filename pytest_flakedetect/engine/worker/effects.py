@@ -94,8 +94,19 @@ class Effects:
             elif event in _STARTING or event in _CONNECTING:
                 self.reached_out = not self._starting
                 self.hold()
+                if (
+                    self._original
+                    and event == "socket.bind"
+                    and type(args[1]) is tuple
+                    and args[1][1]
+                ):
+                    self._tell_use("port", f"port {args[1][1]}")
             elif event != "open" or args[2] & _WRITING:
                 self._note_path(event, args)
+            elif self._original and not isinstance(args[0], int):
+                path = self._absolute(args[0])
+                if path.startswith(self._scratch) and not path.endswith((".py", ".pyc")):
+                    self._tell_use("read", path)
         except Escape:
             raise
         except Exception:  # raising here would fail the test's own call
@@ -158,6 +169,15 @@ class Effects:
             self._told.add((how, path))
             # At once, since the process may be killed before its test ends.
             self._channel.send_at_once(messages.Wrote(how, path[:1_000], fixture_at_work()[1]))
+
+    def _tell_use(self, how: str, name: str) -> None:
+        if (
+            not self._starting
+            and (how, name) not in self._told
+            and len(self._told) < MOST_PATHS_A_TEST
+        ):
+            self._told.add((how, name))
+            self._channel.send_at_once(messages.Wrote(how, name[:1_000], ""))
 
     def take_made(self) -> list[str]:
         """The paths that were created since the last call and are still there."""
