@@ -16,6 +16,7 @@ from pytest_flakedetect.text import inert
 COMMANDS = {
     "quarantine": "quarantine:quarantine",
     "why": "why:why",
+    "bisect": "bisect:bisect",
     "verify": "verify:verify",
     "fix": "fix:fix",
     "merge": "shards:merge",
