@@ -139,6 +139,7 @@ class Reproduction:
     program: tuple[str, ...] = ("pytest",)
     options: tuple[str, ...] = ()
     ids_file: str | None = None  # holds `tests` and `imports`, where they are too much to type
+    earlier: Reproduction | None = None  # a run that must come first, for the files that it leaves
     command: str | None = None  # all that a history of schema 1 kept
 
 
@@ -181,6 +182,7 @@ class Remark(enum.Enum):
     JOB_UNTOLD = enum.auto()
     JOB_DIFFERS = enum.auto()
     NO_RANDOMLY = enum.auto()
+    UNMARKABLE = enum.auto()
     # On a run.
     NO_CHANGES = enum.auto()
     NO_RISK = enum.auto()

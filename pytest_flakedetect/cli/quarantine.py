@@ -11,9 +11,11 @@ from typing import Any
 
 import click
 
+from pytest_flakedetect.cli.last_run import last_run, requests_for
 from pytest_flakedetect.cli.project import Command, db_option, find_project, json_option
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.quarantine import changes, wording
+from pytest_flakedetect.model import Verdict
+from pytest_flakedetect.quarantine import batch, changes, wording
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
 from pytest_flakedetect.quarantine.policy import Assessment, Status, assess_all
 from pytest_flakedetect.quarantine.survey import Survey, survey_project
@@ -21,7 +23,7 @@ from pytest_flakedetect.reports.plain import plain
 from pytest_flakedetect.reports.scoreboard import quarantine_age
 from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds
 from pytest_flakedetect.scores.results import QuarantineState, Standing
-from pytest_flakedetect.text import count, inert_line
+from pytest_flakedetect.text import count, inert_line, some
 
 ERRORS_SHOWN = 5
 
@@ -41,6 +43,11 @@ def survey_options(command: Command) -> Command:
         help="Leave out these files or folders, named from the rootdir. Can be repeated.",
     )
     return static(exclude(json_option(command)))
+
+
+repo_option = click.option(
+    "--repo", metavar="NAME", help="This project's name, if the history has several."
+)
 
 
 def _as_text(context: click.Context, option: click.Parameter, typed: str | None) -> str | None:
@@ -91,7 +98,7 @@ def check(expired: str | None, static: bool, exclude: tuple[str, ...], as_json: 
 @quarantine.command("list")
 @survey_options
 @db_option
-@click.option("--repo", metavar="NAME", help="This project's name, if the history has several.")
+@repo_option
 def list_(
     static: bool, exclude: tuple[str, ...], db: str | None, repo: str | None, as_json: bool
 ) -> None:
@@ -127,7 +134,13 @@ def _standings(
 
 
 @quarantine.command()
-@click.argument("test")
+@click.argument("test", required=False)
+@click.option(
+    "--all-flaky",
+    is_flag=True,
+    help="In place of TEST: what the last run found flaky, with owners from CODEOWNERS.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be marked, and change no file.")
 @click.option(
     "--days",
     type=click.IntRange(min=0),
@@ -139,16 +152,61 @@ def _standings(
 @click.option("--owner", callback=_as_text, help="Who will fix it.")
 @click.option("--issue", callback=_as_text, help="The ticket that tracks it.")
 @click.option("--run/--no-run", default=None, help="Whether the test still runs. Default: it does.")
+@db_option
+@repo_option
 @json_option
-def add(test: str, until: str | None, as_json: bool, **terms: Any) -> None:
+def add(
+    test: str | None,
+    all_flaky: bool,
+    dry_run: bool,
+    until: str | None,
+    db: str | None,
+    repo: str | None,
+    as_json: bool,
+    **terms: Any,
+) -> None:
     """Write a marker for TEST into its source, or renew the one that it has.
 
     TEST is the node id of a test, one parameter case, a class or a file, or a test's unique name.
     """
+    if all_flaky == (test is not None):
+        raise InputError("Give either TEST or --all-flaky.")
     if until is not None and terms["days"] is not None:
         raise InputError("Give --days or --until, not both.")
     request = changes.Request(until=None if until is None else _date(until), **terms)
-    _print_change(changes.add(test, request, Path.cwd()), as_json)
+    if test is None:
+        add_all_flaky(request, db, repo, dry_run, as_json)
+    else:
+        _print_change(changes.add(test, request, Path.cwd(), dry_run), as_json, dry_run)
+
+
+def add_all_flaky(
+    terms: changes.Request, db: str | None, repo: str | None, dry_run: bool, as_json: bool
+) -> None:
+    project = find_project()
+    with project.history(db) as history:
+        run = last_run(history, repo)
+    flaky = run.with_verdict(Verdict.FLAKY)
+    done = batch.add_all(requests_for(flaky, terms, project.root), project.root, dry_run)
+    refusals = [f"{test} gets no marker. {why}" for test, why in done.refused.items()]
+    if refusals and not done.markers and not done.already:
+        raise InputError("\n".join(refusals))
+    warnings = [*run.warnings, *done.warnings, *refusals]
+    if broken := run.with_verdict(Verdict.BROKEN):
+        names = some([finding.test for finding in broken])
+        warnings.append(f"a broken test never passed, so it is not marked and still fails: {names}")
+    _warn(warnings)
+    if as_json:
+        fields = {"action": "added", "dry_run": dry_run, "markers": list(map(_entry, done.markers))}
+        others = {"already_marked": done.already, "not_marked": done.refused}
+        _print_json(fields | others | {"warnings": warnings})
+        return
+    click.echo(inert_line(f"{run.name} found {count(len(flaky), 'flaky test')}."))
+    for marker in done.markers:
+        owner = f", owner {marker.owner}" if marker.owner else ""
+        _print_marker("added", marker.tests[0], marker, dry_run, owner)
+    for test in done.already:
+        click.echo(inert_line(f"{test} has a marker already, which stays as it is."))
 
 
 @quarantine.command()
@@ -212,28 +270,33 @@ def _print_listed(
         click.secho(verdict, fg=_STANDING_COLOURS[standing.state])
 
 
-def _print_change(change: changes.MarkerEdit, as_json: bool) -> None:
+def _print_change(change: changes.MarkerEdit, as_json: bool, dry_run: bool = False) -> None:
     _warn(change.warnings)
     if as_json:
         markers = [_entry(marker) for marker in change.markers]
         _print_json(
             {
                 "action": change.action,
+                "dry_run": dry_run,
                 "id": change.test,
                 "markers": markers,
                 "warnings": change.warnings,
             }
         )
         return
-    sentence = {
-        "added": "Quarantined {test} until {until}",
-        "renewed": "Renewed the quarantine of {test} until {until}",
-        "removed": "Removed the quarantine of {test}",
-    }[change.action]
     for marker in change.markers:
         test = marker.tests[0] if marker.tests and "[" not in change.test else change.test
-        text = sentence.format(test=test, until=marker.until)
-        click.echo(inert_line(f"{text} ({marker.path}:{marker.line})."))
+        _print_marker(change.action, test, marker, dry_run)
+
+
+def _print_marker(action: str, test: str, marker: Marker, dry_run: bool, more: str = "") -> None:
+    verb = {
+        "added": "Would quarantine" if dry_run else "Quarantined",
+        "renewed": f"{'Would renew' if dry_run else 'Renewed'} the quarantine of",
+        "removed": "Removed the quarantine of",
+    }[action]
+    until = "" if action == "removed" else f" until {marker.until}"
+    click.echo(inert_line(f"{verb} {test}{until}{more} ({marker.path}:{marker.line})."))
 
 
 def _entry(marker: Marker) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_flakedetect import factors
+from pytest_flakedetect.diagnosis.left_by import left_by
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim, Prover
 from pytest_flakedetect.engine.jobs import Disk, JobResult
@@ -257,8 +258,15 @@ class CauseFinder:
         paths = self._shrink(candidates, without, self._passed_in)
         # In a copy, installed code lies outside the rootdir, which moves a failure's location.
         prover = Prover(trials, {test: with_them.failure.fingerprint})
-        claim = Claim(
-            Cause.LEFTOVER_FILES, without(()), without(paths), notes=(note(Remark.NEEDS_FILES),)
+        claim = Claim(Cause.LEFTOVER_FILES, without(()), without(paths))
+        if (proved := prover.prove(claim, [test]).get(test)) is None:
+            return None
+        leavers = left_by(trials, test, with_them.failure.fingerprint, without(candidates))
+        own = leavers == (test,)
+        advice = [note(Remark.NEEDS_FILES, own)] if own or not leavers else []
+        return replace(
+            proved,
+            culprits=() if own else leavers,
+            state=tuple(map(leftovers.shown, paths)),
+            notes=(*advice, *proved.notes),
         )
-        proved = prover.prove(claim, [test]).get(test)
-        return proved and replace(proved, state=tuple(map(leftovers.shown, paths)))

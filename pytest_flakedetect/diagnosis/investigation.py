@@ -305,6 +305,12 @@ class Investigation:
         # The probe may have run another polluter than the one that is named.
         probed = (Remark.FAILED_IN_PROBE, Remark.PASSED_IN_PROBE)
         kept = [note(each.remark, "", ()) for each in finding.notes if each.remark in probed]
+        replay = replays.of(
+            suite.ending_with(setup.before, finding.test), setup.conditions, imports
+        )
+        if claim.cause is Cause.LEFTOVER_FILES and claim.culprits:
+            earlier = replays.of(suite.arrange(claim.culprits), setup.conditions)
+            replay = replace(replay, earlier=earlier)
         hints = _hints(finding) if claim.cause is Cause.NONDETERMINISTIC else []
         return replace(
             finding,
@@ -313,9 +319,7 @@ class Investigation:
             state=claim.state,
             conditions=claim.conditions,
             where=self._where(finding, claim),
-            replay=replays.of(
-                suite.ending_with(setup.before, finding.test), setup.conditions, imports
-            ),
+            replay=replay,
             notes=(*kept, *claim.notes, *hints),
         )
 

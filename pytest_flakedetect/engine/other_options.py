@@ -79,16 +79,6 @@ def refused(config: pytest.Config) -> Other | None:
     return None
 
 
-def is_rerun_on_failure(item: pytest.Item) -> bool:
-    """Whether a plain run gives the test another try, which rounds never do."""
-    if not any(map(item.config.pluginmanager.has_plugin, RETRY_PLUGINS)):
-        return False
-    if marker := item.get_closest_marker("flaky"):
-        counts = [*marker.args[:1], marker.kwargs.get("reruns"), marker.kwargs.get("retries")]
-        return 0 not in counts and bool(marker.kwargs.get("condition", True))
-    return hasattr(getattr(item, "function", None), "_flaky_max_runs")
-
-
 def override(config: pytest.Config, values: dict[str, object]) -> None:
     """Set those of the options that exist."""
     for namespace in (config.option, config.known_args_namespace):

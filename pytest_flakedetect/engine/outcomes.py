@@ -52,12 +52,29 @@ class FailureOrigins:
         # A parametrised fixture's old value is torn down in the next test's setup.
         shared = next(filter(None, fixtures), None) if phase != "call" else None
         first, tracebacks = leaves[fixtures.index(shared) if shared else 0]
+        if example := _failed_example(first):
+            return self._example_origin(example)
         return {
             "kind": type(first).__name__,
             "location": self._location(tracebacks[-1]),
             "message": _message(first),
             "shared_fixture": shared,
         }
+
+    def _example_origin(self, failure: Any) -> dict[str, Any]:
+        test, example = failure.test, failure.example
+        path = os.path.abspath(test.filename or test.name)
+        inside = path.startswith(self._root)
+        place = path[len(self._root) :].replace(os.sep, "/") if inside else os.path.basename(path)
+        if test.lineno is not None:
+            place += f":{test.lineno + example.lineno + 1}"
+        if hasattr(failure, "got"):
+            ending = f"gave {_flat(failure.got)}, expected {_flat(example.want)}"
+        else:
+            ending = f"raised {_message(failure.exc_info[1])}"
+        kind = type(failure).__name__
+        message = clip(f"{kind}: {_flat(example.source)} {ending}", MESSAGE_LIMIT)
+        return {"kind": kind, "location": place, "message": message, "shared_fixture": None}
 
     def _location(self, traceback: TracebackType | None) -> str:
         inside = outside = ""
@@ -68,6 +85,17 @@ class FailureOrigins:
                 inside = f"{path[len(self._root) :].replace(os.sep, '/')}:{traceback.tb_lineno}"
             traceback = traceback.tb_next
         return inside or outside
+
+
+def _failed_example(error: BaseException) -> BaseException | None:
+    """The first failure of a doctest, whose traceback holds nothing of the project."""
+    if type(error).__name__ == "MultipleDoctestFailures":
+        error = vars(error)["failures"][0]
+    return error if type(error).__module__ == "doctest" and hasattr(error, "example") else None
+
+
+def _flat(text: str) -> str:
+    return " ".join(text.split()) or "nothing"
 
 
 def is_installed(path: str) -> bool:

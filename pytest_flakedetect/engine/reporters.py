@@ -16,10 +16,8 @@ HOOKS = (
 )
 # They keep their own books by these hooks: syrupy would call every snapshot unused.
 _BOOKKEEPERS = ("_pytest", "pytest_flakedetect", "syrupy")
-_AROUND_TESTS = (
-    *("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_call"),
-    *("pytest_runtest_teardown", "pytest_runtest_makereport"),
-)
+_PHASES = ("pytest_runtest_setup", "pytest_runtest_call", "pytest_runtest_teardown")
+_AROUND_TESTS = ("pytest_runtest_protocol", "pytest_runtest_makereport")
 
 
 def reporters(config: pytest.Config) -> list[object]:
@@ -53,21 +51,25 @@ def _hooks(plugin: object, names: Iterable[str]) -> list[Any]:
 
 
 def _parts_of_tests(plugin: object) -> list[Any]:
-    members = vars(plugin).values() if inspect.ismodule(plugin) else ()
-    return [*_hooks(plugin, _AROUND_TESTS), *filter(None, map(internals.fixture_body, members))]
+    is_module = inspect.ismodule(plugin)
+    members = vars(plugin if is_module else type(plugin)).values()
+    # A reporter class often fills its own lists around a test.
+    hooks = _hooks(plugin, _PHASES + _AROUND_TESTS * is_module)
+    return [*hooks, *filter(None, map(internals.fixture_body, members))]
 
 
 def _passes_data_to(plugin: object, functions: Iterable[Any]) -> bool:
-    """Whether a module's reporting hooks and these functions name the same variable."""
+    """Whether its reporting hooks and these functions name the same variable."""
+    variables = getattr(plugin, "__dict__", {})
+    shared = _names(_hooks(plugin, HOOKS)) & _names(functions) & variables.keys()
+    values = (variables[name] for name in shared)
     if not inspect.ismodule(plugin):
-        return False
-    shared = _names(_hooks(plugin, HOOKS)) & _names(functions) & vars(plugin).keys()
-    values = (vars(plugin)[name] for name in shared)
+        return any(isinstance(value, (list, dict, set, int, type(None))) for value in values)
     return any(not (callable(value) or inspect.ismodule(value)) for value in values)
 
 
 def _names(functions: Iterable[Any]) -> set[str]:
-    codes = [function.__code__ for function in functions if inspect.isfunction(function)]
+    codes = [function.__code__ for function in functions if hasattr(function, "__code__")]
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
     return {name for code in codes for name in code.co_names}

@@ -106,12 +106,11 @@ def unpack_conditions(query: str) -> Conditions:
 
 
 def pack_finding(finding: Finding) -> bytes:
-    replay = finding.replay
     fields = vars(finding) | {
         "verdict": finding.verdict.value,
         "cause": finding.cause.value if finding.cause else None,
         "conditions": dict(finding.conditions),
-        "replay": replay and vars(replay) | {"conditions": dict(replay.conditions)},
+        "replay": _packed_replay(finding.replay),
         "notes": [[note.remark.name, *note.values] for note in finding.notes],
         "failed_attempts": list(map(asdict, finding.failed_attempts)),
     }
@@ -119,19 +118,30 @@ def pack_finding(finding: Finding) -> bytes:
     return pack_json(fields)
 
 
+def _packed_replay(replay: Reproduction | None) -> dict[str, Any] | None:
+    if replay is None:
+        return None
+    nested = {"conditions": dict(replay.conditions), "earlier": _packed_replay(replay.earlier)}
+    return vars(replay) | nested
+
+
+def _unpacked_replay(stored: dict[str, Any] | str | None) -> Reproduction | None:
+    if not isinstance(stored, dict):
+        return Reproduction(command=stored) if stored else None
+    earlier = _unpacked_replay(stored.get("earlier"))
+    return Reproduction(**_fields_of(Reproduction, stored | {"earlier": earlier}))
+
+
 def unpack_finding(test: str, data: bytes) -> Finding:
     """Schema 1 kept the replay and the notes as words."""
     fields = _fields_of(Finding, unpack_json(data))
-    replay = fields["replay"]
     notes = [
         (Remark.TEXT.name, note) if isinstance(note, str) else note for note in fields["notes"]
     ]
     typed: dict[str, Any] = {
         "verdict": Verdict(fields["verdict"]),
         "cause": Cause(fields["cause"]) if fields["cause"] else None,
-        "replay": Reproduction(command=replay)
-        if isinstance(replay, str)
-        else replay and Reproduction(**_fields_of(Reproduction, replay)),
+        "replay": _unpacked_replay(fields["replay"]),
         "notes": tuple(Note(Remark[name], tuple(values)) for name, *values in notes),
         "failed_attempts": tuple(Failure(**failure) for failure in fields["failed_attempts"]),
     }

@@ -7,7 +7,6 @@ import contextlib
 import os
 import random
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine import internals, system
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import JobResult
-from pytest_flakedetect.engine.other_options import is_rerun_on_failure, override, refused
+from pytest_flakedetect.engine.other_options import override, refused
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
@@ -30,8 +29,9 @@ from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.model import Cause, Finding, Remark, Report, Verdict, note
+from pytest_flakedetect.model import Remark, Report, note
 from pytest_flakedetect.plugin import options, output, quarantine, workers
+from pytest_flakedetect.plugin.marker_notes import with_marker_notes
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.results import Results
 from pytest_flakedetect.plugin.run_history import RunHistory
@@ -189,8 +189,8 @@ class EngineSession(abc.ABC):
         for item in self._items:
             if item.nodeid in troubled and (line := item.location[1]) is not None:
                 report.locations[item.nodeid] = (item.location[0].replace(os.sep, "/"), line + 1)
-        rerun = {i.nodeid for i in self._items if i.nodeid in troubled and is_rerun_on_failure(i)}
-        report.findings = [_with_rerun_note(f) if f.test in rerun else f for f in report.findings]
+        items = {item.nodeid: item for item in self._items if item.nodeid in troubled}
+        report.findings = [with_marker_notes(f, items.get(f.test)) for f in report.findings]
         return report
 
     def store(
@@ -246,15 +246,6 @@ class EngineSession(abc.ABC):
             if self.config.option.tbstyle != "no":
                 output.show(self.config, terminal.tracebacks(self._report))
             output.show(self.config, terminal.summary(self._report, self.config.option.verbose > 0))
-
-
-def _with_rerun_note(finding: Finding) -> Finding:
-    if finding.verdict is not Verdict.FLAKY:
-        return finding
-    # A rerun shares the process, and with it these causes.
-    lasting = (Cause.POLLUTED, Cause.BRITTLE, Cause.HASH_SEED, Cause.LEFTOVER_FILES)
-    hidden = note(Remark.RERUN_MARKER, finding.cause not in lasting)
-    return replace(finding, notes=tuple(dict.fromkeys((*finding.notes, hidden))))
 
 
 def _engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:

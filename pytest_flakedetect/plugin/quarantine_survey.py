@@ -90,4 +90,5 @@ class Surveyor:
             markers=[marker.to_plain() for marker in markers],
             tests={item.nodeid: item.location[1] for item in lookout.items},
             errors=self._errors,
+            unmarkable=[one.nodeid for one in lookout.items if isinstance(one, pytest.DoctestItem)],
         )

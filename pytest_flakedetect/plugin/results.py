@@ -186,6 +186,6 @@ def _same(report: pytest.TestReport) -> pytest.TestReport:
 
 def _end_as(report: pytest.TestReport) -> None:
     if isinstance(report.longrepr, tuple):
-        pytest.skip(report.longrepr[2])
+        pytest.skip(report.longrepr[2].removeprefix("Skipped: "))
     if not report.passed:
         raise AssertionError(report.longreprtext.partition("\n")[0])

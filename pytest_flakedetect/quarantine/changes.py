@@ -18,7 +18,7 @@ from pytest_flakedetect.quarantine.policy import Policy, assess
 from pytest_flakedetect.quarantine.scan import Scan, Site, python_files
 from pytest_flakedetect.quarantine.survey import Survey, ask_pytest
 from pytest_flakedetect.source.file import Source, read_source, write_source
-from pytest_flakedetect.source.scopes import Definition, definitions
+from pytest_flakedetect.source.scopes import definitions
 
 DEFAULT_DAYS = 14
 
@@ -44,7 +44,7 @@ class MarkerEdit:
 
 
 @dataclass(frozen=True)
-class _Target:
+class Target:
     """A test, a parameter case, a class or a file."""
 
     file: Path
@@ -76,28 +76,18 @@ class _Target:
         return {test for marker in markers for test in marker.tests}
 
 
-def add(test: str, request: Request, folder: Path) -> MarkerEdit:
+def add(test: str, request: Request, folder: Path, dry_run: bool = False) -> MarkerEdit:
     target = _resolve(test, folder)
-    warnings = _confirm_exists(target)
-    policy = target.survey.policy
-    given = {"until": _end_date(request, policy).isoformat()} | {
-        name: value
-        for name in ("reason", "owner", "issue", "run")
-        if (value := getattr(request, name)) is not None
-    }
-    sites = Scan(target.source).sites
+    warnings = confirm_exists(target)
+    source, sites = target.source, Scan(target.source).sites
     own = [site for site in sites if _is_exactly_on(target, site)]
-    if own:
-        source = target.source
-        for site in _last_first(own):
-            source = editor.renew(source, site, given)
-    else:
-        source = _write_new(target, given)
+    for site in _last_first(own):
+        source = editor.renew(source, site, _arguments(request, target.survey.policy))
+    if not own:
+        source = with_new_marker(target, request, source)
     markers = _written(target, source, sites, own)
-    for marker in markers:
-        if (verdict := assess(marker, replace(policy, warn_only=False))).fails:
-            raise InputError(f"Nothing was changed, because the quarantine {verdict.message}.")
-    write_source(target.file, source)
+    if not dry_run:
+        write_source(target.file, source)
     warnings += _also_covered(target, own)
     return MarkerEdit("renewed" if own else "added", target.id, markers, warnings)
 
@@ -110,7 +100,7 @@ def remove(test: str, folder: Path) -> MarkerEdit:
     if not own:
         if others:
             raise InputError(f"{target.id} has no marker of its own. {' '.join(others)}")
-        _confirm_exists(target)
+        confirm_exists(target)
         raise InputError(f"{target.id} is not quarantined. See `flakedetect quarantine list`.")
     source = target.source
     for site in _last_first(own):
@@ -126,7 +116,7 @@ def _last_first(sites: list[Site]) -> list[Site]:
     return [distinct[place] for place in sorted(distinct, reverse=True)]
 
 
-def _resolve(test: str, folder: Path) -> _Target:
+def _resolve(test: str, folder: Path) -> Target:
     path, name, case = split_id(test.strip())
     # pytest prints ids from the rootdir and takes them from the current folder: allow both.
     candidates = (base / path.replace("\\", "/") for base in (folder, *folder.parents))
@@ -138,29 +128,30 @@ def _resolve(test: str, folder: Path) -> _Target:
             f"There is no file {path!r}. Give a node id, such as tests/test_a.py::test_usd."
         )
     if file.suffix != ".py":
-        raise InputError(f"{path} is no Python file. {_BY_HOOK}")
+        raise InputError(f"{path} is no Python file. {BY_HOOK}")
     file = file.parent.resolve() / file.name
     survey = ask_pytest(folder, [file])
     root = survey.root.resolve()
     shown = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
-    return _Target(file, read_source(file, shown), name, case, survey)
+    return Target(file, read_source(file, shown), name, case, survey)
 
 
-def _resolve_name(name: str, folder: Path) -> _Target:
+def _resolve_name(name: str, folder: Path) -> Target:
     survey = ask_pytest(folder)
     functions = [join_id(*split_id(test)[:2], None) for test in survey.tests]
     known = dict.fromkeys(survey.tests if "[" in name else functions)
     return _resolve(find_test(name, known, "that pytest collects"), survey.root)
 
 
-_BY_HOOK = "Add the marker to its tests from pytest_collection_modifyitems in a conftest.py."
+BY_HOOK = "Add the marker to its tests from pytest_collection_modifyitems in a conftest.py."
 
 
-def _confirm_exists(target: _Target) -> list[str]:
+def confirm_exists(target: Target) -> list[str]:
     """Raise unless there is such a test. Returns a warning where pytest could not confirm it."""
     if target.tests:
-        if not all(part.isidentifier() for part in target.name.split("::") if part):
-            raise InputError(f"{target.id} is no function or class. {_BY_HOOK}")
+        named = all(part.isidentifier() for part in target.name.split("::") if part)
+        if not named or target.tests <= set(target.survey.unmarkable):
+            raise InputError(f"{target.id} is no function or class. {BY_HOOK}")
         return []
     survey = target.survey
     in_source = not target.name or definitions(target.source, target.holder)
@@ -177,6 +168,14 @@ def _confirm_exists(target: _Target) -> list[str]:
     raise InputError(f"There is no test {target.id}. {advice}")
 
 
+def _arguments(request: Request, policy: Policy) -> editor.Arguments:
+    return {"until": _end_date(request, policy).isoformat()} | {
+        name: value
+        for name in ("reason", "owner", "issue", "run")
+        if (value := getattr(request, name)) is not None
+    }
+
+
 def _end_date(request: Request, policy: Policy) -> date:
     days = min(DEFAULT_DAYS, policy.max_days or DEFAULT_DAYS)
     try:
@@ -187,19 +186,19 @@ def _end_date(request: Request, policy: Policy) -> date:
         raise InputError(f"{request.days} days is too far ahead. Give fewer.") from None
 
 
-def _is_exactly_on(target: _Target, site: Site) -> bool:
+def _is_exactly_on(target: Target, site: Site) -> bool:
     if site.param:
         return target.case is not None and target.collected_at(site) == {target.id}
     return site.marker.tests == (target.id,)
 
 
-def _is_within(target: _Target, site: Site) -> bool:
+def _is_within(target: Target, site: Site) -> bool:
     if site.param and (collected := target.collected_at(site)):
         return all(map(target.includes, collected))
     return bool(site.marker.tests) and all(map(target.includes, site.marker.tests))
 
 
-def _also_covered(target: _Target, own: list[Site]) -> list[str]:
+def _also_covered(target: Target, own: list[Site]) -> list[str]:
     places = {site.marker.place for site in own}
     advice = {
         site.marker.place: f"To renew or remove that one, give {site.marker.tests[0]} as TEST."
@@ -216,33 +215,40 @@ def _also_covered(target: _Target, own: list[Site]) -> list[str]:
     ]
 
 
-def _write_new(target: _Target, given: editor.Arguments) -> Source:
-    """Mark the closest thing in this file, and narrow the marker where it would cover more."""
+def with_new_marker(target: Target, request: Request, source: Source) -> Source:
+    """Mark the closest thing in this file, and narrow the marker where it would cover more.
+
+    `source` is the target's, but may have gained other markers since pytest collected it.
+    """
     parts = target.name.split("::") if target.name else []
     holder = list(parts)
     while holder and not definitions(target.source, ".".join(holder)):
         holder.pop()  # inherited, imported or generated
-    arguments = dict(given)
+    arguments = dict(_arguments(request, target.survey.policy))
     if holder != parts or any(_has_subclass(target, part) for part in _classes(target, parts)):
         arguments["test"] = target.name
     if target.case is not None:
         arguments["case"] = target.case
-    if not holder:
-        return editor.mark_module(target.source, arguments)
-    return editor.decorate(target.source, _collected_definition(target, holder), arguments)
+    if holder:
+        definition = definitions(source, ".".join(holder))[_collected_namesake(target, holder)]
+        source = editor.decorate(source, definition, arguments)
+    else:
+        source = editor.mark_module(source, arguments)
+    _written(target, source, [], [])
+    return source
 
 
-def _collected_definition(target: _Target, holder: list[str]) -> Definition:
-    found = definitions(target.source, ".".join(holder))
+def _collected_namesake(target: Target, holder: list[str]) -> int:
+    """Which of the definitions with this name pytest runs."""
     lines = [line + 1 for test in target.tests if (line := target.survey.tests[test]) is not None]
-    for definition in found:
+    for place, definition in enumerate(definitions(target.source, ".".join(holder))):
         first = min(node.lineno for node in (definition, *definition.decorator_list))
         if any(first <= line <= (definition.end_lineno or first) for line in lines):
-            return definition
-    return found[-1]
+            return place
+    return -1
 
 
-def _classes(target: _Target, parts: list[str]) -> list[str]:
+def _classes(target: Target, parts: list[str]) -> list[str]:
     return [
         definition.name
         for depth in range(len(parts))
@@ -251,7 +257,7 @@ def _classes(target: _Target, parts: list[str]) -> list[str]:
     ]
 
 
-def _has_subclass(target: _Target, name: str) -> bool:
+def _has_subclass(target: Target, name: str) -> bool:
     """May err towards yes, which only costs a keyword."""
     word = re.escape(name)
     pattern = re.compile(rf"\bclass\s+\w+\s*\([^)]*\b{word}\b|\b{word}\s+as\s")
@@ -264,8 +270,8 @@ def _has_subclass(target: _Target, name: str) -> bool:
     return False
 
 
-def _written(target: _Target, source: Source, before: list[Site], own: list[Site]) -> list[Marker]:
-    """The markers that an edit made or changed, read back from its result."""
+def _written(target: Target, source: Source, before: list[Site], own: list[Site]) -> list[Marker]:
+    """The markers that an edit made or changed, read back and held to the gate."""
     after = Scan(source).sites
     if own:  # a renewal keeps the order of the markers that tests carry
         found = [new for old, new in zip(before, after, strict=False) if old in own]
@@ -273,4 +279,7 @@ def _written(target: _Target, source: Source, before: list[Site], own: list[Site
         found = [site for site in after if not site.param and site.marker.tests == (target.id,)]
     if not found:
         raise InputError(f"The marker does not fit into {source.name}. Add it by hand.")
+    for site in found:
+        if (verdict := assess(site.marker, replace(target.survey.policy, warn_only=False))).fails:
+            raise InputError(f"Nothing was changed, because the quarantine {verdict.message}.")
     return [replace(site.marker, tests=(target.id,)) for site in found]

@@ -38,6 +38,7 @@ class Survey:
     # Collected node ids, deselected ones too, each with its line counted from 0.
     tests: dict[str, int | None] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)  # why collection is incomplete
+    unmarkable: list[str] = field(default_factory=list)  # tests that are no function: doctests
 
 
 def survey_project(folder: Path, *, collect: bool = True, exclude: Sequence[str] = ()) -> Survey:
@@ -92,6 +93,7 @@ def ask_pytest(
         [Marker.from_plain(plain) for plain in answer.get("markers", ())],
         answer.get("tests", {}),
         answer.get("errors", [f"the project: {complaint}"] if collect else []),
+        answer.get("unmarkable", []),
     )
 
 

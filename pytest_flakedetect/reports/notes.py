@@ -61,8 +61,10 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.NOT_CHECKED: lambda parallel: f"{_rounds(parallel)}; no time was left to check",
     Remark.RATE: "the replay failed in {} of {} trials",
     Remark.NEEDS_IMPORTS: lambda files: f"it shows only when {', '.join(files)} is imported too",
-    Remark.NEEDS_FILES: "the replay fails while those files exist; on a clean checkout, run "
-    "it twice",
+    Remark.NEEDS_FILES: lambda own=False: (
+        "the replay fails while those files exist"
+        + ("; on a clean checkout, run it twice" if own else "")
+    ),
     Remark.SUSPECT_FILES: lambda files: (
         f"a lead, which no trial has proved: earlier runs left {some(files)}"
     ),
@@ -101,6 +103,8 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.NOT_COLLECTED: lambda tests: (
         f"these failed there too, but pytest does not collect them here:{listing(tests)}"
     ),
+    Remark.UNMARKABLE: "no decorator reaches this test: to quarantine it, add the marker from "
+    "pytest_collection_modifyitems",
     Remark.NO_CHANGES: "no changes since {}, so there is nothing to run",
     Remark.NO_RISK: "the changes since {} put no test at risk",
     Remark.IDLE_SHARD: "there are more shards than rounds, so this one has nothing to run",
@@ -145,4 +149,5 @@ def command(replay: Reproduction | None) -> str | None:
     ids = [f"--flake-ids={replay.ids_file}"] if replay.ids_file else ids
     # Options go last: one that conftest.py defines could take a path for its value.
     words = [*replay.program, *filter(None, settings), *ids, *replay.options]
-    return shell_line(words, factors.variables(replay.conditions))
+    line = shell_line(words, factors.variables(replay.conditions))
+    return f"{command(replay.earlier)}; {line}" if replay.earlier else line

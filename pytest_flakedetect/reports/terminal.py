@@ -168,8 +168,8 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
         yield Line("  it never passed: it is broken, and the quarantine hides that")
     if first.replay:
         yield Line(f"  replay:     {command(first.replay)}")
-    typeable = text.is_typeable(first.test)
-    if first.verdict is Verdict.FLAKY and first.replay and typeable and not first.quarantined:
+    markable = text.is_typeable(first.test) and note(Remark.UNMARKABLE) not in first.notes
+    if first.verdict is Verdict.FLAKY and first.replay and markable and not first.quarantined:
         yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
 
 

@@ -88,7 +88,10 @@ def cause_sentence(finding: Finding) -> str | None:
             sets = f", which sets up {state}" if state else ""
             return f"fails alone, and passes after {culprits}{sets}"
         case Cause.LEFTOVER_FILES:
-            return f"fails on what an earlier run left: {state}"
+            who = (
+                f"{culprits} left in an earlier run" if finding.culprits else "an earlier run left"
+            )
+            return f"fails on what {who}: {state}"
         case Cause.NONDETERMINISTIC:
             return "both passes and fails alone, with nothing changed between the runs"
         case Cause.NOT_IDEMPOTENT:

@@ -93,6 +93,11 @@ def test_a_hook_that_fixtures_rely_on_stays_and_a_failing_reporter_costs_no_verd
         def screenshot(request):
             yield
             assert outcomes[request.node.nodeid]
+        class Tracker:
+            def __init__(self): self.begun = []
+            def pytest_runtest_logreport(self, report): self.begun.append(report.nodeid)
+            def pytest_runtest_call(self, item): assert item.nodeid in self.begun
+        def pytest_configure(config): config.pluginmanager.register(Tracker())
         """,
     )
     project.write("sub/conftest.py", "def pytest_runtest_logreport(report): report.missing")

@@ -1,0 +1,70 @@
+"""What the last run found flaky, as requests for `quarantine add --all-flaky`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_flakedetect.detection.shards import joint_report
+from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.history import History
+from pytest_flakedetect.history.database import decoding
+from pytest_flakedetect.history.store import Run
+from pytest_flakedetect.model import Cause, Finding, Verdict
+from pytest_flakedetect.nodeid import file_of
+from pytest_flakedetect.quarantine.changes import Request
+from pytest_flakedetect.scores.board import chosen_repos
+from pytest_flakedetect.vcs.owners import Authorship
+
+
+class LastRun(NamedTuple):
+    name: str
+    findings: list[Finding]
+    warnings: list[str]
+
+    def with_verdict(self, verdict: Verdict) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict is verdict]
+
+
+def last_run(history: History, repo: str | None) -> LastRun:
+    """The newest detection that finished, or a later run in which a retry passed."""
+    repos = chosen_repos(history, repo)
+    if len(repos) > 1:
+        raise InputError(f"The history has several repositories. Give --repo: {', '.join(repos)}.")
+    with decoding(history.path):
+        for run in reversed(history.runs()):
+            if run.provenance.repo in repos and run.finished_at and run.kind in _OPTIONS:
+                found = _read(history, run)
+                if run.kind == "detect" or found.with_verdict(Verdict.FLAKY):
+                    return found
+    raise InputError(
+        f"The history {history.path} has no finished detection. Run `pytest --flake-detect=20`."
+    )
+
+
+_OPTIONS = {"detect": "--flake-detect", "record": "--flake-retry"}
+
+
+def _read(history: History, run: Run) -> LastRun:
+    commit, moment = run.provenance.commit, datetime.fromtimestamp(run.started_at, timezone.utc)
+    name = f"The {_OPTIONS[run.kind]} run of {moment:%Y-%m-%d %H:%M} UTC"
+    name += f" at {commit[:7]}" if commit else ""
+    if not run.details.get("shard"):
+        return LastRun(name, history.findings(run.uid), [])
+    report = joint_report(history, commit, run.provenance.fingerprint, "never")
+    return LastRun(name, report.findings, report.warnings)
+
+
+def requests_for(flaky: list[Finding], terms: Request, root: Path) -> dict[str, Request]:
+    """What `terms` leaves open comes from CODEOWNERS and from the finding."""
+    owners = Authorship(str(root))
+
+    def request(finding: Finding) -> Request:
+        known = finding.cause if finding.cause is not Cause.UNKNOWN else None
+        reason = f"flaky: {known.value}" if known else "flaky"
+        owner = terms.owner or owners.code_owners(file_of(finding.test))
+        return replace(terms, owner=owner, reason=terms.reason or reason)
+
+    return {finding.test: request(finding) for finding in flaky}
