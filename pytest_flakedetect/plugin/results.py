@@ -67,9 +67,7 @@ class Results:
             self._call(hooks, "pytest_runtest_logreport", report=report)
             # Its lists feed -r and --durations, but a second row of dots would be noise.
             if self._terminal is not None and self._terminal not in self._listeners:
-                with self._guarded():
-                    status = hooks.pytest_report_teststatus(report=report, config=self._config)
-                    internals.add_to_totals(self._terminal, status[0], [report])
+                internals.add_to_totals(self._terminal, _category(report), [report])
         self._call(hooks, "pytest_runtest_logfinish", nodeid=test, location=location)
         for category, message, file, line in told.warnings:
             kind = type(category, (Warning,), {})
@@ -156,6 +154,8 @@ class Results:
 
     def _call(self, hooks: Any, name: str, **arguments: object) -> None:
         """`hooks` leaves out the conftest.py files of other folders."""
+        if not self._listeners:
+            return
         present = (each.plugin for each in getattr(hooks, name).get_hookimpls())
         plugins = [plugin for plugin in present if plugin in self._listeners]
         key = (name, *map(id, plugins))
@@ -178,6 +178,12 @@ class Results:
             self._only_allure("makereport", partial(_same, report), item=item, call=call)
         if self._allure:
             self._allure.allure_logger.get_test(None).start -= round(reports[1].duration * 1000)
+
+
+def _category(report: pytest.TestReport) -> str:
+    if report.when != "call":
+        return ""
+    return "xfailed" if hasattr(report, "wasxfail") else report.outcome
 
 
 def _same(report: pytest.TestReport) -> pytest.TestReport:

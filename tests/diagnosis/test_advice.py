@@ -69,6 +69,7 @@ def test_a_doctest_shows_its_own_line_and_values_and_no_command_that_fails(proje
     assert "quarantine" not in commands(result)
     assert "add the marker from pytest_collection_modifyitems" in result.out
     assert "1 failed, 1 passed" in project.shell(commands(result)["replay"]).out
+    assert project.flakedetect("quarantine", "add", "shop.py::shop").code == 2
     refused = project.flakedetect("quarantine", "add", "--all-flaky")
     assert (refused.code, refused.stderr.count("pytest_collection_modifyitems")) == (2, 3)
     assert "quarantine" not in project.read("shop.py")
