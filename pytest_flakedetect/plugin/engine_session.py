@@ -115,6 +115,8 @@ class EngineSession(abc.ABC):
             )
         self._specs = workers.take_specs(config)
         override(config, {"randomly_reorganize": False, "randomly_seed": self._import_seed})
+        # No test runs in this process, so syrupy would fail it and advise deleting every snapshot.
+        override(config, {"disable_unused_snapshots": True, "warn_unused_snapshots": True})
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:

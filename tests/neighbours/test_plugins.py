@@ -217,6 +217,7 @@ def test_beside_a_plugin(project, name, mode):
     result = project.detect(4, *flags, probes=True, diagnose=True)
     assert "1 failed" in project.shell(check(result)).out
     assert "Coverage failure" not in result.out
+    assert "unused snapshots" not in result.out
 
 
 @pytest.mark.parametrize(
