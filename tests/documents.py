@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 TOP = Path(__file__).parent.parent
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
+PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
 
 
 def commands_in(page):

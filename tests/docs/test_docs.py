@@ -29,7 +29,7 @@ def test_links_options_and_commands_exist(page):
 
 def test_the_readme_links_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(TOP).as_posix()})" not in readme] == []
 
 
 def test_the_readmes_examples_run_on_the_example_project(project):
