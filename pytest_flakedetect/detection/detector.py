@@ -90,10 +90,10 @@ class Detector:
     def run_controls(self, only: str | None = None) -> None:
         if any(result.failures for result in self.observed.rounds):
             self.progress.status("checking that the failures are the tests' own")
-            self._strays = shared_failures.take_stray_failures(self.observed)
             if self.limits.deadline is not None:
                 grace = max(2.0, self.limits.budget * 0.15, 6 * self.engine.start_seconds)
                 self._short.deadline = self.limits.deadline + grace
+            self._strays = shared_failures.take_stray_failures(self.observed, self._short)
             self._controls.run(only)
 
     @property

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
+from pytest_flakedetect.detection.garbage import is_complaint, openers
 from pytest_flakedetect.detection.observations import Observations
+from pytest_flakedetect.engine.jobs import Job, Leak
+from pytest_flakedetect.judge import Sighting
 from pytest_flakedetect.model import (
     Cause,
     Failure,
@@ -15,6 +20,7 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
+from pytest_flakedetect.trials.runner import Spent, Trials
 
 # What -W error makes of an exception in a finalizer or in another thread.
 _STRAY_KINDS = ("PytestUnraisableExceptionWarning", "PytestUnhandledThreadExceptionWarning")
@@ -34,25 +40,55 @@ def fixture_failures(
     ]
 
 
-def take_stray_failures(observed: Observations) -> list[Finding]:
+def take_stray_failures(observed: Observations, trials: Trials) -> list[Finding]:
     """Report leaked resources and threads once, and clear the tests that they landed on."""
-    landed: dict[str, set[str]] = defaultdict(set)
-    by_source: dict[str, dict[int | None, Failure]] = defaultdict(dict)
-    for test, record in observed.records.items():
-        for sighting in record.failed if "." in record.strip else ():
+    by_source: dict[str, list[Sighting]] = defaultdict(list)
+    for record in observed.records.values():
+        for sighting in record.failed:
             if sighting.failure.kind in _STRAY_KINDS:
-                landed[_source(sighting.failure)].add(test)
-                by_source[_source(sighting.failure)][sighting.trace.round] = sighting.failure
-    wandering = {source: tests for source, tests in landed.items() if len(tests) > 1}
-    if wandering:
-        observed.discount(lambda test, failure: test in wandering.get(_source(failure), ()))
-    remark = Remark.STRAY
-    return [_finding(source, by_source[source], observed, remark, False) for source in wandering]
+                by_source[_source(sighting.failure)].append(sighting)
+    findings: dict[str, Finding] = {}
+    cleared: dict[str, set[str]] = {}
+    for source, seen in by_source.items():
+        landed = {each.execution.test for each in seen}
+        left = _left_by_others(seen, trials)
+        landed = landed if left else set(filter(observed.has_passed, landed))
+        if left or len(landed) > 1:
+            cleared[source] = landed
+            failures = {s.trace.round: s.failure for s in seen if s.execution.test in landed}
+            finding = _finding(source, failures, observed, Remark.STRAY, False)
+            named = [_charged(finding, test, leak) for test, leak in left.items()]
+            findings |= {each.test: each for each in named or [finding]}
+    if cleared:
+        observed.discount(lambda test, failure: test in cleared.get(_source(failure), ()))
+    return list(findings.values())
+
+
+def _left_by_others(seen: list[Sighting], trials: Trials) -> dict[str, Leak]:
+    """The longest order holds the most tests that leak."""
+    last = max(seen, key=lambda each: each.place)
+    if last.before and is_complaint(last.failure):
+        with contextlib.suppress(Spent):
+            job = Job((*last.before, last.execution.test), last.conditions, carry_on=True)
+            left = openers(trials, job)
+            return left if left.keys() != {last.execution.test} else {}
+    return {}
+
+
+def _charged(finding: Finding, test: str, leak: Leak) -> Finding:
+    return replace(
+        finding,
+        test=f"leak: {test}",
+        culprits=(test,),
+        state=(leak.name,),
+        where=leak.where or None,
+        notes=(note(Remark.LEAVES_GARBAGE, " from ".join(filter(None, (leak.name, leak.where)))),),
+    )
 
 
 def _source(failure: Failure) -> str:
     headline = failure.message.partition("\n")[0].removeprefix(f"{failure.kind}: ")
-    return "leak: " + re.sub(r" at 0x[0-9a-f]+|\d+", "", headline)
+    return "leak: " + re.sub(r" at 0x[0-9a-f]+| name='.*'|\d+", "", headline)
 
 
 def _finding(

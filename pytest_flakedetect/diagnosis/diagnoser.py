@@ -13,9 +13,9 @@ from dataclasses import replace
 from pytest_flakedetect.diagnosis.causes import CauseFinder, Subject
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim, Prover
-from pytest_flakedetect.engine.jobs import Job, Leak, Watched
+from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.judge import Sighting
-from pytest_flakedetect.model import Cause, Conditions, Outcome, Remark, note
+from pytest_flakedetect.model import Cause, Outcome
 from pytest_flakedetect.probes import leaks
 from pytest_flakedetect.trials.compare import PERFECT_PAIRS
 from pytest_flakedetect.trials.runner import Setup, Spent, Trials, failed_as, passed, passes_in
@@ -44,7 +44,6 @@ class Diagnoser:
         self._leftovers = leftovers
         self._fingerprints: dict[str, str] = {}
         self._subjects: dict[str, Subject] = {}
-        self._watched: dict[tuple[str, ...], list[Leak]] = {}
 
     def diagnose(self, subjects: Sequence[Subject]) -> None:
         trials = self._trials
@@ -87,24 +86,10 @@ class Diagnoser:
         self.cut_short.discard(test)
         if claim.culprits and claim.culprits not in self.known_culprits:
             self.known_culprits.append(claim.culprits)
-        if culprits := claim.failing.before or claim.control.before:
-            left = self._left_by(culprits, claim.failing.conditions)
-            likeliest = leaks.likeliest(left, self._words_of(test))
-            caches = [note(Remark.CACHE, leak.name) for leak in likeliest if leak.kind == "cache"]
-            state = tuple(leak.name for leak in likeliest)
-            self.claims[test] = replace(claim, state=state, notes=(*caches[:1], *claim.notes))
 
     def _words_of(self, test: str) -> set[str]:
         message = self._subjects[test].smallest.failure.message
         return {*self._mentions(test), *re.findall(r"\w+", message[:300])}
-
-    def _left_by(self, tests: tuple[str, ...], conditions: Conditions) -> list[Leak]:
-        if tests not in self._watched:
-            seen = self._trials.run(
-                Job(self._trials.suite.arrange(tests), conditions, watch=True)
-            ).watched
-            self._watched[tests] = [leak for t in tests for leak in seen.get(t, Watched()).leaks]
-        return self._watched[tests]
 
     def _try_on_others(self, proved: Claim) -> None:
         """One batch of trials serves every other test in a file that has the same cause."""

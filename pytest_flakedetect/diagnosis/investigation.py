@@ -17,6 +17,7 @@ from pytest_flakedetect.diagnosis.diagnoser import Diagnoser
 from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim
 from pytest_flakedetect.diagnosis.provoked import ProvokedCauses, nearest
+from pytest_flakedetect.diagnosis.state import StateProof, StateSearch
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
@@ -36,7 +37,7 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
-from pytest_flakedetect.probes import leaks
+from pytest_flakedetect.nodeid import function_of
 from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.probes.prober import Prober
 from pytest_flakedetect.text import listing
@@ -63,6 +64,7 @@ class Investigation:
 
     def __init__(self, detector: Detector, root: str, known: Knowledge, memory: Memory) -> None:
         self._detector = detector
+        self.states: dict[str, StateProof] = {}
         self._root = root
         self._known = known
         self._memory = memory
@@ -124,7 +126,8 @@ class Investigation:
         detector = self._detector
         flaky = [test for test in tests if detector.verdict(test) is Verdict.FLAKY]
         skipping = list(self._passed_and_skipped(tests))
-        if not flaky and not skipping:
+        twice = self._prober.leads.not_idempotent if self._prober else {}
+        if not flaky and not skipping and not twice:
             return
         trials = detector.trials("diagnosis", self._deadline(seconds))
         if seconds is None:
@@ -162,6 +165,16 @@ class Investigation:
             for test, sighting in skipping:
                 diagnoser.current = test
                 self._skipped_after[test] = diagnoser.explain_skip(test, sighting)
+        trials.allowance += trials.work
+        search = StateSearch(trials, self._known.mentions)
+        with contextlib.suppress(Spent):
+            for test, claim in diagnoser.claims.items():
+                diagnoser.current = test
+                self.states[test] = search.of_claim(test, claim, self._subjects[test].smallest)
+            # A function's cases share one description, so the first is enough.
+            for test in {function_of(each): each for each in reversed(twice)}.values():
+                diagnoser.current = test
+                self.states[test] = search.of_second_run(test, twice[test])
 
     def has_explained(self, test: str) -> bool:
         return test in self._remembered or test in self._claims
@@ -230,6 +243,7 @@ class Investigation:
 
     def add_to(self, report: Report, replays: Replays) -> None:
         report.findings = [self._explained(finding, replays) for finding in report.findings]
+        report.findings = [self.states.get(f.test, StateProof()).add_to(f) for f in report.findings]
         report.warnings += self._skip_warnings(report.findings)
         if prober := self._prober:
             counts = report.probes = prober.counts
@@ -258,13 +272,11 @@ class Investigation:
                 finding = replace(finding, verdict=Verdict.FLAKY, notes=(probed,))
         elif leads and finding.verdict is Verdict.PASSED and test in leads.not_idempotent:
             second = leads.not_idempotent[test]
-            left = leaks.likeliest(self._known.leaked.get(test, ()), self._known.mentions(test))
             order = self._detector.suite.ending_with((), test)
             return replace(
                 finding,
                 verdict=Verdict.FRAGILE,
                 cause=Cause.NOT_IDEMPOTENT,
-                state=tuple(leak.name for leak in left),
                 replay=replays.of([*order, test], second.conditions),
                 failed_attempts=(second.failure,),
             )

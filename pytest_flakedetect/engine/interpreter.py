@@ -228,6 +228,7 @@ class Interpreter:
             formatted={t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
             tell=job.purpose is Purpose.ROUND and not shared.told.issuperset(segment.tests),
             data_files=list(shared.data_files) if job.purpose is Purpose.ROUND else [],
+            inquiry=job.inquiry,
         )
 
     def _follow(self, segment: Segment) -> int:
@@ -351,7 +352,7 @@ class Interpreter:
         failure = Failure(**end.failure) if end.failure else None
         if failure and segment.pauses != shared.pauses:
             return Execution(test, Outcome.DISCOUNTED, 0.0)
-        if failure and failure.traceback and not result.job.watch:
+        if failure and failure.traceback and not (result.job.watch or result.job.inquiry):
             shared.formatted.setdefault(test, []).append(failure.fingerprint)
         return Execution(test, _OUTCOMES[end.outcome], end.seconds, failure)
 

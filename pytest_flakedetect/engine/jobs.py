@@ -31,6 +31,25 @@ class Disk:
     used: bool = False  # as the slot's last job in a copy left it
 
 
+class Leak(NamedTuple):
+    """A piece of process state that differs after a test."""
+
+    name: str  # an expression, such as shop.settings['currency']
+    kind: str
+    module: str = ""  # the module that `name` starts with, if any
+    holder: str = ""  # the object whose attribute or contents changed, if any
+    detail: str = ""  # what a repair needs to know of this kind
+    own: bool = False  # the project holds it, and no library
+    where: str = ""  # the line of test code during which it changed
+
+
+class Inquiry(NamedTuple):
+    """An experiment on what a job's earlier tests leave for its last."""
+
+    step: str  # "survey" it all, "undo" or "locate" these leaks, or "sweep" each test's garbage
+    leaks: tuple[Leak, ...] = ()
+
+
 @dataclass(frozen=True)
 class Job:
     """Run these tests in this order in one process. A repeated id gets a newly collected item."""
@@ -45,19 +64,11 @@ class Job:
     watch: bool = False  # report what each test leaves changed, touches and costs
     coverage: Coverage = Coverage.OFF
     disk: Disk | None = None  # None: the project itself
+    inquiry: Inquiry | None = None
 
     @property
     def needs_own_interpreter(self) -> bool:
         return self.fresh or self.files is not None or self.coverage is not Coverage.OFF
-
-
-class Leak(NamedTuple):
-    """A piece of process state that differs after a test."""
-
-    name: str  # an expression, such as shop.settings['currency']
-    kind: str
-    module: str = ""  # the module that `name` starts with, if any
-    holder: str = ""  # the object whose attribute or contents changed, if any
 
 
 class Use(NamedTuple):

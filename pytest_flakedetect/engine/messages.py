@@ -48,6 +48,7 @@ class Run(NamedTuple):
     tell: bool  # send `Told` for every test, and not only with a new traceback
 
     data_files: list[str]  # send `Read` for files of these names
+    inquiry: Any = None
 
 
 class Cases(NamedTuple):

@@ -9,6 +9,7 @@ from pytest_flakedetect.engine.jobs import Leak
 
 # A test's id -> the names and strings in its code.
 Mentions = Callable[[str], Collection[str]]
+DJANGO_CACHE = "django.core.cache.backends.locmem"
 _COMMON = {"os", "sys", "getLogger", "modules", "py"}
 # Almost every suite fills caches and imports modules late, and few tests mind.
 _WEAK_KINDS = ("import", "cache", "threads")
@@ -33,11 +34,22 @@ def is_weak(change: Leak) -> bool:
     return change.kind in _WEAK_KINDS
 
 
-def likeliest(changes: Iterable[Leak], words: Collection[str]) -> list[Leak]:
-    """Those of a culprit's changes that best explain a victim with these words."""
-    ranks = {change: (relevance(change, words), not is_weak(change)) for change in changes}
-    best = max(ranks.values(), default=None)
-    return [change for change, rank in ranks.items() if rank == best][:5]
+def is_lead(change: Leak, words: Collection[str]) -> bool:
+    return change.kind in ("started", "threads") or relevance(change, words) == 2
+
+
+def ranked(changes: Iterable[Leak], words: Collection[str]) -> list[Leak]:
+    """A culprit's changes. Those that best explain a victim with these words come first."""
+    return sorted(changes, key=lambda x: (-relevance(x, words), not x.own, "._" in x.name))
+
+
+def label(change: Leak) -> str:
+    """The name under which the user knows it."""
+    if change.module == DJANGO_CACHE:
+        return "django.core.cache.cache"
+    if change.kind in ("started", "logging"):
+        return change.holder
+    return change.name.replace("._wrapped.", ".")  # a lazy proxy stands for what it wraps
 
 
 def suspects(leaks: Mapping[str, Sequence[Leak]], words: Collection[str]) -> list[str]:

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_flakedetect.detection.controls import mostly_failed
-from pytest_flakedetect.detection.observations import Observations
+from pytest_flakedetect.detection.garbage import is_complaint
+from pytest_flakedetect.detection.observations import Observations, discounted
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.factors import FACTORS
@@ -103,6 +104,8 @@ class Prober:
         )
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
+        # Any change moves the moment of garbage collection, and with it the test that is hit.
+        result.traces = [discounted(t, lambda _, how: is_complaint(how)) for t in result.traces]
         leads, ends = self.leads, result.ends
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):

@@ -96,7 +96,10 @@ def _annotations(report: Report, root: str | os.PathLike[str]) -> Iterator[Annot
 def _place(
     report: Report, finding: Finding, root: str | os.PathLike[str]
 ) -> tuple[str | None, int | None]:
-    """The test's own line, else the line that failed, else the test's file."""
+    """The line that leaks, else the test's own, else the one that failed, else the test's file."""
+    if finding.state and finding.where:
+        file, _, line = finding.where.rpartition(":")
+        return file, int(line)
     if finding.test in report.locations:
         return report.locations[finding.test]
     for failure in finding.failed_attempts:

@@ -39,7 +39,7 @@ ENTRY_FIELDS = {
     "state": "What the culprits leave changed, such as `shop.settings`; or the leftover files.",
     "changes": "The same, down to the key: `shop.settings['currency']`.",
     "conditions": "The factors whose values make it fail, as `--flake-with` takes them.",
-    "where": "The `file:line`, from the rootdir, that touches that factor. Or null.",
+    "where": "The `file:line`, from the rootdir, that touches that factor or leaks. Or null.",
     "replay": "A shell command that shows the failure, from the rootdir. Or null.",
     "outcomes": "By round: `.` passed, `F` failed, `s` skipped, `x` xfailed, `~` discounted.",
     "notes": "Conditions, rates and hints, in words.",

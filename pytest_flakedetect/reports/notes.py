@@ -69,6 +69,15 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
         f"a lead, which no trial has proved: earlier runs left {some(files)}"
     ),
     Remark.CACHE: "{} is a functools cache",
+    Remark.NEVER_STOPPED: "{} was started, and never stopped",
+    Remark.STILL_RUNNING: "{} is still running",
+    Remark.RELOADED: "{} was reloaded, so what was imported from it before is out of date",
+    Remark.FIRST_IMPORT: "{} was first imported there, and keeps what it saw then",
+    Remark.STATE_LEADS: lambda names: (
+        f"a lead, which no trial has proved: it leaves {some(names)} changed"
+    ),
+    Remark.LEAVES_GARBAGE: "{}: the garbage collector reports it in whichever test is running, "
+    "so close it in the test that opened it",
     Remark.HINT: "hint, from the message alone: {}",
     Remark.MARGIN: "a delay of {} ms is enough",
     Remark.FROM_THEN_ON: "that is the first such day, and it goes on failing after it",

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_flakedetect import text
+from pytest_flakedetect.detection.garbage import is_complaint
 from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.model import (
     Cause,
@@ -130,19 +131,21 @@ def _may_be_repaired(finding: Finding) -> bool:
     """`fix` needs no model where a test leaks state that can be named."""
     by_tests = all("::" in culprit for culprit in finding.culprits)
     leaks = finding.cause is Cause.POLLUTED and by_tests and bool(finding.state)
-    return leaks and text.is_typeable(finding.test)
+    stays = {Remark.STILL_RUNNING, Remark.LEAVES_GARBAGE} & {n.remark for n in finding.notes}
+    return leaks and not stays and text.is_typeable(finding.test)
 
 
 def _story(finding: Finding) -> object:
     """Equal for the findings that one description serves."""
     if finding.cause in (Cause.POLLUTED, Cause.BRITTLE):
-        return finding.cause, finding.culprits, finding.notes
+        return finding.cause, finding.culprits, finding.state, finding.notes
     if finding.conditions and finding.where:
         return finding.conditions, finding.where, finding.notes
     if finding.failed_attempts and finding.verdict is not Verdict.FLAKY:
         function = function_of(finding.test)
         places = frozenset(failure.fingerprint for failure in finding.failed_attempts)
-        return function, places, finding.verdict, finding.cause, finding.state, finding.notes
+        notes = () if finding.cause is Cause.NOT_IDEMPOTENT else finding.notes
+        return function, places, finding.verdict, finding.cause, notes
     return finding.test
 
 
@@ -169,7 +172,8 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
     if first.replay:
         yield Line(f"  replay:     {command(first.replay)}")
     markable = text.is_typeable(first.test) and note(Remark.UNMARKABLE) not in first.notes
-    if first.verdict is Verdict.FLAKY and first.replay and markable and not first.quarantined:
+    excusable = not first.quarantined and not any(map(is_complaint, first.failed_attempts))
+    if first.verdict is Verdict.FLAKY and first.replay and markable and excusable:
         yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Verdict
+from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict
 from pytest_flakedetect.reports.notes import command, sentences
 from pytest_flakedetect.stats import clean_run_bound, percent_up
 from pytest_flakedetect.text import count, listing, one_line, some
@@ -16,6 +16,11 @@ VERDICT_ORDER = (
     *(Verdict.PASSED, Verdict.SKIPPED, Verdict.XFAILED),
 )
 TROUBLED = VERDICT_ORDER[:3]
+_LEFT = {
+    Remark.NEVER_STOPPED: "running",
+    Remark.STILL_RUNNING: "behind",
+    Remark.LEAVES_GARBAGE: "behind",
+}
 PROVOKED = (
     "We set each of these conditions on purpose. Such a failure counts in no rate, "
     "and only warns unless you give --flake-fail-on=fragile."
@@ -79,13 +84,16 @@ def cause_sentence(finding: Finding) -> str | None:
     culprits = " then ".join(finding.culprits[:4]) + (" and others" if finding.culprits[4:] else "")
     if all("::" not in culprit for culprit in finding.culprits):
         culprits = f"the import of {culprits}"
-    state = some(finding.state)
+    state, at = some(finding.state), f" at {finding.where}" if finding.where else ""
+    left = next((_LEFT[each.remark] for each in finding.notes if each.remark in _LEFT), "changed")
     match finding.cause:
         case Cause.POLLUTED:
             verb = "leave" if len(finding.culprits) > 1 else "leaves"
-            return f"fails after {culprits}" + (f", which {verb} {state} changed" if state else "")
+            return f"fails after {culprits}" + (
+                f", which {verb} {state} {left}{at}" if state else ""
+            )
         case Cause.BRITTLE:
-            sets = f", which sets up {state}" if state else ""
+            sets = f", which sets up {state}{at}" if state else ""
             return f"fails alone, and passes after {culprits}{sets}"
         case Cause.LEFTOVER_FILES:
             who = (
@@ -95,7 +103,7 @@ def cause_sentence(finding: Finding) -> str | None:
         case Cause.NONDETERMINISTIC:
             return "both passes and fails alone, with nothing changed between the runs"
         case Cause.NOT_IDEMPOTENT:
-            leaves = f"; it leaves {state} changed" if state else ""
+            leaves = f"; it leaves {state} {left}{at}" if state else ""
             return f"fails when run a second time in one process{leaves}"
         case Cause.NOT_PARALLEL_SAFE if finding.culprits:
             shared = f"; both use {state}" if state else ""

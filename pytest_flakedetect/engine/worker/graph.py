@@ -1,4 +1,4 @@
-"""Find what changed in the objects that modules hold.
+"""Find what changed in the objects that modules and fixtures hold, and how to put it back.
 
 Only exact built-in operations touch those objects: `isinstance`, `getattr`, `repr`, `==` and
 `hash` could each run a property or wake a lazy proxy.
@@ -7,35 +7,45 @@ Only exact built-in operations touch those objects: `isinstance`, `getattr`, `re
 from __future__ import annotations
 
 import functools
-import sys
+import threading
 import types
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Collection, Iterator
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from operator import is_
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_flakedetect.engine.jobs import Leak
 
-DEPTH = 4
+Undo = Callable[[], object]
+Changes = dict[Leak, Undo]
+
+ABSENT: Any = object()
 LARGEST_CONTAINER = 2_000  # a larger one is watched by its length alone
-MOST_VALUES = 400_000
+MOST_VALUES = 400_000  # of the project's, and as many of libraries'
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
-_SEQUENCES = (list, set, deque, bytearray)
+_CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, bytearray)
 _CACHED_FUNCTION = type(functools.lru_cache(print))
 _SLOT_TYPES = (types.GetSetDescriptorType, types.MemberDescriptorType)
-_NOISE = ("__warningregistry__", "__slotnames__", "__annotations__", "_abc_impl", "__builtins__")
-_UNITTEST_NOISE = ("_class_cleanups", "tearDown_exceptions", "_classSetupFailed", "pytestmark")
+_NOISE = frozenset(
+    {"__warningregistry__", "__slotnames__", "__annotations__", "_abc_impl", "__builtins__"}
+    | {"_class_cleanups", "tearDown_exceptions", "_classSetupFailed", "pytestmark"}
+    | {"__spec__", "__loader__", "stdin", "stdout", "stderr"}
+)
+_NEVER_ENTERED = {"_pytest", "pluggy", "pytest_flakedetect", "logging", "typing", "os", "threading"}
 _mro, _class_dict = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__
 _NOTHING: dict[str, Any] = {}
-_ABSENT = object()
 
 
 def namespace(value: object) -> Any:
     """The attributes stored on an object, even where its class fakes `__dict__`."""
     if issubclass(type(value), type):
         return _class_dict(value)
+    if issubclass(type(value), threading.local):
+        return threading.local.__getattribute__(value, "__dict__")  # type: ignore[arg-type]
     for cls in _mro(type(value)):
         slot = _class_dict(cls).get("__dict__")
         if type(slot) in _SLOT_TYPES:
@@ -48,140 +58,247 @@ def _is_plain(value: object) -> bool:
     return id(type(value)) in _PLAIN
 
 
-def _alike(old: Any, new: Any, depth: int = 2) -> bool:
+def alike(old: Any, new: Any, depth: int = 2) -> bool:
     """Whether a new object only restores the old one, as `items = []` does."""
     if old is new:
         return True
-    if type(old) is not type(new) or not depth:
+    if type(old) is not type(new):
         return False
-    if _is_plain(old):
-        return bool(old == new)
+    if _is_plain(old) or not depth:
+        return _is_plain(old) and bool(old == new)
     if type(old) is dict:
-        return _alike([*old, *old.values()], [*new, *new.values()], depth)
+        return alike([*old, *old.values()], [*new, *new.values()], depth)
     if type(old) is list or type(old) is tuple or type(old) is set:
         pairs = zip(old, new, strict=False)
-        return len(old) == len(new) and all(_alike(a, b, depth - 1) for a, b in pairs)
+        return len(old) == len(new) and all(alike(a, b, depth - 1) for a, b in pairs)
     return False
 
 
-def _where_defined(function: object) -> tuple[str, str] | None:
-    """Its name and module, which say more than those of a test file that imported it."""
-    module, name = (namespace(function).get(key) for key in ("__module__", "__name__"))
-    if type(module) is not str or type(name) is not str:
+def _base(value: object) -> Any:
+    """The built-in container whose operations suit this value, if any."""
+    if not issubclass(type(value), _CONTAINERS):
         return None
-    is_there = namespace(sys.modules.get(module)).get(name) is function
-    return (f"{module}.{name}", module) if is_there else None
+    return next(cls for cls in _CONTAINERS if issubclass(type(value), cls))
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    base = _base(container)
+    base.clear(container)
+    (getattr(base, "extend", None) or base.update)(container, items)
+
+
+def _put(target: Any, style: str, key: Any, value: Any) -> None:
+    if issubclass(type(target), type):  # its namespace is read-only
+        put, delete = partial(type.__setattr__, target), partial(type.__delattr__, target)
+    else:
+        mapping = target if style == "keys" else namespace(target)
+        base = _base(mapping)
+        put, delete = partial(base.__setitem__, mapping), partial(base.__delitem__, mapping)
+    delete(key) if value is ABSENT else put(key, value)
+
+
+def _or_absent(read: Callable[[], object]) -> object:
+    try:
+        return read()
+    except (AttributeError, LookupError, ValueError):
+        return ABSENT
+
+
+class Place(NamedTuple):
+    """How an object was reached."""
+
+    name: str
+    module: str  # empty under a fixture or a parameter
+    own: bool
+    depth: int  # how many more levels are entered
+
+    def leak(self, kind: str, name: str = "", detail: str = "") -> Leak:
+        return Leak(name or self.name, kind, self.module, self.name, detail, self.own)
+
+    def within(self, name: str) -> Place:
+        return Place(name, self.module, self.own, self.depth - 1)
 
 
 @dataclass(slots=True)
 class _Holder:
     """A live view of one container's values, and what they were."""
 
-    name: str
-    module: str
+    place: Place
     style: str  # "attributes", "keys" or "items"
-    depth: int
+    target: object
     keys: Collection[Any]
     values: Collection[Any]
     old_keys: list[Any]
     old_values: list[Any]
 
-    def entry_name(self, key: object) -> str | None:
+    def entry_name(self, key: object, number: int) -> str | None:
+        name = self.place.name
+        if self.style == "items":
+            return f"{name}[{number}]"
         if self.style == "keys":
-            return f"{self.name}[{key!r:.60}]" if _is_plain(key) else self.name
-        noise = type(key) is not str or key in _NOISE or key in _UNITTEST_NOISE or "@" in key
-        return None if noise else f"{self.name}.{key}"
+            return f"{name}[{key!r:.60}]" if _is_plain(key) else f"{name}[<key {number}>]"
+        return None if type(key) is not str or key in _NOISE or "@" in key else f"{name}.{key}"
+
+
+@dataclass(slots=True)
+class _Gauge:
+    """One value that is in no container."""
+
+    leak: Leak
+    read: Callable[[], object]
+    put: Callable[[Any], object]
+    old: object
 
 
 class ObjectGraph:
-    def __init__(self) -> None:
-        self.own_modules: set[str] = set()
+    """Walked breadth first, so that each object has its shortest name."""
+
+    def __init__(self, only: Collection[Leak] | None = None) -> None:
+        """With `only`, just the paths to those changes are walked, which takes no time."""
+        self.context = copy_context()  # a variable cannot be unset, so undoing makes a new one
+        self._paths = {x.name[: n + 1] for x in only or () for n in range(len(x.name))}
+        self._fresh = {leak.name for leak in only or () if leak.detail == "fresh"}
         self._holders: list[_Holder] = []
+        self._gauges: list[_Gauge] = []
+        self._queue: deque[tuple[Place, Any]] = deque()
         self._seen: dict[int, object] = {}
-        self._sizes: list[tuple[Leak, Any, object]] = []
         self._views: list[Collection[Any]] = []
         self._flat: list[Any] | None = None
         self._lengths: list[int] = []
-        self._values = 0
+        self._values: Counter[bool] = Counter()
 
-    def add_module(self, name: str, module: object, deep: bool) -> None:
-        if id(module) not in self._seen:
-            self._seen[id(module)] = module
-            held = namespace(module)
-            depth = DEPTH if name in self.own_modules else 1 if deep else 0
-            self._hold(name, name, "attributes", depth, held.keys(), held.values())
+    def add(self, place: Place, value: object) -> None:
+        """It is read at the next `walk`."""
+        on_path = not self._paths or place.name in self._paths
+        if on_path and id(value) not in self._seen and not _is_plain(value):
+            self._seen[id(value)] = value
+            self._queue.append((place, value))
 
-    def _hold(self, name: str, module: str, style: str, depth: int, keys: Any, values: Any) -> None:
-        holder = _Holder(name, module, style, depth, keys, values, list(keys), list(values))
+    def walk(self) -> None:
+        while self._queue:
+            place, value = self._queue.popleft()
+            if self._values[place.own] < MOST_VALUES:
+                self._enter(place, value)
+
+    def _enter(self, place: Place, value: Any) -> None:
+        kind = type(value)
+        if kind is _CACHED_FUNCTION:
+            self._gauge(
+                place.leak("cache"), lambda: [*value.cache_info()], lambda _: value.cache_clear()
+            )
+        elif kind is ContextVar:
+            default = _or_absent(partial(Context().run, value.get))
+            leak = place.leak("contextvar", detail="unset" if default is ABSENT else "")
+            self._gauge(leak, partial(value.get, default), partial(self._set_variable, value))
+            self._add_inside(place, f"{place.name}.get()", value.get(default))
+        elif kind is tuple:
+            for number, item in enumerate(value[:50]):
+                self._add_inside(place, f"{place.name}[{number}]", item)
+        elif kind is staticmethod or kind is classmethod:
+            self.add(place, value.__func__)
+        elif kind is types.FunctionType:
+            self._enter_function(place, value)
+        elif base := _base(value):
+            self._enter_container(place, value, base)
+        elif self._is_worth_entering(value):
+            self._enter_object(place, value)
+
+    def _enter_container(self, place: Place, value: Any, base: Any) -> None:
+        if base.__len__(value) > LARGEST_CONTAINER:
+            self._gauge(place.leak("other"), partial(base.__len__, value), lambda _: None)
+        elif issubclass(base, dict):
+            self._hold(place, "keys", value, dict.keys(value), dict.values(value))
+        elif type(value) is base:
+            self._hold(
+                place if base is list else place._replace(depth=0), "items", value, (), value
+            )
+        else:
+            read = lambda: [*base.__iter__(value)]  # noqa: E731
+            self._gauge(place.leak(base.__name__), read, partial(_refill, value))
+        if type(value) is not base and namespace(value):
+            self._enter_object(place, value)
+
+    def _enter_function(self, place: Place, function: types.FunctionType) -> None:
+        if namespace(function):
+            self._enter_object(place, function)
+        if place.own:
+            code = function.__code__
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                inner = place.within(f"{place.name}.<closure>")
+                self._slot(inner, name, vars(types.CellType)["cell_contents"], cell)
+            self._add_inside(place, f"{place.name}.__defaults__", function.__defaults__)
+
+    def _enter_object(self, place: Place, value: object) -> None:
+        if (held := namespace(value)) is not _NOTHING:
+            self._hold(place, "attributes", value, held.keys(), held.values())
+        for cls in _mro(type(value)):
+            for name, slot in _class_dict(cls).items() if "__slots__" in _class_dict(cls) else ():
+                if type(slot) is types.MemberDescriptorType:
+                    self._slot(place, name, slot, value)
+
+    def _is_worth_entering(self, value: object) -> bool:
+        if issubclass(type(value), types.ModuleType):
+            return True
+        is_class = issubclass(type(value), type)
+        home = _class_dict(value if is_class else type(value)).get("__module__", "")
+        return type(home) is str and home.partition(".")[0] not in _NEVER_ENTERED
+
+    def _add_inside(self, place: Place, name: str, value: object) -> None:
+        if place.depth > 0 and not issubclass(type(value), types.ModuleType):
+            self.add(place.within(name), value)
+
+    def _slot(self, place: Place, name: str, slot: Any, owner: object) -> None:
+        def put(old: object) -> None:
+            slot.__delete__(owner) if old is ABSENT else slot.__set__(owner, old)
+
+        read, name = partial(_or_absent, partial(slot.__get__, owner)), f"{place.name}.{name}"
+        self._gauge(place.leak("attribute", name), read, put)
+        self._add_inside(place, name, read())
+
+    def _gauge(self, leak: Leak, read: Callable[[], object], put: Callable[[Any], object]) -> None:
+        self._gauges.append(_Gauge(leak, read, put, read()))
+        self._values[leak.own] += 10  # it costs as much to compare
+
+    def _set_variable(self, variable: ContextVar[Any], value: object) -> None:
+        values, self.context = {**self.context, variable: value}, Context()
+        for each, held in values.items():
+            if held is not ABSENT:
+                self.context.run(each.set, held)
+
+    def _hold(self, place: Place, style: str, target: object, keys: Any, values: Any) -> None:
+        holder = _Holder(place, style, target, keys, values, list(keys), list(values))
         self._holders.append(holder)
         self._views.append(values)
-        self._values += len(holder.old_values)
+        self._values[place.own] += len(holder.old_values)
         self._flat = None
-        self._descend(holder, range(len(holder.old_values)))
+        self._descend(holder)
 
-    def _descend(self, holder: _Holder, places: Iterable[int]) -> None:
-        for place in places if holder.depth else ():
-            value = holder.old_values[place]
-            if _is_plain(value) or id(value) in self._seen or self._values > MOST_VALUES:
-                continue
-            if holder.style == "items":
-                name: str | None = f"{holder.name}[{place}]"
-            else:
-                name = holder.entry_name(holder.old_keys[place])
-            if name is not None and (not name.endswith("__") or type(value) is _CACHED_FUNCTION):
-                self._add(name, holder.module, holder.depth - 1, value)
+    def _descend(self, holder: _Holder) -> None:
+        keys = holder.old_keys
+        for number, value in enumerate(holder.old_values if holder.place.depth > 0 else ()):
+            if id(type(value)) not in _PLAIN and id(value) not in self._seen:
+                name = holder.entry_name(keys[number] if number < len(keys) else None, number)
+                if name and (not name.endswith("__") or type(value) is _CACHED_FUNCTION):
+                    self._add_inside(holder.place, name, value)
 
-    def _add(self, name: str, module: str, depth: int, value: Any) -> None:
-        kind = type(value)
-        if issubclass(kind, types.ModuleType):
-            return
-        self._seen[id(value)] = value
-        if kind is _CACHED_FUNCTION:
-            name, module = _where_defined(value) or (name, module)
-            self._sizes.append(
-                (Leak(name, "cache", module, name), value.cache_info, value.cache_info())
-            )
-        elif issubclass(kind, (dict, *_SEQUENCES)):
-            self._add_container(name, module, depth, value)
-        elif self._is_worth_entering(value, module):
-            held = namespace(value)
-            if held is not _NOTHING and (held or kind is not types.FunctionType):
-                self._hold(name, module, "attributes", depth, held.keys(), held.values())
-
-    def _add_container(self, name: str, module: str, depth: int, value: Any) -> None:
-        base = next(cls for cls in (dict, *_SEQUENCES) if issubclass(type(value), cls))
-        size = functools.partial(base.__len__, value)
-        if size() > LARGEST_CONTAINER or (base is not dict and type(value) is not base):
-            self._sizes.append((Leak(name, base.__name__, module, name), size, size()))
-        elif base is dict:
-            self._hold(name, module, "keys", depth, dict.keys(value), dict.values(value))
-        else:
-            self._hold(name, module, "items", depth if base is list else 0, (), value)
-
-    def _is_worth_entering(self, value: object, module: str) -> bool:
-        is_class = issubclass(type(value), type)
-        home = _class_dict(value if is_class else type(value)).get("__module__")
-        if type(home) is not str:
-            return False
-        if is_class:
-            return home in self.own_modules or home.partition(".")[0] == module.partition(".")[0]
-        return not home.startswith(("_pytest", "logging", "typing", "os", "_frozen", "__future__"))
-
-    def changes(self) -> list[Leak]:
-        found = []
-        for place, (change, read, before) in enumerate(self._sizes):
-            if (now := read()) != before:
-                self._sizes[place] = (change, read, now)
-                found.append(change)
+    def changes(self, accept: bool) -> Changes:
+        """With `accept`, the next call compares with what is there now."""
+        found: Changes = {}
+        for gauge in self._gauges:
+            if (now := gauge.read()) is not gauge.old and not alike(gauge.old, now):
+                found[gauge.leak] = partial(gauge.put, gauge.old)
+                gauge.old = now if accept else gauge.old
         try:
             if not self._is_unchanged():
-                for holder in list(self._holders):
-                    found += self._compare(holder)
-                self._flat = list(chain.from_iterable(self._views))
-                self._lengths = list(map(len, self._views))
+                for holder in self._holders:
+                    found.update(self._compare(holder, accept))
+                if accept:
+                    self.walk()
+                    self._flat = list(chain.from_iterable(self._views))
+                    self._lengths = list(map(len, self._views))
         except RuntimeError:  # a thread is changing something as we look
             self._flat = None
-        return list(dict.fromkeys(found))
+        return found
 
     def _is_unchanged(self) -> bool:
         """The usual case, decided without a loop in Python."""
@@ -189,24 +306,43 @@ class ObjectGraph:
             return False
         return all(map(is_, chain.from_iterable(self._views), self._flat))
 
-    def _compare(self, holder: _Holder) -> Iterator[Leak]:
-        old_keys, old_values = holder.old_keys, holder.old_values
-        if len(old_values) == len(holder.values) and all(map(is_, holder.values, old_values)):
+    def _compare(self, holder: _Holder, accept: bool) -> Iterator[tuple[Leak, Undo]]:
+        old_keys, old_values, place = holder.old_keys, holder.old_values, holder.place
+        same_values = len(old_values) == len(holder.values) and all(
+            map(is_, holder.values, old_values)
+        )
+        if same_values and all(map(is_, holder.keys, old_keys)):
             return
-        keys, values = holder.old_keys, holder.old_values = list(holder.keys), list(holder.values)
-        if holder.style == "items":
-            if not _alike(old_values, values):
-                yield Leak(holder.name, type(holder.values).__name__, holder.module, holder.name)
-            return
+        keys, values = list(holder.keys), list(holder.values)
+        if holder.style == "items" and not alike(old_values, values):
+            leak = place.leak(type(holder.target).__name__, detail="" if old_values else "empty")
+            yield leak, partial(_refill, holder.target, old_values)
         before, after = _entries(old_keys, old_values), _entries(keys, values)
-        for label, (key, _) in (before | after).items():
-            old, new = (side.get(label, (key, _ABSENT))[1] for side in (before, after))
-            is_import = old is _ABSENT and issubclass(type(new), types.ModuleType)
-            if not is_import and not _alike(old, new) and (name := holder.entry_name(key)):
-                kind = "new-attribute" if old is _ABSENT else "attribute"
-                kind = kind if holder.style == "attributes" else "dict"
-                yield Leak(name, kind, holder.module, holder.name)
-        self._descend(holder, range(len(values)))
+        for number, (label, (key, _)) in enumerate((before | after).items()):
+            old, new = (side.get(label, (key, ABSENT))[1] for side in (before, after))
+            is_import = old is ABSENT and issubclass(type(new), types.ModuleType)
+            if not is_import and not alike(old, new) and (name := holder.entry_name(key, number)):
+                kind = "attribute" if holder.style == "attributes" else "dict"
+                fresh = kind == "dict" and _base(new) and id(new) not in self._seen
+                detail = _sort_of(old) if old is not ABSENT else "fresh" if fresh else "new"
+                yield (
+                    place.leak(kind, name, detail),
+                    partial(self._undo, holder, name, key, old, new),
+                )
+        if accept:
+            holder.old_keys, holder.old_values = keys, values
+            self._descend(holder)
+
+    def _undo(self, holder: _Holder, name: str, key: object, old: object, new: object) -> None:
+        if name in self._fresh:  # whatever made it may hold it too
+            _refill(new, [])
+        _put(holder.target, holder.style, key, old)
+
+
+def _sort_of(value: object) -> str:
+    if issubclass(type(value), (staticmethod, classmethod, property)):
+        return "descriptor"
+    return "code" if callable(value) else ""
 
 
 def _entries(keys: list[Any], values: list[Any]) -> dict[object, tuple[Any, Any]]:

@@ -99,6 +99,10 @@ class JobRunner:
 
     def _run_plan(self, plan: list[tuple[int, pytest.Item]]) -> None:
         job, channel, protocol = self._job, self._channel, self._config.hook.pytest_runtest_protocol
+        if job.inquiry:
+            from pytest_flakedetect.engine.worker.inquiry import Inquirer
+
+            protocol = Inquirer(self._config, channel, *job.inquiry).protocol  # type: ignore[assignment]
         self._session.items = [item for _, item in plan]
         deadline = None if job.seconds is None else self._clock() + job.seconds
         group = None

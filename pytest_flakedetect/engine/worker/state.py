@@ -7,118 +7,227 @@ import os
 import random
 import sys
 import threading
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from pytest_flakedetect.engine.jobs import Leak
-from pytest_flakedetect.engine.worker.graph import ObjectGraph, namespace
+from pytest_flakedetect.engine.worker.graph import (
+    ABSENT,
+    Changes,
+    ObjectGraph,
+    Place,
+    alike,
+    namespace,
+)
 from pytest_flakedetect.factors.random_seed import Seeder
+
+Reading = tuple[Leak, object, Callable[[Any], object]]  # with the way to put a value back
 
 # Patches often land here, even when the project does not import them by name.
 _ALWAYS_WATCHED = ("builtins", "time", "datetime", "os", "socket", "subprocess", "uuid", "random")
-_NEVER_WATCHED = ("sys", "pytest", "_pytest", "pluggy", "pytest_flakedetect", "logging", "warnings")
+_NEVER_WATCHED = ("pytest", "_pytest", "pluggy", "pytest_flakedetect", "logging", "warnings")
+_PRISTINE_LOGGER = {"level": 0, "propagate": True, "disabled": False, "handlers": [], "filters": []}
+# What is kept outside Python's objects: module, getter, setter.
+_SETTINGS = (
+    ("os", "getcwd", "chdir"),
+    ("sys", "getrecursionlimit", "setrecursionlimit"),
+    ("socket", "getdefaulttimeout", "setdefaulttimeout"),
+    ("csv", "field_size_limit", "field_size_limit"),
+    ("numpy", "geterr", "seterr"),
+)
+_DECIMAL_FIELDS = ("prec", "rounding")
 
 
-class StateWatch:
-    def __init__(self, root: str, seeder: Seeder | None) -> None:
+class State:
+    """The process as it was when this was made."""
+
+    def __init__(self, root: str, only: Collection[Leak] | None = None) -> None:
+        self.graph = ObjectGraph(only)
+        self.own_modules: set[str] = set()
         self._root = os.path.join(root, "")
-        self._seeder = seeder
-        self._getcwd, self._environ, self._random_state = os.getcwd, os.environ, random.getstate
-        self._graph = ObjectGraph()
-        self._modules: dict[str, Any] = {}
-        self._watch_new_modules()
-        self._readings = dict(self._read())
-
-    def changes(self, made_files: Iterable[str]) -> list[Leak]:
-        """What differs since the last call."""
-        before, after = self._readings, dict(self._read())
-        self._readings = after
-        found = [
-            change
-            for change in {**before, **after}
-            if before.get(change) != after.get(change)
-            and (change.kind != "random" or (change in before and change in after))
+        self._environ, self._random_state = os.environ, random.getstate
+        self._settings = [
+            (f"{module}.{getter}()", f"{module}.{setter}", held[getter], held[setter])
+            for module, getter, setter in _SETTINGS
+            if getter in (held := namespace(sys.modules.get(module)))
         ]
-        found += self._graph.changes()
-        found += self._module_changes()
-        found += [Leak(path.removeprefix(self._root), "file") for path in made_files]
-        return found[:50]
+        self._modules = dict(sys.modules)
+        self._watched: dict[str, object] = {}
+        self.watch_new_modules()
+        self._readings = {leak: (value, put) for leak, value, put in self._read()}
 
-    def _read(self) -> Iterator[tuple[Leak, object]]:
-        for name, value in self._environ.items():
-            if name != "PYTEST_CURRENT_TEST":
-                yield Leak(f"os.environ[{name!r}]", "environ"), value
-        try:
-            yield Leak("os.getcwd()", "cwd"), self._getcwd()
-        except OSError:
-            yield Leak("os.getcwd()", "cwd"), "deleted"
-        yield Leak("sys.path", "sys.path"), list(map(id, sys.path))
-        yield Leak("sys.meta_path", "other"), list(map(id, sys.meta_path))
-        yield Leak("sys.argv", "list", "sys", "sys.argv"), list(map(id, sys.argv))
-        yield Leak("sys.getrecursionlimit()", "other"), sys.getrecursionlimit()
-        yield Leak("warnings.filters", "other"), list(map(id, warnings.filters))
-        yield Leak("threading.enumerate()", "threads"), set(map(id, threading.enumerate()))
-        if self._seeder and self._seeder.project_seeds:
-            yield Leak("random.getstate()", "random"), self._random_state()
-        for name in ("unittest.mock", "mock.mock"):
-            patches = getattr(namespace(sys.modules.get(name)).get("_patch"), "_active_patches", ())
-            if patches:
-                yield Leak(f"{name.removesuffix('.mock')}.mock.patch", "patch"), len(patches)
-        yield from self._read_logging()
-
-    def _read_logging(self) -> Iterator[tuple[Leak, object]]:
-        yield Leak("logging.disable()", "logging-disable"), logging.root.manager.disable
-        for name, logger in [("", logging.root), *logging.root.manager.loggerDict.items()]:
-            if not issubclass(type(logger), logging.Logger):
-                continue
-            fields = namespace(logger)
-            handlers = [
-                (id(handler), *(id(namespace(handler).get(key)) for key in ("formatter", "stream")))
-                for handler in fields["handlers"]
-                if not type(handler).__module__.startswith("_pytest")
-            ]
-            filters = list(map(id, fields["filters"]))
-            reading = (fields["level"], fields["propagate"], fields["disabled"], handlers, filters)
-            if reading != (0, True, False, [], []):
-                yield Leak(f"logging.getLogger({name!r})", "logging"), reading
-
-    def _module_changes(self) -> list[Leak]:
-        now, before = sys.modules, self._modules
-        found = [
-            Leak(f"sys.modules[{name!r}]", "sys.modules")
-            for name, module in before.items()
-            if now.get(name) is not module
-        ]
-        if found or len(now) != len(before):
-            found += [
-                Leak(f"sys.modules[{name!r}]", "import")
-                for name in list(now)
-                if name not in before and name.rpartition(".")[0] in ("", *before)
-            ][:5]
-            self._watch_new_modules()
-        return found
-
-    def _watch_new_modules(self) -> None:
-        known, self._modules = self._modules, dict(sys.modules)
-        new = {name: each for name, each in self._modules.items() if known.get(name) is not each}
-        own = {name: module for name, module in new.items() if self._is_own(module)}
-        self._graph.own_modules.update(own)
-        # Source first: an object is named after the first module that is seen to hold it.
-        for name in sorted(own, key=lambda name: ("test" in name, name)):
-            self._graph.add_module(name, own[name], deep=True)
-        used = {name for name in _ALWAYS_WATCHED if name in new}
-        by_identity = {id(module): name for name, module in self._modules.items()}
-        for module in own.values():
-            used.update(filter(None, map(by_identity.get, map(id, namespace(module).values()))))
-        for name in sorted(used - self._graph.own_modules):
-            package = name.partition(".")[0]
-            if package not in _NEVER_WATCHED:
-                deep = package not in sys.stdlib_module_names
-                self._graph.add_module(name, self._modules[name], deep=deep)
-
-    def _is_own(self, module: object) -> bool:
-        file = namespace(module).get("__file__")
+    def is_own(self, file: object) -> bool:
         if type(file) is not str or "site-packages" in file:
             return False
         return file.startswith(self._root) and f"{os.sep}pytest_flakedetect{os.sep}" not in file
+
+    def watch_new_modules(self) -> None:
+        # They are listed as their imports ended, so the first to hold an object is its home.
+        known, self._watched = self._watched, dict(sys.modules)
+        new = {name: each for name, each in self._watched.items() if known.get(name) is not each}
+        self.own_modules |= {n for n, m in new.items() if self.is_own(namespace(m).get("__file__"))}
+        for name, depth in self._depths(new).items():
+            if name.partition(".")[0] not in _NEVER_WATCHED:
+                place = Place(name, name, name in self.own_modules, 0 if name == "sys" else depth)
+                self.graph.add(place, self._watched[name])
+        self.graph.walk()
+
+    def _depths(self, new: dict[str, object]) -> dict[str, int]:
+        """Which modules to watch, and how many levels deep."""
+        return {name: 7 if name in self.own_modules else 5 for name in new if name != "__main__"}
+
+    def differences(self, accept: bool = False) -> Changes:
+        before, after = self._readings, {leak: (value, put) for leak, value, put in self._read()}
+        found: Changes = {}
+        for leak, (_, put) in (before | after).items():
+            old, new = (side.get(leak, (ABSENT,))[0] for side in (before, after))
+            if not alike(old, new):
+                found[leak] = partial(put, old)
+        found |= self.graph.changes(accept) | self._module_changes()
+        if accept:
+            self._readings = after
+            if self._modules != sys.modules:
+                self._modules = dict(sys.modules)
+                self.watch_new_modules()
+        return found
+
+    def _read(self) -> Iterator[Reading]:
+        for thread in threading.enumerate():
+            leak = Leak(f"thread {namespace(thread).get('_name')!r}", "threads")
+            yield leak, True, partial(_end_thread, thread)
+        for name, value in self._environ.items():
+            if name != "PYTEST_CURRENT_TEST":
+                leak = Leak(f"os.environ[{name!r}]", "environ", "os", "os.environ")
+                yield leak, value, partial(self._put_variable, name)
+        for name, setter, read, put in self._settings:
+            try:
+                now = read()
+            except OSError:  # the working directory is gone
+                now = None
+            yield Leak(name, "setting", detail=setter), now, partial(_call_with, put)
+        for name in ("path", "meta_path", "argv"):
+            leak = Leak(f"sys.{name}", "list", "sys", f"sys.{name}")
+            yield leak, [*getattr(sys, name)], partial(setattr, sys, name)
+        leak = Leak("random.getstate()", "setting", detail="random.setstate")
+        yield leak, self._read_random(), random.setstate
+        if decimal := sys.modules.get("_decimal"):
+            for name in _DECIMAL_FIELDS:
+                context, holder = decimal.getcontext(), "decimal.getcontext()"
+                if (now := getattr(context, name)) != (
+                    usual := getattr(decimal.DefaultContext, name)
+                ):
+                    leak = Leak(f"{holder}.{name}", "attribute", "decimal", holder)
+                    yield leak, now, partial(_put_or, partial(setattr, context, name), usual)
+        yield from _read_logging()
+
+    def _read_random(self) -> object:
+        return self._random_state()
+
+    def _put_variable(self, name: str, value: Any) -> None:
+        self._environ.pop(name) if value is ABSENT else self._environ.update({name: value})
+
+    def _module_changes(self) -> Changes:
+        now, before = dict(sys.modules), self._modules
+        return {
+            Leak(
+                f"sys.modules[{name!r}]",
+                "dict" if name in before else "import",
+                "sys",
+                "sys.modules",
+                own=name in self.own_modules,
+            ): partial(_put_module, name, before.get(name, ABSENT))
+            for name in (() if before == now else before | now)
+            if before.get(name, ABSENT) is not now.get(name, ABSENT)
+        }
+
+
+class StateWatch(State):
+    """Quick enough to ask after every test of a suite."""
+
+    def __init__(self, root: str, seeder: Seeder | None) -> None:
+        self._seeder = seeder
+        super().__init__(root)
+
+    def changes(self, made_files: Iterable[str]) -> list[Leak]:
+        """What differs since the last call."""
+        found = list(self.differences(accept=True))
+        imports = [leak for leak in found if leak.kind == "import"]
+        files = [Leak(path.removeprefix(self._root), "file") for path in made_files]
+        return [*(leak for leak in found if leak.kind != "import"), *imports[-5:], *files][:50]
+
+    def _read_random(self) -> object:
+        return self._random_state() if self._seeder and self._seeder.project_seeds else None
+
+    def _depths(self, new: dict[str, object]) -> dict[str, int]:
+        used = {id(new[name]) for name in _ALWAYS_WATCHED if name in new}
+        for name in self.own_modules.intersection(new):
+            used.update(map(id, namespace(new[name]).values()))
+        return {
+            name: 4 if name in self.own_modules else int(package not in sys.stdlib_module_names)
+            for name, module in self._watched.items()
+            if name in self.own_modules or id(module) in used
+            if (package := name.partition(".")[0]) != "sys"
+        }
+
+
+def _call_with(put: Callable[..., object], value: Any) -> None:
+    put(**value) if type(value) is dict else put(value)
+
+
+def _put_or(put: Callable[[Any], object], usual: object, value: object) -> None:
+    put(usual if value is ABSENT else value)
+
+
+def _put_module(name: str, module: Any) -> None:
+    package, _, last = name.rpartition(".")
+    siblings, gone = namespace(sys.modules.get(package)), sys.modules.pop(name, None)
+    if last in siblings and siblings[last] is gone:
+        del siblings[last]
+    if module is not ABSENT:
+        sys.modules[name] = module
+        if siblings:
+            siblings.setdefault(last, module)
+
+
+def _end_thread(thread: threading.Thread, _: object) -> None:
+    """Fit only for a trial's process, which is thrown away."""
+    import ctypes
+
+    hook, threading.excepthook = threading.excepthook, lambda _: None
+    ending = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(*ending)
+    thread.join(1)
+    threading.excepthook = hook
+
+
+def _read_logging() -> Iterator[Reading]:
+    leak = Leak("logging.root.manager.disable", "setting", detail="logging.disable")
+    yield leak, logging.root.manager.disable, logging.disable
+    for name, logger in [("", logging.root), *logging.root.manager.loggerDict.items()]:
+        if not issubclass(type(logger), logging.Logger):
+            continue
+        fields = namespace(logger)
+        for field, usual in _PRISTINE_LOGGER.items():
+            if (value := fields[field]) != usual:
+                holder = f"logging.getLogger({name!r})"
+                if type(value) is list:
+                    value = [x for x in value if not type(x).__module__.startswith("_pytest")]
+                put: Any = partial(fields.__setitem__, field)
+                put = partial(logging.Logger.setLevel, logger) if field == "level" else put  # type: ignore[arg-type]
+                if value != usual:
+                    leak = Leak(f"{holder}.{field}", "logging", "logging", holder)
+                    yield leak, value, partial(_put_or, put, [] if usual == [] else usual)
+                for number, handler in enumerate(value if field == "handlers" else ()):
+                    yield from _read_handler(f"{holder}.handlers[{number}]", handler)
+
+
+def _read_handler(holder: str, handler: object) -> Iterator[Reading]:
+    fields = namespace(handler)
+    for field in fields.keys() & {"formatter", "stream", "level"}:
+        leak = Leak(f"{holder}.{field}", "attribute", "logging", holder)
+        yield (
+            leak,
+            fields[field],
+            partial(_put_or, partial(fields.__setitem__, field), fields[field]),
+        )
