@@ -64,13 +64,14 @@ def agent_timeout_option(seconds: int) -> Callable[[FC], FC]:
 def _first_verified(
     gate: Gate, ledger: VerificationLog, candidates: Iterable[Path]
 ) -> tuple[Verification, Patch] | None:
-    """The first verified patch, or else the last that was refused."""
-    outcome = None
+    """A patch that the runs or the scan speak against is worth nobody's reading."""
     for candidate in candidates:
-        outcome = ledger.judge(gate, candidate), Patch.between(gate.base, candidate)
-        if outcome[0].verdict == VERIFIED:
-            break
-    return outcome
+        evidence = ledger.judge(gate, candidate)
+        if evidence.verdict == VERIFIED or gate.vetoed:
+            return evidence, Patch.between(gate.base, candidate)
+        reasons = [*evidence.reasons, *(found.detail for found in evidence.band_aids)]
+        say(f"refused a patch: {text.one_line(next(iter(reasons), evidence.verdict), 300)}")
+    return None
 
 
 def _search(

@@ -4,126 +4,121 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from pytest_flakedetect.engine.jobs import Leak
-from pytest_flakedetect.fix import fixtures
-from pytest_flakedetect.model import Cause
-from pytest_flakedetect.nodeid import function_of
-from pytest_flakedetect.probes.leaks import is_weak
+from pytest_flakedetect.fix import leak_patch
+from pytest_flakedetect.fix.editor import Editor, NoRepair
+from pytest_flakedetect.fix.formatters import formatted
+from pytest_flakedetect.fix.imports import bindings
+from pytest_flakedetect.fix.leak_patch import Target
+from pytest_flakedetect.fix.sites import check_editable, find_site, place_of
+from pytest_flakedetect.model import Cause, Trace
 from pytest_flakedetect.source.file import Source, read_source
 from pytest_flakedetect.source.scopes import definitions
 from pytest_flakedetect.verify import steps
 from pytest_flakedetect.verify.gate import Gate
+from pytest_flakedetect.verify.patches import Patch
 from pytest_flakedetect.verify.steps import Baseline
 
-MOST_ATTEMPTS = 6
+MOST_ATTEMPTS = 8
+MOST_ADDED_LINES = 20
 MOST_SET_UP_STATEMENTS = 3
-
-
-def _place(test: str) -> tuple[str, str]:
-    """A test's file, and its qualified name there."""
-    file, _, names = function_of(test).partition("::")
-    return file, names.replace("::", ".")
-
-
-def _editable(path: Path, tree: Path) -> bool:
-    """Writing through a link could change the user's own file."""
-    return path.suffix == ".py" and path.resolve().is_relative_to(tree.resolve())
 
 
 def proposals(gate: Gate) -> Iterator[Path]:
     """Trees to judge. Each builds on what still failed in the one before."""
     (baseline,) = gate.baselines
-    if baseline.finding.cause is Cause.BRITTLE:
-        yield from _supply_set_up(gate, baseline)
-    elif baseline.finding.cause in (Cause.POLLUTED, Cause.NOT_IDEMPOTENT):
-        yield from _restore_state(gate, baseline)
+    with contextlib.suppress(NoRepair):
+        if baseline.finding.cause is Cause.BRITTLE:
+            yield _supply_set_up(gate, baseline)
+        elif baseline.finding.cause in (Cause.POLLUTED, Cause.NOT_IDEMPOTENT):
+            yield from _restore_state(gate, baseline)
 
 
 def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
-    leaks: dict[str, list[Leak]] = {}
-    for _ in range(MOST_ATTEMPTS):
-        if not learn(leaks, baseline) or (tree := _restored(gate, leaks)) is None:
-            return
-        yield tree
-        if gate.objection is None:
-            return
-        # Another test may leak too, or the first leak may have been hiding a second.
-        test, traces = gate.objection
-        task = partial(steps.reproduce, [test], traces)
-        (baseline,) = gate.workspace.run(tree, task, gate.tests)
+    root = gate.base / gate.workspace.prefix
+    wanted, way = _targets(gate, gate.base, baseline), 0
+    tried: list[dict[str, bytes]] = []
+    while wanted and way < leak_patch.WAYS and len(tried) < MOST_ATTEMPTS:
+        files, more = leak_patch.patched(root, wanted, way), []
+        if files not in tried and (tree := _tree_with(gate, files)):
+            tried.append(files)
+            yield tree
+            # Another test may leak too, or the first leak may have been hiding a second.
+            edited = {(each.site.file, each.site.function) for each in wanted}
+            if gate.objection and place_of(gate.objection[0]) not in edited - _victims(gate):
+                with contextlib.suppress(NoRepair):
+                    more = _targets(gate, tree, _examine(gate, tree, *gate.objection))
+        known = {(each.site.file, each.site.function, each.leak.name) for each in wanted}
+        more = [x for x in more if (x.site.file, x.site.function, x.leak.name) not in known]
+        wanted, way = wanted + more, way + (not more)
 
 
-def learn(leaks: dict[str, list[Leak]], baseline: Baseline) -> bool:
-    """Add the likeliest of the culprits' changes that are not yet restored."""
-    named = set(baseline.finding.state)
-    tiers: list[Callable[[Leak], bool]] = [
-        lambda change: change.name in named,
-        lambda change: not is_weak(change),
-        lambda change: True,
-    ]
-    for wanted in tiers:
-        learnt = False
-        for test, changes in baseline.changes.items():
-            holders = {change.holder for change in changes if change.holder and wanted(change)}
-            new = [
-                c
-                for c in changes
-                if (wanted(c) or c.holder in holders) and c not in leaks.get(test, ())
-            ]
-            if new := [change for change in new if fixtures.restoring([change], Source("", ""))]:
-                leaks.setdefault(test, []).extend(new)
-                learnt = True
-        if learnt:
-            return True
-    return False
+def _victims(gate: Gate) -> set[tuple[str, str]]:
+    return set(map(place_of, gate.tests))
 
 
-def _restored(gate: Gate, leaks: dict[str, list[Leak]]) -> Path | None:
-    by_file: dict[str, list[str]] = defaultdict(list)
-    for test in leaks:
-        by_file[_place(test)[0]].append(test)
-    tree = gate.workspace.copy_of(gate.base)
-    for file, tests in by_file.items():
-        path = tree / gate.workspace.prefix / file
-        if not _editable(path, tree):
-            return None
-        source = read_source(path, file)
-        fixture = fixtures.restoring([c for test in tests for c in leaks[test]], source)
-        assert fixture is not None
-        holders = list(dict.fromkeys(_place(test)[1] for test in tests))
-        # Where several of a file's tests leak, the others probably do too.
-        source = fixtures.attach(source, fixture, holders if len(holders) < 3 else [])
-        path.write_bytes(source.encode())
-    return tree
+def _examine(gate: Gate, tree: Path, test: str, traces: list[Trace]) -> Baseline:
+    gate.say(f"looking for what makes {test} fail")
+    return gate.workspace.run(tree, partial(steps.diagnose, test, traces), gate.tests)
 
 
-def _supply_set_up(gate: Gate, baseline: Baseline) -> Iterator[Path]:
-    if len(baseline.finding.culprits) != 1:
-        return
+def _targets(gate: Gate, tree: Path, baseline: Baseline) -> list[Target]:
+    """A polluter that leaks because it fails is a victim itself, so its polluter comes first."""
+    finding = baseline.finding
+    failed = (e.test for trace in baseline.traces for e in trace.executions if e.failure)
+    if test := next((each for each in failed if each in finding.culprits[1:]), None):
+        earlier = _examine(gate, tree, test, baseline.traces)
+        baseline = (
+            earlier if earlier.finding.cause is Cause.POLLUTED and earlier.leaks else baseline
+        )
+    if baseline.finding.cause not in (Cause.POLLUTED, Cause.NOT_IDEMPOTENT):
+        return []
+    culprits = baseline.finding.culprits or (baseline.test,)
+    return leak_patch.targets(tree / gate.workspace.prefix, baseline.leaks, culprits)
+
+
+def _tree_with(gate: Gate, files: Mapping[str, bytes]) -> Path | None:
+    """None if nobody would want to review it."""
     tree = gate.workspace.copy_of(gate.base)
     root = tree / gate.workspace.prefix
-    (file, holder), (setter_file, setter) = map(_place, (baseline.test, *baseline.finding.culprits))
-    if not _editable(root / file, tree) or not setter_file.endswith(".py"):
-        return
-    source, theirs = read_source(root / file, file), read_source(root / setter_file, setter_file)
+    for file, new in files.items():
+        if (old := (root / file).read_bytes()) != new:
+            (root / file).write_bytes(formatted(root, file, old, new))
+    lines = Patch.between(gate.base, tree).text.splitlines()
+    added = sum(line.startswith("+") and not line.startswith("+++") for line in lines)
+    return tree if 0 < added <= MOST_ADDED_LINES else None
+
+
+def _supply_set_up(gate: Gate, baseline: Baseline) -> Path:
+    if len(baseline.finding.culprits) != 1:
+        raise NoRepair
+    root = gate.base / gate.workspace.prefix
+    site = find_site(root, "", [baseline.test])
+    setter_file, setter = place_of(baseline.finding.culprits[0])
+    check_editable(root, setter_file)
+    editor, theirs = Editor(root, site.file), read_source(root / setter_file, setter_file)
     statements = _plain_set_up(theirs, setter)
-    used, bound = _free_names(statements), fixtures.bindings(theirs)
-    reachable = {name for name, statement in bound.items() if statement or file == setter_file}
-    if not statements or not used <= reachable:
-        return
-    fixture = fixtures.Fixture(
-        f"set_up_{holder.rpartition('.')[2].removeprefix('test_')}",
-        "Set up the state that the test needs, whatever ran before it.",
-        imports=[bound[name] for name in sorted(used) if bound[name]],
-        before=[theirs.text[slice(*theirs.span(statement))] for statement in statements],
-    )
-    (root / file).write_bytes(fixtures.attach(source, fixture, [holder]).encode())
-    yield tree
+    bound, ours = bindings(theirs), bindings(editor.source)
+    for name in sorted(_free_names(statements)) if setter_file != site.file else ():
+        if (
+            name not in bound
+            or not bound[name].statement
+            or ours.get(name, bound[name]).target != bound[name].target
+        ):
+            raise NoRepair
+        editor.need(bound[name].statement)
+    if not statements:
+        raise NoRepair
+    name = f"set_up_{site.function.rpartition('.')[2].removeprefix('test_')}"
+    body = [theirs.text[slice(*theirs.span(statement))] for statement in statements]
+    editor.use_fixture(site.function, editor.add_fixture(name, body))
+    if (tree := _tree_with(gate, {site.file: editor.finished()})) is None:
+        raise NoRepair
+    return tree
 
 
 def _free_names(statements: list[ast.stmt]) -> set[str]:

@@ -40,7 +40,10 @@ def is_lead(change: Leak, words: Collection[str]) -> bool:
 
 def ranked(changes: Iterable[Leak], words: Collection[str]) -> list[Leak]:
     """A culprit's changes. Those that best explain a victim with these words come first."""
-    return sorted(changes, key=lambda x: (-relevance(x, words), not x.own, "._" in x.name))
+    return sorted(
+        changes,
+        key=lambda x: (x.kind != "started", -relevance(x, words), not x.own, "._" in x.name),
+    )
 
 
 def label(change: Leak) -> str:

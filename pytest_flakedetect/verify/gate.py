@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import posixpath
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -27,7 +28,7 @@ from pytest_flakedetect.verify.workspace import CopyFailed, Workspace
 DEFAULT_RUNS = 200
 MOST_RUNS = 4_000  # unless the user asks for more
 # Another test is blamed on the change once it fails 7 times of 7, and never in 7 on the base.
-_REPEATS = ((2, 3), (4, 4))
+_REPEATS = ((0, 1), (2, 2), (4, 4))
 
 
 def runs_needed(baseline: Baseline) -> int:
@@ -68,17 +69,18 @@ class Gate:
         self.base = base
         # What fails on the last candidate and should not, with the traces that show it.
         self.objection: tuple[str, list[Trace]] | None = None
+        self.vetoed = False  # nothing but the veto was against the last candidate
         self._names = names
         self._commit = commit
         self._traces = traces
         self._runs = runs
         self._allow = allow
         self._veto = veto
-        self._say = say
+        self.say = say
 
     @cached_property
     def baselines(self) -> list[Baseline]:
-        self._say("reproducing the failure on the base")
+        self.say("reproducing the failure on the base")
         task = partial(steps.reproduce, self._names, self._traces)
         try:
             return self.workspace.run(self.base, task, self._names)
@@ -101,7 +103,7 @@ class Gate:
             f"{each.test} never failed on the base, in {each.tried} runs and the probes"
             for each in unseen
         ]
-        rerun, self.objection = Rerun({}, set(), [], []), None
+        rerun, self.objection, self.vetoed = Rerun({}, set(), [], []), None, False
         if not unseen:
             try:
                 rerun = self._rerun(candidate, evidence)
@@ -119,6 +121,7 @@ class Gate:
             evidence.bounds = {each.test: _bound(each, rerun) for each in baselines}
             if self._veto and (reason := self._veto(patch.text)):
                 evidence.reasons.append(reason)
+                self.vetoed = True
             else:
                 evidence.verdict = VERIFIED
         return evidence
@@ -127,9 +130,10 @@ class Gate:
         # Three runs in four are under the base's conditions.
         wanted = {each.test: math.ceil(runs_needed(each) * 4 / 3) for each in self.baselines}
         runs = {t: self._runs or min(MOST_RUNS, max(DEFAULT_RUNS, n)) for t, n in wanted.items()}
-        self._say(f"rerunning the changed code {max(runs.values())} times")
+        self.say(f"rerunning the changed code {max(runs.values())} times")
         allowed = {*evidence.allowed_kinds, *(found.kind for found in evidence.allowed)}
-        task = partial(steps.rerun, self.baselines, runs, "pinned-order" in allowed)
+        changed = [posixpath.relpath(f, self.workspace.prefix.as_posix()) for f in evidence.files]
+        task = partial(steps.rerun, self.baselines, runs, "pinned-order" in allowed, changed)
         rerun = self.workspace.run(candidate, task, self.tests)
         for test, endings in rerun.endings.items():
             evidence.reasons += _shortfalls(test, [outcome for _, outcome in endings], rerun)
@@ -150,26 +154,31 @@ class Gate:
                 ]
         evidence.whole_suite_rounds = len(rerun.whole_rounds)
         if not evidence.reasons and not evidence.band_aids:
-            evidence.reasons += self._regressions(rerun.whole_rounds, candidate)
+            evidence.reasons += self._regressions(rerun, candidate, "skip" in allowed)
         return rerun
 
-    def _regressions(self, rounds: Sequence[JobResult], candidate: Path) -> list[str]:
+    def _regressions(self, rerun: Rerun, candidate: Path, may_skip: bool) -> list[str]:
+        rounds, losses = rerun.whole_rounds + rerun.follow_ups, partial(_losses, may_skip)
         reasons = [
             f"a whole-suite round broke off: {r.errors[0]}"
             for r in rounds
             if not r.finished and r.errors
         ]
-        suspects = {result.job: set(result.failures) for result in rounds if result.failures}
+        suspects = {result.job: lost for result in rounds if (lost := losses(result))}
         if suspects:
-            self._say("checking whether other failures are new")
+            self.say("checking whether other failures are new")
             for more, on_base in _REPEATS:
-                suspects = self._narrow(suspects, self.base, on_base, set.difference)
-                suspects = self._narrow(suspects, candidate, more, set.intersection)
+                suspects = self._narrow(suspects, self.base, on_base, lambda s, r: s - losses(r))
+                if more:
+                    suspects = self._narrow(suspects, candidate, more, lambda s, r: s & losses(r))
         new = sorted(set().union(*suspects.values()))
-        if new:
-            self.objection = (new[0], [trace for result in rounds for trace in result.traces])
+        failed = {test for result in rounds for test in result.failures}
+        if broken := next(filter(failed.__contains__, new), None):
+            shown = [result for result in rounds if broken in result.failures]
+            self.objection = (broken, [trace for result in shown for trace in result.traces])
         return reasons[:1] + [
-            f"{test} now fails in a whole-suite round, and never does on the base"
+            f"{test} now {'fails' if test in failed else 'is skipped or xfails'} among the other "
+            "tests, and never does on the base"
             for test in new[:10]
         ]
 
@@ -178,15 +187,21 @@ class Gate:
         suspects: dict[Job, set[str]],
         tree: Path,
         times: int,
-        keep: Callable[[set[str], set[str]], set[str]],
+        keep: Callable[[set[str], JobResult], set[str]],
     ) -> dict[Job, set[str]]:
         jobs = list(suspects) * times
         task = partial(steps.run_jobs, jobs)
         results = self.workspace.run(tree, task, self.tests) if jobs else []
         left = dict(suspects)
         for job, result in zip(jobs, results, strict=True):
-            left[job] = keep(left[job], set(result.failures))
+            left[job] = keep(left[job], result)
         return {job: tests for job, tests in left.items() if tests}
+
+
+def _losses(may_skip: bool, result: JobResult) -> set[str]:
+    """The tests that fail, or that check nothing."""
+    idle = () if may_skip else (Outcome.SKIPPED, Outcome.XFAILED)
+    return {*result.failures, *(each.test for each in result.executions if each.outcome in idle)}
 
 
 def _shortfalls(test: str, outcomes: list[Outcome | None], rerun: Rerun) -> Iterator[str]:

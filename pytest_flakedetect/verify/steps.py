@@ -15,6 +15,7 @@ from pytest_flakedetect.judge import worst_outcome
 from pytest_flakedetect.model import Cause, Finding, Outcome, Trace, Verdict
 from pytest_flakedetect.nodeid import find_test, function_of, short_name
 from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.verify.follow_ups import follow_up_orders
 
 BASE_TRIALS = 3  # of each condition
 SEEDS_TO_TRY = 10
@@ -60,7 +61,8 @@ class Baseline:
     by_chance: bool = False
     tried: int = 0  # runs spent looking for a failure
     accomplices: set[str] = field(default_factory=set)  # ran, unskipped, before the failure
-    changes: dict[str, list[Leak]] = field(default_factory=dict)  # that culprits leave
+    leaks: Sequence[Leak] = ()  # the proved state
+    traces: list[Trace] = field(default_factory=list)  # of the smallest failure
     collected: frozenset[str] = frozenset()  # the whole suite, without parameters
 
 
@@ -93,14 +95,27 @@ def _uncollected(before: frozenset[str], suite: Suite) -> set[str]:
     return {test for test, name in names.items() if name.isidentifier() and name not in moved}
 
 
-def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
+def diagnose(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
+    """The cause alone, without the measurements that judging a patch needs."""
+    return _diagnosed(test, traces, host)[0]
+
+
+def _diagnosed(test: str, traces: Sequence[Trace], host: TrialHost) -> tuple[Baseline, list[Job]]:
     finding, detector, investigation = host.investigate(test, traces)
     baseline = Baseline(test, finding, tried=finding.runs)
-    smallest = investigation.reproduction(test)
+    jobs = [*filter(None, [investigation.reproduction(test)])]
+    if test in investigation.states and jobs:
+        baseline.leaks = investigation.states[test].proved
+        baseline.traces = host.engine.run(jobs[0]).traces
     seen = [
         Job((*each.before, test), each.conditions) for each in detector.observed.failures_of(test)
     ]
-    jobs = [*filter(None, [smallest]), *sorted(seen, key=lambda job: len(job.tests))[:LONG_ORDERS]]
+    return baseline, jobs + sorted(seen, key=lambda job: len(job.tests))[:LONG_ORDERS]
+
+
+def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
+    baseline, jobs = _diagnosed(test, traces, host)
+    finding = baseline.finding
     if not jobs:
         jobs = _persist(test, host, baseline)
     if not jobs:
@@ -130,11 +145,6 @@ def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
     baseline.failing = [c for c in conditions if c.failures or baseline.by_chance]
     if not baseline.failing:  # seen in the search, and never again
         baseline.by_chance, baseline.failing = True, conditions
-    suspects = (test,) if finding.cause is Cause.NOT_IDEMPOTENT else finding.culprits
-    culprits = tuple(each for each in suspects if each in host.suite.cases)
-    if culprits:
-        watching = Job(host.suite.arrange(culprits), jobs[0].conditions, watch=True)
-        baseline.changes = {t: list(w.leaks) for t, w in host.engine.run(watching).watched.items()}
     return baseline
 
 
@@ -174,6 +184,7 @@ class Rerun:
     gone: set[str]  # accomplices that are now skipped or not collected
     whole_rounds: list[JobResult]
     failing: list[Trace]
+    follow_ups: list[JobResult] = field(default_factory=list)  # files, right after the culprits
     uncollected: set[str] = field(default_factory=set)  # any tests of the base
 
 
@@ -181,6 +192,7 @@ def rerun(
     baselines: Sequence[Baseline],
     runs: Mapping[str, int],
     keep_declared_order: bool,
+    changed: Sequence[str],
     host: TrialHost,
 ) -> Rerun:
     suite, found = host.suite, Rerun({}, set(), [], [])
@@ -203,7 +215,11 @@ def rerun(
     ran = [outcome for endings in found.endings.values() for _, outcome in endings]
     if ran and all(outcome is Outcome.PASSED for outcome in ran):
         found.whole_rounds = run_jobs(replace(host.plan, rounds=4).jobs(suite), host)
-        for result in found.whole_rounds:
+        culprits = [test for each in baselines for test in each.finding.culprits]
+        conditions = baselines[0].failing[0].job.conditions
+        orders = follow_up_orders(suite, culprits, changed)
+        found.follow_ups = run_jobs([Job(order, conditions) for order in orders], host)
+        for result in found.whole_rounds + found.follow_ups:
             found.failing += result.traces if result.failures.keys() & found.endings.keys() else []
     return found
 
@@ -244,7 +260,7 @@ def _by_interpreter(jobs: Sequence[Job]) -> list[Job]:
 def run_jobs(jobs: Sequence[Job], host: TrialHost) -> list[JobResult]:
     results = []
     for number, job in enumerate(jobs, 1):
-        host.progress.status(f"whole suite: round {number} of {len(jobs)}")
+        host.progress.status(f"other tests: run {number} of {len(jobs)}")
         tests = tuple(test for test in job.tests if test in host.suite.cases)
         results.append(host.engine.run(replace(job, tests=tests)))
     return results

@@ -1,47 +1,13 @@
 """flakedetect fix without a model."""
 
 import pytest
-from gates import open_bench
 
-from pytest_flakedetect.fix import fixtures, repair
-from pytest_flakedetect.source.file import read_source
 from pytest_flakedetect.verify.patches import Patch, content
 
 APP = """
-    import functools
-
     settings = {"currency": "USD"}
     orders = []
     tags = set()
-    level = 0
-    lookup = functools.cache(str)
-
-    class Config:
-        debug = False
-"""
-LEAKS = """
-    os.environ["APP_MODE"] = "eu"
-    os.chdir("/")
-    sys.path.append("extra")
-    logging.getLogger("app").setLevel(50)
-    logging.getLogger("other.app").setLevel(50)
-    mock.patch("time.ctime").start()
-    app.settings["currency"] = "EUR"
-    app.orders.append(1)
-    app.tags.add(1)
-    app.level = 1
-    app.lookup(1)
-    app.Config.debug = app.Config.extra = True
-    SEEN.append(1)
-    orders.append(1)
-"""
-CLEAN = """
-    assert "APP_MODE" not in os.environ and os.getcwd() != "/" and "extra" not in sys.path
-    assert not logging.getLogger("app").level and type(time.ctime()) is str
-    assert (app.settings, app.orders, app.tags, app.level) == ({"currency": "USD"}, [], set(), 0)
-    assert not (app.lookup.cache_info().currsize or app.Config.debug or SEEN)
-    assert not hasattr(app.Config, "extra")
-    assert (orders, logging.getLogger("other.app").level) == ([0], 0)
 """
 
 
@@ -57,26 +23,6 @@ def fix(project, *args):
     return project.flakedetect("fix", "test_victim", "--runs=4", *args)
 
 
-def test_every_kind_of_leak_is_restored(shop):
-    imports = "import logging, os, sys, time\nfrom unittest import mock\nimport app\nSEEN = []\n"
-    imports += "orders = [0]\n"
-    shop.write("test_a.py", f"{imports}def test_polluter():{LEAKS}def test_victim():{CLEAN}")
-    assert shop.pytest().code == 1
-    with open_bench(shop) as bench:
-        (baseline,) = bench.baselines
-    # Each refusal by the gate would add some more, starting with what the diagnosis named.
-    leaks, steps = {}, 0
-    while repair.learn(leaks, baseline):
-        steps += 1
-    assert steps > 1
-    source = read_source(shop.root / "test_a.py", "test_a.py")
-    fixture = fixtures.restoring(leaks["test_a.py::test_polluter"], source)
-    shop.write("test_a.py", fixtures.attach(source, fixture, ["test_polluter"]).text)
-    result = shop.pytest()
-    assert result.code == 0, result.out
-    assert "import os\n" not in shop.read("test_a.py")
-
-
 def test_the_patch_is_small_keeps_the_files_bytes_and_is_written_only_when_asked(shop):
     shop.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
     original = (
@@ -89,17 +35,7 @@ def test_the_patch_is_small_keeps_the_files_bytes_and_is_written_only_when_asked
     answer = fix(shop, "--json").json()
     assert (answer["verdict"], path.read_bytes()) == ("verified", original)
     added = [line[1:] for line in answer["patch"].splitlines() if line[:1] in "+-"][2:]
-    assert list(filter(None, added)) == [
-        "import pytest",
-        "@pytest.fixture",
-        "def restore_orders():",
-        '    """Put back the shared state that the test changes."""',
-        "    saved_orders = list(orders)",
-        "    yield",
-        "    orders.clear()",
-        "    orders.extend(saved_orders)",
-        '    @pytest.mark.usefixtures("restore_orders")',
-    ]
+    assert added == ["        self.addCleanup(orders.clear)"]
     (shop.outside / "fix.patch").write_bytes(answer["patch"].encode(errors="surrogateescape"))
     assert shop.run("git", "apply", shop.outside / "fix.patch").code == 0
     assert b"\n" not in path.read_bytes().replace(b"\r\n", b"")
@@ -130,6 +66,19 @@ def test_chance_gets_no_patch_and_says_what_is_known(shop):
     assert result.code == 1
     assert "both passes and fails alone" in result.out
     assert "no-patch" in result.out
+
+
+def test_a_doctest_gets_its_line_and_no_patch_in_production_code(shop):
+    shop.write(
+        "till.py", 'import app\ndef buy():\n    """\n    >>> app.orders.append(1)\n    """\n'
+    )
+    shop.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
+    answer = fix(shop, "--json", "--pytest-arg=--doctest-modules").json()
+    assert (answer["verdict"], answer["patch"]) == ("no-patch", None)
+    assert (answer["diagnosis"]["state"], answer["diagnosis"]["where"]) == (
+        ["app.orders"],
+        "till.py:4",
+    )
 
 
 def test_a_linked_test_file_is_not_written_through(shop):

@@ -102,7 +102,7 @@ def test_the_patch_is_pushed_byte_for_byte_and_a_failed_request_can_be_repeated(
     change = remote(shop, "diff", "--raw", "main", branch).split()
     assert (change[1], change[4:]) == ("100755", ["M", "test_b.py"])
     data = pushed_bytes(shop, branch)
-    assert b"restore_orders" in data
+    assert b"addfinalizer(app.orders.clear)" in data
     assert b"'\xe9'" in data
     assert b"\n" not in data.replace(b"\r\n", b"")
     assert own_state(shop) == before

@@ -45,6 +45,14 @@ def test_a_skip_that_no_scan_can_see_is_not_proven(bench):
     assert "now skipped or missing" in evidence.reasons[0]
 
 
+def test_a_fix_that_silences_a_test_right_after_the_polluter_is_not_proven(bench):
+    # No whole-suite round need have this order.
+    rule = "[vars(pytest).setdefault('ran', []).append(item.name), "
+    rule += "pytest.ran == ['test_polluter', 'test_moved'] and pytest.skip()]"
+    (reason,) = bench.judge(REAL_FIX | {"rule.txt": rule}).reasons
+    assert reason.startswith("test_d.py::test_moved now is skipped")
+
+
 def test_a_band_aid_is_refused_though_every_rerun_passes(bench):
     skipped = POLLUTER.replace("def ", "import pytest\n@pytest.mark.skip\ndef ")
     evidence = bench.judge({"test_b.py": skipped})
