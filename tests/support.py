@@ -51,6 +51,8 @@ class Result:
 
 
 class Project:
+    patience = 300  # seconds, for one command
+
     def __init__(self, root):
         self.root = root
         self.outside = root.with_name(root.name + "-outside")
@@ -108,7 +110,7 @@ class Project:
     def run(self, *command, input=None, **options):
         with self.start(*command, stdin=subprocess.PIPE, **options) as process:
             try:
-                streams = process.communicate(input, timeout=300)
+                streams = process.communicate(input, timeout=self.patience)
             finally:
                 process.kill()
         return Result(process.returncode, *(data.decode(errors="replace") for data in streams))
@@ -128,8 +130,9 @@ class Project:
         path.unlink(missing_ok=True)
         flags = [f"--flake-detect={rounds}", f"--flake-json={path}", "--flake-seed=1"]
         # Ample budgets, so that a slow machine changes no result.
-        flags += ["--flake-probe-budget=250" if probes else "--flake-no-probes"]
-        flags += ["--flake-diagnose-budget=250" if diagnose else "--flake-no-diagnose"]
+        ample = self.patience - 50
+        flags += [f"--flake-probe-budget={ample}" if probes else "--flake-no-probes"]
+        flags += [f"--flake-diagnose-budget={ample}" if diagnose else "--flake-no-diagnose"]
         result = self.pytest(*flags, *args, **options)
         result.report = json.loads(path.read_text()) if path.exists() else None
         return result

@@ -16,6 +16,7 @@ from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import LASTING_GROUP
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.nodeid import names_of
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.settings import PROVOKED
 from pytest_flakedetect.suite import Case, Suite
 
@@ -33,7 +34,7 @@ def read_suite(
 
     @cache
     def relative(path: Path) -> str:
-        return os.path.relpath(path, config.rootpath).replace(os.sep, "/")
+        return relative_path(path, config.rootpath).replace(os.sep, "/")
 
     cases = (
         Case(

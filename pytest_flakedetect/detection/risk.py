@@ -17,6 +17,7 @@ from pytest_flakedetect.detection.import_graph import ImportGraph
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.engine.messages import Read
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.vcs.changes import FileChange
 
 # File -> line -> each "test|phase" that executed it. "" stands for import time.
@@ -77,7 +78,7 @@ class Risk:
         return bool(self._edits[path].functions - {home[1] for home in homes if home})
 
     def _shown(self, path: Path) -> str:
-        return os.path.relpath(path, self._root).replace(os.sep, "/")
+        return relative_path(path, self._root).replace(os.sep, "/")
 
     def _choose(self, tests: Iterable[str], path: Path, reason: str) -> None:
         for test in tests:

@@ -12,6 +12,7 @@ import pytest
 
 from pytest_flakedetect.engine.other_options import is_kept_in_replays
 from pytest_flakedetect.engine.sequencing import in_collection_order
+from pytest_flakedetect.paths import relative_path
 
 _PATH_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir")
 
@@ -42,7 +43,7 @@ class Invocation:
             return self.args
         paths = in_collection_order(os.path.normpath(os.path.join(self.root, f)) for f in files)
         # Relative, since a gateway's copy of the project may lie elsewhere.
-        root, *paths = (os.path.relpath(path, self.folder) for path in (self.root, *paths))
+        root, *paths = (relative_path(path, self.folder) for path in (self.root, *paths))
         return [*self.lasting_options(self.folder), f"--rootdir={root}", *paths]
 
     def lasting_options(self, folder: str) -> list[str]:
@@ -52,7 +53,7 @@ class Invocation:
         """The words of each option that bears on outcomes, with paths as seen from `folder`."""
         for name, value, given in self._options:
             if name in _PATH_OPTIONS and value is not None:
-                path = os.path.relpath(os.path.join(self.folder, value), folder)
+                path = relative_path(os.path.join(self.folder, value), folder)
                 yield [name, path] if name == "-c" else [f"{name}={path}"]
             elif is_kept_in_replays(name):
                 yield given

@@ -110,6 +110,8 @@ if sys.platform == "win32":
     import _winapi
     import msvcrt
 
+    from pytest_flakedetect.engine import powershell
+
     OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
     def readable(descriptor: int, seconds: float) -> bool:
@@ -141,7 +143,14 @@ if sys.platform == "win32":
         """Nothing here suspends a process and its children."""
 
     def has_ended(pid: int) -> bool:
-        return True
+        try:
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        except OSError:
+            return True
+        try:
+            return _winapi.WaitForSingleObject(handle, 0) != _winapi.WAIT_TIMEOUT
+        finally:
+            _winapi.CloseHandle(handle)
 
     def suspend() -> None:
         """There is no Ctrl-Z here."""
@@ -159,16 +168,7 @@ if sys.platform == "win32":
     def only_appends(descriptor: int) -> bool:
         return False
 
-    def quote(word: str) -> str:
-        """Quote for PowerShell."""
-        plain = word and all(c.isascii() and (c.isalnum() or c in "-_=/:.\\") for c in word)
-        return word if plain else "'" + word.replace("'", "''") + "'"
-
-    def shell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
-        settings = "".join(
-            f"$env:{name}={quote(value)}; " for name, value in (variables or {}).items()
-        )
-        return settings + " ".join(map(quote, words))
+    shell_line = powershell.shell_line
 
 else:
     import fcntl

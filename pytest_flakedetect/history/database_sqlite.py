@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sqlite3
 import struct
 import zlib
@@ -125,7 +126,7 @@ class SqliteDatabase(Database):
             # We keep no write-ahead log, and a writable connection would fold someone else's in.
             mode = "ro" if os.path.exists(f"{self.path}-wal") else "rwc" if create else "rw"
             self._connection = sqlite3.connect(
-                f"{Path(self.path).as_uri()}?mode={mode}",
+                f"{_uri(self.path)}?mode={mode}",
                 uri=True,
                 isolation_level=None,
                 check_same_thread=False,
@@ -240,3 +241,8 @@ class SqliteDatabase(Database):
             f"The history {self.path} cannot be used ({reason}). "
             f"Check that it and its folder are writable and the disk has room, or {_ELSEWHERE}."
         )
+
+
+def _uri(path: str) -> str:
+    """SQLite allows no host, so a Windows share's goes into the path: file:////server/share."""
+    return re.sub("^file://(?!/)", "file:////", Path(path).as_uri())

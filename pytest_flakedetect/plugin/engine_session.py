@@ -30,6 +30,7 @@ from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Remark, Report, note
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.marker_notes import with_marker_notes
 from pytest_flakedetect.plugin.options import setting
@@ -102,7 +103,7 @@ class EngineSession(abc.ABC):
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         is_file = isinstance(collector, pytest.File)
-        file = os.path.relpath(collector.path, self.config.rootpath).replace(os.sep, "/")
+        file = relative_path(collector.path, self.config.rootpath).replace(os.sep, "/")
         self._files += [collector.path] * is_file
         with self.sensing_imports(file) if is_file else contextlib.nullcontext():
             return (yield)
@@ -221,7 +222,7 @@ class EngineSession(abc.ABC):
             config.add_cleanup(self.engine.close)  # before the gateways close
             self.engine.use_workers(workers.identities(config, len(specs)), hosts)
         if hooks := internals.conftest_session_hooks(config):
-            file = os.path.relpath(hooks[0].plugin_name, config.rootpath)
+            file = relative_path(hooks[0].plugin_name, config.rootpath)
             self.engine.note_fork_hazard(
                 f"{file} has a session start or finish hook ({hooks[0].function.__name__})"
             )

@@ -22,6 +22,7 @@ from pytest_flakedetect.history import (
 )
 from pytest_flakedetect.model import Finding, Provenance, Trace, new_uid
 from pytest_flakedetect.nodeid import file_of
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin.options import PARSER, path_setting, setting
 from pytest_flakedetect.text import inert
 from pytest_flakedetect.vcs.outputs import Leftovers
@@ -217,7 +218,7 @@ def _options_to_remember(config: pytest.Config) -> list[list[str]]:
     for hook in config.hook.pytest_addoption.get_hookimpls() if options else ():
         folder, file = os.path.split(hook.plugin_name)
         if file == "conftest.py" and config.args_source is pytest.Config.ArgsSource.ARGS:
-            folder = os.path.relpath(folder, root)
+            folder = relative_path(folder, root)
             found_anyway = folder == "." or (folder.startswith("test") and os.sep not in folder)
             options[:0] = [] if found_anyway else [[folder]]
     return options

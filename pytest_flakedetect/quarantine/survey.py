@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.quarantine.scan import is_excluded, scan_project
@@ -104,7 +105,7 @@ def _run_pytest(
     command = [sys.executable, "-m", "pytest", "-p", "flakedetect", "-p", PLUGIN]
     command += ["--collect-only", "-qq", "--color=no"]
     command += [f"--rootdir={root}"] if root else []
-    command += [os.path.join(os.curdir, os.path.relpath(file, folder)) for file in files]
+    command += [os.path.join(os.curdir, relative_path(file, folder)) for file in files]
     with tempfile.TemporaryDirectory(prefix="flakedetect-") as scratch:
         answer, output = Path(scratch, "answer.json"), Path(scratch, "output")
         variables = {

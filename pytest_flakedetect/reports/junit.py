@@ -103,7 +103,7 @@ def _add_retries(case: Element, retried: Retried) -> None:
 
 def add_verdicts(path: str, report: Report, prefix: str | None) -> None:
     """Trouble with the file becomes one of the report's warnings."""
-    if os.path.realpath(path) == os.devnull:
+    if os.path.realpath(path) == os.path.realpath(os.devnull):
         return
     try:
         with editing(path, report.commit) as suite:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
+from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.hints import history_hint_for
 from pytest_flakedetect.history import History, details
@@ -108,7 +108,9 @@ def standing(history: History, record: Record, score: Score) -> Standing:
         return Standing("waiting", needed)
     if record.flakes and not _passed_where_it_failed(history, score.repo, record, since):
         doubt = f"{passes} passes in a row, but none in the order and seeds that failed"
-        return Standing("replay-first", f"{doubt}. Run: flakedetect why {shlex.quote(record.id)}")
+        return Standing(
+            "replay-first", f"{doubt}. Run: {shell_line(['flakedetect', 'why', record.id])}"
+        )
     return Standing("earned-release", f"has earned release: {passes} passes in a row")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.vcs import outputs
 from pytest_flakedetect.vcs.git import Git, GitError, Status
 from pytest_flakedetect.vcs.inputs import NamedFiles
@@ -46,10 +47,7 @@ class Worktree:
         self._known: dict[tuple[object, ...], tuple[str, bool]] = {}
 
     def relative(self, path: str) -> str:
-        try:
-            return os.path.relpath(os.path.realpath(path), self.top).replace(os.sep, "/")
-        except ValueError:  # on another drive
-            return path
+        return relative_path(os.path.realpath(path), self.top).replace(os.sep, "/")
 
     def snapshot(self) -> Snapshot:
         snapshot = Snapshot()
@@ -150,7 +148,7 @@ class Worktree:
             if path in snapshot.tracked or not is_history:
                 snapshot.digests[path] = digest
         elif os.path.islink(location):
-            snapshot.digests[path] = os.path.relpath(os.path.realpath(location), self.top)
+            snapshot.digests[path] = relative_path(os.path.realpath(location), self.top)
         elif os.path.exists(os.path.join(location, ".git")):
             self._add_nested_checkout(snapshot, path)
         elif path in snapshot.tracked:

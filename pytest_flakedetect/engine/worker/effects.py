@@ -17,7 +17,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 # Event -> which of its arguments is a path that it may create.
 _CREATING = {
     **dict.fromkeys(("open", "os.mkdir", "sqlite3.connect"), 0),
-    **dict.fromkeys(("os.rename", "os.link", "os.symlink"), 1),
+    **dict.fromkeys(("os.rename", "os.link", "os.symlink", "_winapi.CopyFile2"), 1),
 }
 _REMOVING = ("os.remove", "os.rmdir", "shutil.rmtree")
 _CHANGING = ("os.truncate", "os.chmod")
@@ -148,7 +148,7 @@ class Effects:
         """A cache, a device, or what has a name that no other process uses."""
         if path == self._temp or any(part in path for part in self._ignored):
             return True
-        if path.startswith("/dev/") or path.endswith(os.sep + os.devnull):
+        if path.startswith("/dev/") or path.lower().endswith(os.sep + os.devnull):
             return True
         if self._original is None and path.startswith(self._scratch):
             return True
