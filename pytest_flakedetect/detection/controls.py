@@ -51,7 +51,8 @@ class Controls:
             for subject in result.failures
             if only in (None, subject)
         }
-        forking, parallel = self._engine.forking, self._engine.slots > 1
+        forking = any(trace.forked for trace in self._observed.traces)
+        parallel = self._engine.slots > 1
         checks = [self._check_the_disk, self._replay_afresh]
         for check in (
             checks + [self._check_parallelism] * parallel + [self._check_forking] * forking

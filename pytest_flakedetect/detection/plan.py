@@ -27,11 +27,11 @@ class Plan:
     provoked: tuple[str, ...] = ()  # the factors that probes provoke
     shard: tuple[int, int] | None = None  # this machine's number, and how many there are
 
-    @staticmethod
-    def lane(round_number: int) -> int:
-        """Rounds in one lane can fork from one interpreter."""
+    def lane(self, round_number: int) -> int:
+        """Rounds in one lane fork from one interpreter. They are adjacent, so it need not wait."""
         wave, place = divmod(round_number, ROUNDS_PER_WAVE)
-        return wave * HASH_SEEDS_PER_WAVE + place % HASH_SEEDS_PER_WAVE
+        size = min(max(self.rounds - wave * ROUNDS_PER_WAVE, HASH_SEEDS_PER_WAVE), ROUNDS_PER_WAVE)
+        return wave * HASH_SEEDS_PER_WAVE + place % size * HASH_SEEDS_PER_WAVE // size
 
     @property
     def varied(self) -> list[str]:
@@ -39,10 +39,9 @@ class Plan:
         return [name for name in (HASH_SEED, RANDOM_SEED) if name.partition("-")[0] in self.vary]
 
     def own_rounds(self) -> list[int]:
-        """A shard takes rounds that share hash seeds, and so starts few interpreters."""
+        """A shard takes adjacent rounds, and so starts few interpreters."""
         number, count = self.shard or (1, 1)
-        rounds = sorted(range(self.rounds), key=self.lane)
-        return sorted(r for at, r in enumerate(rounds) if at * count // self.rounds == number - 1)
+        return [each for each in range(self.rounds) if each * count // self.rounds == number - 1]
 
     def owns(self, extra_round: int) -> bool:
         """Whether a round beyond the N planned ones is this machine's."""

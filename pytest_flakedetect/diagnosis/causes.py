@@ -143,7 +143,7 @@ class CauseFinder:
         self._subject.reproduced |= mixed
         fresh: list[Execution | None] = []
         while len(fresh) < (MOST_FRESH_TRIALS if mixed else RATE_TRIALS):
-            jobs = [trials.job(self._own_file, [test]) for _ in range(2)]
+            jobs = [trials.job(self._own_file, [test], fresh=True) for _ in range(2)]
             trials.engine.prepare(jobs)
             fresh += [trials.run(job).last(test) for job in jobs]
             if _is_mixed(fresh):

@@ -191,8 +191,8 @@ class Investigation:
         """The smallest job that is known to fail the test, with everything collected."""
         suite = self._detector.suite
         if claim := self._claims.get(test):
-            setup, fresh = claim.failing, claim.needs_own_interpreter
-            job = Job(suite.ending_with(setup.before, test), setup.conditions, fresh=fresh)
+            setup, anew = claim.failing, claim.needs_own_interpreter
+            job = Job(suite.ending_with(setup.before, test), setup.conditions, anew=anew)
             lacks_import = claim.cause is Cause.BRITTLE and not claim.control.before
             return replace(job, files=suite.files(job.tests)) if lacks_import else job
         if self._prober and (second := self._prober.leads.not_idempotent.get(test)):

@@ -31,6 +31,12 @@ class Claim:
         """Those that make it fail."""
         return Conditions(dict(self.failing.conditions.items() - self.control.conditions.items()))
 
+    @property
+    def needs_own_luck(self) -> bool:
+        """Its sides cannot share an interpreter, and forks of one share its memory addresses."""
+        one, other = (factors.start_key(each.conditions) for each in (self.failing, self.control))
+        return one != other
+
     def importing(self, imports: tuple[str, ...] | None) -> Claim:
         failing, control = (replace(s, imports=imports) for s in (self.failing, self.control))
         return replace(self, failing=failing, control=control)
@@ -41,9 +47,12 @@ class Prover:
         self._trials = trials
         self._fingerprints = fingerprints
 
-    def _sides(self, claim: Claim, tests: Sequence[str], fresh: bool) -> tuple[Side, Side]:
+    def _sides(self, claim: Claim, tests: Sequence[str], anew: bool) -> tuple[Side, Side]:
         trials = self._trials
-        jobs = [trials.job(setup, tests, fresh) for setup in (claim.failing, claim.control)]
+        jobs = [
+            replace(trials.job(setup, tests, fresh=anew and claim.needs_own_luck), anew=anew)
+            for setup in (claim.failing, claim.control)
+        ]
         started: list[Job] = []
 
         def start(job: Job) -> Job:
@@ -66,11 +75,11 @@ class Prover:
         )
 
     def _compare(
-        self, claim: Claim, tests: Sequence[str], fresh: bool
+        self, claim: Claim, tests: Sequence[str], anew: bool
     ) -> dict[str, tuple[int, int]]:
         most_pairs = 2 * UNANSWERED_FAILURES if claim.certain else MOST_PAIRS
         # The comparison is the same in a mirror, and so is its error rate.
-        sides = self._sides(claim, tests, fresh)[:: -1 if claim.certain else 1]
+        sides = self._sides(claim, tests, anew)[:: -1 if claim.certain else 1]
         comparison = self._trials.comparison(tests)
         proved = comparison.run(
             *sides, most_pairs=PERFECT_PAIRS if tests[1:] else most_pairs
@@ -79,10 +88,9 @@ class Prover:
 
     def prove(self, claim: Claim, tests: Sequence[str]) -> dict[str, Claim]:
         """The tests of which the claim is true, each with the setup that a replay should use."""
-        one, other = (factors.start_key(each.conditions) for each in (claim.failing, claim.control))
         if claim.failing.imports is not None:
             exact = claim
-        elif one != other:  # forks of one interpreter share its luck, so only new ones will do
+        elif claim.needs_own_luck:
             exact = self._as_replayed(claim, tests, tries=1) or claim
         else:
             return self._confirm_fresh(claim, self._compare(claim, tests, False))

@@ -19,6 +19,10 @@ def use_base_temp(config: pytest.Config, folder: str) -> None:
         factory._basetemp = None
 
 
+def rewrites_asserts(loader: object) -> bool:
+    return type(loader).__name__ == "AssertionRewritingHook"
+
+
 def tear_down_everything(session: pytest.Session) -> None:
     session._setupstate.teardown_exact(None)
 
@@ -80,7 +84,7 @@ def fixtures_in_use(item: pytest.Item) -> list[object]:
 
 
 def conftest_session_hooks(config: pytest.Config) -> list[Any]:
-    """The conftest.py hooks that set up or clean up once a session, which a fork would miss."""
+    """The conftest.py hooks that set up or clean up once a session."""
     hooks = (
         config.hook.pytest_sessionstart,
         config.hook.pytest_sessionfinish,
@@ -113,8 +117,15 @@ def failure_text(text: str, path: str, line: int) -> object:
     return code.ReprExceptionInfo(reprtraceback=traceback, reprcrash=crash)
 
 
-def finish_conftest_sessions(session: pytest.Session, but: Sequence[object] = ()) -> None:
-    """Call the conftest.py finish hooks now instead of at the end."""
+def conftest_starts_sessions(config: pytest.Config) -> bool:
+    hooks = config.hook.pytest_sessionstart.get_hookimpls()
+    return any(each in hooks for each in conftest_session_hooks(config))
+
+
+def finish_conftest_sessions(
+    session: pytest.Session, but: Sequence[object] = (), call: bool = True
+) -> None:
+    """Call the conftest.py finish hooks now, or never, instead of at the end."""
     config = session.config
     ours = {each.plugin for each in conftest_session_hooks(config)}.difference(but)
     others = [plugin for plugin in config.pluginmanager.get_plugins() if plugin not in ours]
@@ -125,7 +136,8 @@ def finish_conftest_sessions(session: pytest.Session, but: Sequence[object] = ()
     for name, given in arguments.items():
         hook = config.pluginmanager.subset_hook_caller(name, others)
         finishing = [each.plugin for each in hook.get_hookimpls()]
-        hook(**given)
+        if call:
+            hook(**given)
         for plugin in finishing:
             remove_hook(config, name, plugin)
 

@@ -17,8 +17,9 @@ from typing import Any
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages, system
+from pytest_flakedetect.engine.forking import Forking
 from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
-from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Use, Watched
+from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Stage, Use, Watched
 from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.factors.base import Acted, Contact
@@ -64,12 +65,13 @@ class Shared:
 
     timeout: float
     project: str
+    forking: Forking
     tests: Sequence[str] = ()
     conduct: Conduct = field(default_factory=Conduct)
     start_allowance: float = START_SECONDS
     late_start: str | None = None
     stuck: str | None = None  # why no interpreter gets through its start-up
-    quiet_start: bool = False  # starting does nothing outside the process
+    slots: int = 1
     pauses: int = 0
     killed: list[str] = field(default_factory=list)  # a test for each kill from outside
     stop: threading.Event = field(default_factory=threading.Event)
@@ -124,6 +126,10 @@ class Segment:
 class Interpreter:
     def __init__(self, link: Link, job: Job, spec: messages.Start, shared: Shared) -> None:
         self.in_copy = spec.original is not None
+        self.stage = Stage(spec.stage)
+        self.snapshots = spec.snapshots
+        # It has imported nothing of the project's, and each of its forks collects what it likes.
+        self.is_bare = self.stage is Stage.BARE and job.needs_own_interpreter
         self.job = job  # the one that it was started for
         self.ready: messages.Ready | None = None
         self.alive = True
@@ -133,26 +139,46 @@ class Interpreter:
         self._events: deque[messages.Message] = deque()
         self._partial = b""
         self._released = False
+        self._offered = not Stage.SPAWN < self.stage < Stage.COLLECTED
         self._closed = False
         self._send(spec)
 
-    def can_fork_for(self, job: Job) -> bool:
-        shaped = self.ready.shaped_imports if self.ready else ()
+    def serves(self, job: Job, stage: Stage) -> bool:
+        if self.stage is Stage.SPAWN:
+            return self.job is job
+        shaped = () if self.is_bare or not self.ready else self.ready.shaped_imports
         mine, wanted = (factors.start_key(each.conditions, shaped) for each in (self.job, job))
-        return self.alive and not self.job.needs_own_interpreter and mine == wanted
+        alike = (self.is_bare, self.in_copy) == (job.needs_own_interpreter, job.disk is not None)
+        return stage is self.stage and alike and mine == wanted
 
     def wait_until_ready(self, deadline: float | None = None) -> messages.Ready:
         if self.ready is None:
-            shared = self._shared
             self.release()
-            left = math.inf if deadline is None else deadline - time.monotonic()
-            event = self._wait_for(messages.Ready, min(shared.start_allowance, left), shared.stop)
-            if not isinstance(event, messages.Ready):
-                problem = self._why_not_ready(event, out_of_time=left < shared.start_allowance)
-                self.close()
-                raise StartError(problem)
-            self.ready = event
+            self.ready = self._next_ready(deadline)
         return self.ready
+
+    def _next_ready(self, deadline: float | None) -> messages.Ready:
+        shared = self._shared
+        left = math.inf if deadline is None else deadline - time.monotonic()
+        kinds = (messages.Ready, messages.Exited)
+        event = self._wait_for(kinds, min(shared.start_allowance, left), shared.stop)
+        if not isinstance(event, messages.Ready):
+            problem = self._why_not_ready(event, out_of_time=left < shared.start_allowance)
+            self.close()
+            raise StartError(problem)
+        return event
+
+    def _learn(self, ready: messages.Ready, job: Job) -> None:
+        if job.files is None and not self.is_bare and not self.in_copy:
+            self._shared.forking.learn(ready, self._shared.slots)
+
+    def is_safe(self, deadline: float | None) -> bool:
+        """Once it is ready: whether it may fork where it stands."""
+        ready, forking = self.wait_until_ready(deadline), self._shared.forking
+        if forking.heed(ready, self.is_bare):
+            return False
+        self._learn(ready, self.job)
+        return True
 
     def _why_not_ready(self, event: messages.Message | None, out_of_time: bool) -> str:
         shared = self._shared
@@ -181,24 +207,33 @@ class Interpreter:
             shared.stuck = problem
         return problem
 
+    def offer_libraries(self) -> None:
+        if not self._offered:
+            self._offered = True
+            self._send((not self.is_bare and self._shared.forking.preload) or messages.Preload())
+
     def release(self) -> None:
         """Let start-up go on past its first effect on the world outside."""
         if not self._released:
             self._released = True
+            self.offer_libraries()
             self._send(messages.Go())
 
-    def run(self, segment: Segment, fork: bool) -> None:
-        self._send(messages.Open(fork))
+    def run(self, segment: Segment, args: list[str]) -> None:
+        job, fork, ready = segment.result.job, bool(self.stage), self.wait_until_ready()
+        self._send(messages.Open(fork, args if self.is_bare else None, dict(job.conditions)))
         event = self._wait_for(messages.Opened, START_SECONDS, self._shared.hurry)
         if not isinstance(event, messages.Opened):
             segment.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
             self.close()
             return
         self._link.adopt(event.pid if fork else 0)
+        if ready.stage != Stage.COLLECTED:
+            self._learn(ready := self._next_ready(segment.deadline), job)
         self._link.take_log()
         self._send(self._describe(segment))
         status = self._follow(segment)
-        segment.result.order = self.wait_until_ready().order
+        segment.result.order = ready.order
         if segment.result.job.purpose is Purpose.ROUND:
             self._shared.told.update(each.test for each in segment.executions)
         self._link.adopt(0)
@@ -400,7 +435,7 @@ class Interpreter:
             self._link.close()
 
     def _wait_for(
-        self, kind: type, seconds: float, give_up: threading.Event
+        self, kind: type | tuple[type, ...], seconds: float, give_up: threading.Event
     ) -> messages.Message | None:
         """The next message of this kind, or the interpreter's end."""
         clock = Stopwatch().read

@@ -23,6 +23,16 @@ class Coverage(enum.Enum):
     BOTH = "both"
 
 
+class Stage(enum.IntEnum):
+    """How far an interpreter gets before it forks for each job."""
+
+    SPAWN = 0  # it never does
+    BARE = 1  # pytest and its plugins are loaded
+    IMPORTED = 2  # and the first conftest.py files
+    CONFIGURED = 3  # the session is about to start
+    COLLECTED = 4
+
+
 @dataclass(frozen=True)
 class Disk:
     """A disposable copy of the project as it is now."""
@@ -59,7 +69,8 @@ class Job:
     purpose: Purpose = Purpose.PROBE
     round: int | None = None
     carry_on: bool = False  # after a crash, run the remaining tests in a new process
-    fresh: bool = False  # a new interpreter, never a fork
+    fresh: bool = False  # a new interpreter, never a fork, and with no shortcut
+    anew: bool = False  # the project is imported under the job's own conditions
     files: tuple[str, ...] | None = None  # collect only these, as a replay command would
     watch: bool = False  # report what each test leaves changed, touches and costs
     coverage: Coverage = Coverage.OFF
@@ -68,7 +79,8 @@ class Job:
 
     @property
     def needs_own_interpreter(self) -> bool:
-        return self.fresh or self.files is not None or self.coverage is not Coverage.OFF
+        own_imports = self.anew or self.files is not None
+        return self.fresh or own_imports or self.coverage is not Coverage.OFF
 
 
 class Use(NamedTuple):
@@ -144,6 +156,10 @@ class Engine(Protocol):
     @property
     def start_seconds(self) -> float:
         """About how long an interpreter takes to start and collect."""
+
+    @property
+    def fork_seconds(self) -> float:
+        """The part of that which every fork repeats."""
 
     @property
     def made_files(self) -> Sequence[str]:

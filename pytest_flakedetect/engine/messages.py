@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 # To a worker.
@@ -12,13 +13,23 @@ class Start(NamedTuple):
     argv: list[str]
     plugins: list[str]
     conditions: dict[str, str]
-    forks: bool
+    stage: int  # at which it forks
+    has_hooks: bool  # a conftest.py starts or finishes each session
+    snapshots: bool
     identity: str  # xdist's `workerinput`, pickled and in hexadecimal
     original: str | None  # in a copy of the project, the folder that it stands in for
     coverage: str
     coverage_folder: str
     coverage_run: dict[str, Any] | None
     measured_files: list[str]
+
+
+class Preload(NamedTuple):
+    """What an interpreter that forks before collecting imports first. It precedes `Go`."""
+
+    modules: Sequence[str] = ()
+    fenced: Sequence[str] = ()  # packages that it may not import
+    variables: Mapping[str, str] = {}  # that the project sets
 
 
 class Go(NamedTuple):
@@ -29,6 +40,8 @@ class Open(NamedTuple):
     """Get a process ready for a job."""
 
     fork: bool
+    args: list[str] | None  # for a bare interpreter, which then takes the conditions too
+    conditions: dict[str, str]
 
 
 class Quit(NamedTuple):
@@ -61,10 +74,16 @@ class Cases(NamedTuple):
 
 
 class Ready(NamedTuple):
+    """An interpreter is, or else its fork that has gone on to collect."""
+
+    stage: int
     fork_hazard: str | None
+    safe_stage: int  # the last without one
     shaped_imports: list[str]
     quiet: bool  # starting did nothing outside the process
     seconds: float
+    bare_seconds: float  # of those, before any of the project was imported
+    resident_bytes: int
     order: dict[str, int]  # a checksum of the collected order in each file and function
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -14,14 +15,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.engine import messages, system
+from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import still_there
-from pytest_flakedetect.engine.interpreter import START_SECONDS, Shared, StartError
+from pytest_flakedetect.engine.forking import Forking, libraries_imported
+from pytest_flakedetect.engine.interpreter import START_SECONDS, Shared
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
-from pytest_flakedetect.engine.slot import WARM_LIMIT, Slot
+from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.turns import Conduct, Turns
+from pytest_flakedetect.engine.worker import database
 from pytest_flakedetect.model import Note, Remark, note
 from pytest_flakedetect.text import some
 from pytest_flakedetect.vcs.worktree import is_inside
@@ -45,8 +48,12 @@ class PytestEngine:
         temp_parent: str | None = None,
     ) -> None:
         self._invocation = invocation
-        self._insists_on_fork = isolation == "fork"
-        self._shared = Shared(timeout, _project_of(invocation))
+        quick = isolation != "spawn"
+        self._forking = Forking(
+            Stage.COLLECTED if quick else Stage.SPAWN, isolation == "fork", quick
+        )
+        self._shared = Shared(timeout, _project_of(invocation), self._forking)
+        self._modules_before = set(sys.modules)
         self._local = LocalHost(
             invocation.folder, invocation.environment, invocation.sys_path, temp_parent
         )
@@ -55,12 +62,10 @@ class PytestEngine:
         self.coverage_folder = self._shared.coverage_folder = os.path.join(self.scratch, "coverage")
         self._slots = [self._slot(self._local, None)]
         self._group_locks: dict[str, threading.Lock] = {}
-        self.start_seconds = 0.0
-        self.forking = isolation != "spawn"
-        self.fork_note: Note | None = None
-        if self.forking and (reason := system.why_no_fork()):
-            self.note_fork_hazard(reason)
-            self.fork_note = self.fork_note if self.forking else note(Remark.NO_FORK, reason)
+        if quick and (reason := system.why_no_fork()):
+            insists = self._forking.insists
+            self._forking.stage = Stage.COLLECTED if insists else Stage.SPAWN
+            self._forking.note = note(Remark.RISKY_FORK if insists else Remark.NO_FORK, reason)
 
     def _slot(self, host: Host, identity: dict[str, Any] | None) -> Slot:
         return Slot(host, self._local, self._invocation, self._shared, identity)
@@ -74,6 +79,7 @@ class PytestEngine:
         """Have one slot for each of these xdist identities, on its host or else on this machine."""
         self._end_interpreters()
         self._hosts += hosts
+        self._shared.slots = len(identities)
         places = hosts or [self._local] * len(identities)
         self._slots = [self._slot(*pair) for pair in zip(places, identities, strict=True)]
         for slot in self._slots[1:] if one_copy else ():
@@ -98,6 +104,24 @@ class PytestEngine:
         self._shared.show_output = show_output
         seconds = time.monotonic() - self._invocation.began
         self._shared.start_allowance = min(START_SECONDS, 20 + 10 * seconds * self.slots)
+
+    @property
+    def forking(self) -> bool:
+        return self._forking.stage is not Stage.SPAWN
+
+    @property
+    def start_seconds(self) -> float:
+        return self._forking.start_seconds
+
+    @property
+    def fork_seconds(self) -> float:
+        return self._forking.fork_seconds
+
+    @property
+    def notes(self) -> list[Note]:
+        reasons = {each["reason"] for each in database.records(self.scratch) if "reason" in each}
+        notes = [note(Remark.MIGRATES_EACH_TIME, reason) for reason in sorted(reasons)[:1]]
+        return [*filter(None, (self._forking.note, self._forking.memory_note)), *notes]
 
     @property
     def is_stuck(self) -> bool:
@@ -159,66 +183,49 @@ class PytestEngine:
         """Let running tests tear down. A second call kills them. Safe in a signal handler."""
         (self._shared.hurry if self.stopped else self._shared.stop).set()
 
-    def note_fork_hazard(self, reason: str) -> None:
-        if self.forking and self._insists_on_fork:
-            self.fork_note = note(Remark.RISKY_FORK, reason)
-        else:
-            self.stop_forking(reason)
+    def note_libraries(self) -> None:
+        """Call it as soon as the user's own process has collected."""
+        self._forking.snapshots &= "django.db.models" in sys.modules
+        self._forking.preload = libraries_imported(
+            self._modules_before, self._shared.project, self._invocation.environment
+        )
+
+    def note_session_hooks(self, starts: bool) -> None:
+        """Each round must run a conftest.py's hooks itself."""
+        self._forking.has_hooks = True
+        if starts and not self._forking.insists:
+            self._forking.stage = min(self._forking.stage, Stage.CONFIGURED)
+        self._end_interpreters()  # they may have seen what the user's process is about to undo
 
     def stop_forking(self, reason: str) -> None:
-        if self.forking:
-            self.forking = False
-            self.fork_note = note(Remark.SLOW_START, reason)
-            self._end_interpreters()
+        self._forking.retreat(Stage.SPAWN, reason)
+        self._forking.snapshots = False
+        self._end_interpreters()
 
     def start_early(self, jobs: Sequence[Job]) -> None:
-        """Start interpreters now. Each pauses at its first outside effect until it is needed."""
+        """Use the idle cores now. Each interpreter pauses at its first outside effect."""
+        firsts = {factors.start_key(job.conditions): job for job in reversed(jobs)}
+        room = min(system.usable_cores() - 1, 1 if system.memory_limit() else 2)
         if self.forking:
-            for job in jobs:
-                self._slots[0].interpreter_for(job, forking=True)
+            self._slots[0].start_ahead([job for job in jobs if job in firsts.values()][:room])
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        # One interpreter's end may undo another's start, unless starting does nothing outside.
-        if self.forking and self._shared.quiet_start:
-            self._warm([jobs[: max(2, min(system.usable_cores(), 4))]])
+        if self.forking and self._forking.may_overlap and not self._shared.avoided:
+            spawned = [j for j in jobs if j.disk is None and not self._slots[0].is_warm_for(j)]
+            self._slots[0].warm_for(spawned[: max(2, system.usable_cores())], None)
 
-    def warm_for(self, jobs: Sequence[Job], deadline: float | None = None) -> None:
-        """Start the interpreters that `run_all` will fork from, and settle whether it may."""
-        shares = self._share(jobs)
-        forked = [[job for job in share if not job.needs_own_interpreter] for share in shares]
-        self._warm(forked, deadline)
+    def _forked(self, jobs: Sequence[Job]) -> list[Job]:
+        here = self.forking and not self._shared.avoided
+        return [job for job in jobs if here and not job.needs_own_interpreter and job.disk is None]
 
-    def _warm(self, shares: Sequence[Sequence[Job]], deadline: float | None = None) -> None:
-        starting: list[tuple[Slot, Job]] = []
-        for slot, share in zip(self._slots, shares, strict=False):
-            seen: set[int] = set()
-            for job in share:
-                elsewhere = job.disk is not None or self._shared.avoided
-                if elsewhere or not self.forking or len(seen) == WARM_LIMIT - 2:
-                    break
-                interpreter = slot.interpreter_for(job, forking=True)
-                if id(interpreter) not in seen:
-                    seen.add(id(interpreter))
-                    starting.append((slot, job))
-        # One after another, so that start-ups overlap only while they touch nothing outside.
-        for slot, job in starting:
-            if self.forking and not self.stopped:
-                with contextlib.suppress(StartError):  # the job itself will report it
-                    self._learn(slot.ready_interpreter(job, True, deadline).wait_until_ready())
-
-    def _learn(self, ready: messages.Ready) -> None:
-        if not self.start_seconds:
-            self._shared.quiet_start = ready.quiet
-            self.start_seconds = ready.seconds
-        if ready.fork_hazard:
-            self.note_fork_hazard(ready.fork_hazard)
+    def _warm_for(self, slot: Slot, jobs: Sequence[Job], deadline: float | None) -> None:
+        if self._forking.session is None:  # how many will fit is not known yet
+            slot.warm_for(self._forked(jobs)[:1], deadline)
+        if self._forking.session is not None:
+            slot.warm_for(self._forked(jobs), deadline)
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
-        slot = self._slots[0]
-        if not self.start_seconds and not self.stopped and job.disk is None:
-            with contextlib.suppress(StartError):
-                self._learn(slot.ready_interpreter(job, self.forking, deadline).wait_until_ready())
-        return slot.run(job, self.forking, deadline=deadline)
+        return self._slots[0].run(job, deadline=deadline)
 
     def _share(self, jobs: Sequence[Job]) -> list[deque[Job]]:
         """Give each slot few interpreters to start."""
@@ -240,8 +247,12 @@ class PytestEngine:
         on_progress: Callable[[int], None],
         deadline: float | None = None,
     ) -> None:
-        self.warm_for(jobs, deadline)
         shares = self._share(jobs)
+        for slot, share in zip(self._slots, shares, strict=True):
+            slot.start_ahead(self._forked(share)[:1])
+        # One after another, so that start-ups overlap only while they touch nothing outside.
+        for slot, share in zip(self._slots, shares, strict=True):
+            self._warm_for(slot, share, deadline)
         lock = threading.Lock()
 
         def take(own: deque[Job]) -> Job | None:
@@ -261,7 +272,11 @@ class PytestEngine:
         def work(slot: Slot, own: deque[Job]) -> None:
             turns = Turns(self._shared.conduct, self._group_locks) if self.slots > 1 else None
             while (job := take(own)) is not None:
-                result = slot.run(job, self.forking, turns, deadline, progress)
+                if not slot.is_warm_for(job):
+                    with lock:
+                        coming = [job, *own]
+                    self._warm_for(slot, coming if self._forked([job]) else [], deadline)
+                result = slot.run(job, turns, deadline, progress)
                 with lock:
                     on_result(result)
 
@@ -275,7 +290,7 @@ class PytestEngine:
         def work(slot: Slot, job: Job, wait: float) -> JobResult:
             turns = Turns(self._shared.conduct, self._group_locks, barrier, max(0.0, wait))
             try:
-                return slot.run(job, self.forking, turns, deadline)
+                return slot.run(job, turns, deadline)
             finally:
                 barrier.abort()
 
@@ -296,7 +311,7 @@ class PytestEngine:
                 raise
 
     def _end_interpreters(self) -> None:
-        if self._shared.quiet_start:
+        if self._forking.is_quiet:
             for slot in self._slots:
                 slot.ask_to_quit()
         for slot in self._slots:
@@ -305,6 +320,7 @@ class PytestEngine:
     def close(self) -> None:
         try:
             self._end_interpreters()
+            database.drop_snapshots(self.scratch)
         finally:
             while self._hosts:
                 self._hosts.pop().close()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,12 +16,12 @@ from pytest_flakedetect.engine import messages
 from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy, still_there
 from pytest_flakedetect.engine.interpreter import Interpreter, Segment, Shared, StartError
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult
+from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
 from pytest_flakedetect.engine.turns import Turns
-from pytest_flakedetect.model import Trace
+from pytest_flakedetect.model import Conditions, Trace
 
-WARM_LIMIT = 7  # interpreters a slot, each as large as the collected project
+MOST_BARE = 2
 ERROR_LIMIT = 3  # internal errors after which a round is given up
 
 
@@ -44,24 +45,65 @@ class Slot:
         self._shared = shared
         self._identity = identity  # xdist's `workerinput`
         self._warm: list[Interpreter] = []
+        self._forked_under: list[Conditions] = []
 
-    def interpreter_for(self, job: Job, forking: bool) -> Interpreter:
-        """A started interpreter that suits the job. It may not be ready yet."""
-        self._warm = [each for each in self._warm if each.alive]
-        forks = forking and not job.needs_own_interpreter
-        for each in self._warm:
-            same_disk = each.in_copy == (job.disk is not None)
-            if same_disk and each.can_fork_for(job) if forks else each.job is job:
-                self._warm.remove(each)
-                self._warm.append(each)
-                return each
-        if len(self._warm) >= WARM_LIMIT:
-            self._warm.pop(0).quit()
-        self._warm.append(self._start(job, forks))
-        return self._warm[-1]
+    def _stage_for(self, job: Job) -> Stage:
+        stage = self._shared.forking.stage_for(job)
+        if stage is Stage.BARE and job.needs_own_interpreter:
+            # It pays only where more jobs are likely, as under the seeds of a round.
+            key = factors.start_key(job.conditions, ())
+            known = any(factors.start_key(each, ()) == key for each in self._forked_under)
+            return stage if known else Stage.SPAWN
+        return stage
 
-    def _start(self, job: Job, forks: bool) -> Interpreter:
-        variables = factors.variables(job.conditions)
+    def _find(self, job: Job) -> Interpreter | None:
+        for each in list(self._warm):
+            if not each.alive or each.stage > self._shared.forking.stage:
+                self._end(each)
+        return next((each for each in self._warm if each.serves(job, self._stage_for(job))), None)
+
+    def _end(self, interpreter: Interpreter) -> None:
+        self._warm.remove(interpreter)
+        interpreter.quit()
+
+    def start_ahead(self, jobs: Sequence[Job]) -> list[Job]:
+        """Start interpreters for the first jobs, as far as there is room. Gives a job of each."""
+        kept: dict[Interpreter, Job] = {}
+        for job in jobs:
+            if not (found := self._find(job)):
+                stage = self._stage_for(job)
+                if not self._make_room(stage is Stage.BARE and job.needs_own_interpreter, kept):
+                    break
+                self._warm.append(found := self._start(job, stage))
+            kept.setdefault(found, job)
+        for each in reversed(kept):  # the least recently wanted come first
+            self._warm.append(self._warm.pop(self._warm.index(each)))
+        return list(kept.values())
+
+    def _make_room(self, bare: bool, kept: Collection[Interpreter]) -> bool:
+        forking = self._shared.forking
+        peers = [each for each in self._warm if each.is_bare == bare]
+        if len(peers) < (MOST_BARE if bare else forking.most_warm):
+            return True
+        spare = [each for each in peers if each not in kept]
+        if not bare and not forking.is_quiet:
+            # One interpreter's end may undo another's start, so they go together.
+            for each in spare * (not kept):
+                self._end(each)
+            return not kept
+        # Probes and trials come back to the conditions of the first round.
+        others = [each for each in spare if each.job.conditions != self._forked_under[0]]
+        if not (leaving := others or spare * (not kept)):
+            return False
+        self._end(leaving[0])
+        return self._make_room(bare, kept)
+
+    def _start(self, job: Job, stage: Stage) -> Interpreter:
+        forking = self._shared.forking
+        if stage and not job.needs_own_interpreter:
+            self._forked_under.append(job.conditions)
+        conditions = factors.unprovoked(job.conditions) if stage else job.conditions
+        variables = factors.variables(conditions)
         if self._identity is not None:
             variables |= {
                 "PYTEST_XDIST_WORKER": self._identity["workerid"],
@@ -74,8 +116,10 @@ class Slot:
             args=args if job.disk is None else list(map(self._copy.translate, args)),
             argv=self._invocation.argv,
             plugins=self._invocation.plugins,
-            conditions=dict(factors.unprovoked(job.conditions) if forks else job.conditions),
-            forks=forks,
+            conditions=dict(conditions),
+            stage=stage,
+            has_hooks=forking.has_hooks,
+            snapshots=forking.snapshots and not job.fresh and self._host is self._local,
             identity=pickle.dumps(self._identity, protocol=4).hex(),
             original=None if job.disk is None else shared.project,
             coverage=job.coverage.value,
@@ -89,21 +133,38 @@ class Slot:
         host = self._host if job.coverage is Coverage.OFF else self._local
         return Interpreter(host.start(variables), job, spec, self._shared)
 
-    def ready_interpreter(self, job: Job, forking: bool, deadline: float | None) -> Interpreter:
+    def ready_interpreter(self, job: Job, deadline: float | None) -> Interpreter:
         if self._shared.stuck:
             raise StartError(self._shared.stuck)
         if self._shared.late_start and deadline and time.monotonic() > deadline:
             raise StartError
-        interpreter = self.interpreter_for(job, forking)
-        try:
-            interpreter.wait_until_ready(deadline)
-        except StartError:
-            if interpreter.stalled:
-                raise
-        # It may have collided with another's start-up, or have drawn what the job must not share.
-        interpreter = self.interpreter_for(job, forking)
-        interpreter.wait_until_ready(deadline)
-        return interpreter
+        has_failed = False
+        while True:
+            self.start_ahead([job])
+            interpreter = self._warm[-1]
+            try:
+                if not interpreter.is_safe(deadline):
+                    self.end_interpreters()
+                elif self._find(job) is interpreter:  # else it drew what the job must not share
+                    return interpreter
+            except StartError:
+                # It may have collided with another's start-up.
+                if interpreter.stalled or has_failed:
+                    raise
+                has_failed = True
+
+    def warm_for(self, jobs: Sequence[Job], deadline: float | None) -> None:
+        """Start-ups run side by side, and are waited for in turn."""
+        starting = self.start_ahead(jobs)
+        for each in self._warm:
+            each.offer_libraries()
+        for job in starting:
+            if not self._shared.stop.is_set() and self._find(job):
+                with contextlib.suppress(StartError):  # the job itself will report it
+                    self.ready_interpreter(job, deadline)
+
+    def is_warm_for(self, job: Job) -> bool:
+        return self._find(job) is not None
 
     @cached_property
     def _copy(self) -> ProjectCopy:
@@ -134,13 +195,12 @@ class Slot:
                 raise
             return job
         # A reset undoes what an interpreter did to the copy while starting.
-        fresh = job.fresh or not shared.quiet_start
-        return replace(job, disk=disk, fresh=fresh, coverage=Coverage.OFF)
+        anew = job.anew or not shared.forking.is_quiet
+        return replace(job, disk=disk, anew=anew, coverage=Coverage.OFF)
 
     def run(
         self,
         job: Job,
-        forking: bool,
         turns: Turns | None = None,
         deadline: float | None = None,
         on_progress: Callable[[int], None] = lambda count: None,
@@ -162,7 +222,7 @@ class Slot:
                     on_progress=on_progress,
                     in_copy=placed.disk is not None,
                 )
-                self._run_segment(segment, placed, forking)
+                self._run_segment(segment, placed)
             except (StartError, NoCopy) as error:
                 if str(error) and not self._shared.stop.is_set():
                     result.errors.append(str(error))
@@ -193,11 +253,18 @@ class Slot:
             uses[:] = [use._replace(name=name) for use, name in named if name]
         return result
 
-    def _run_segment(self, segment: Segment, job: Job, forking: bool) -> None:
-        result = segment.result
-        interpreter = self.ready_interpreter(job, forking, segment.deadline)
-        forked = forking and not job.needs_own_interpreter
-        interpreter.run(segment, forked)
+    def _run_segment(self, segment: Segment, job: Job) -> None:
+        result, forking = segment.result, self._shared.forking
+        interpreter = self.ready_interpreter(job, segment.deadline)
+        shares_project = bool(interpreter.stage) and not interpreter.is_bare
+        try:
+            interpreter.run(segment, self._invocation.args_for(job.files))
+        except StartError as error:
+            if not shares_project or interpreter.stalled:
+                raise
+            forking.retreat(Stage.SPAWN, f"a fork could not collect: {error}".partition("\n")[0])
+            segment.redo = True
+        forked = shares_project or interpreter.snapshots
         self._shared.avoided += still_there(_not_torn_down(segment))
         result.in_copy |= segment.in_copy
         void = segment.in_copy and segment.error

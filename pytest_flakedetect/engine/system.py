@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import mmap
 import os
 import shlex
 import signal
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 
@@ -61,6 +63,27 @@ def describe_exit(status: int) -> str:
 def usable_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def resident_bytes() -> int:
+    """The memory that this process holds, or 0 where the system does not tell."""
+    with contextlib.suppress(OSError), open("/proc/self/statm", encoding="ascii") as figures:
+        return int(figures.read().split()[1]) * mmap.PAGESIZE
+    return 0
+
+
+def memory_limit(root: str = "/") -> int | None:
+    """The least limit of this process's control groups, in either version's layout."""
+    limits = []
+    with contextlib.suppress(OSError):
+        for line in Path(root, "proc/self/cgroup").read_text("utf-8").splitlines():
+            _, kinds, group = line.split(":", 2)
+            name = "memory.limit_in_bytes" if kinds else "memory.max"
+            for each in (Path(group), *Path(group).parents):
+                with contextlib.suppress(OSError, ValueError):  # not there, or "max"
+                    folder = Path(root, "sys/fs/cgroup", kinds, *each.parts[1:])
+                    limits.append(int((folder / name).read_text("ascii")))
+    return min((each for each in limits if each < 1 << 60), default=None)
 
 
 def steady_clock() -> Callable[[], float]:

@@ -30,6 +30,10 @@ class Applied:
             config.pluginmanager.register(setting)
         return [name for name, setting in self.settings.items() if setting.collected()]
 
+    def before_forks(self) -> None:
+        for setting in self.settings.values():
+            setting.before_forks()
+
     def after_fork(self) -> None:
         for setting in self.settings.values():
             setting.after_fork()

@@ -62,6 +62,9 @@ class Setting:
         """Whether what was imported depends on the value."""
         return False
 
+    def before_forks(self) -> None:
+        pass
+
     def after_fork(self) -> None:
         pass
 

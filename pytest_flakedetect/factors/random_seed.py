@@ -146,7 +146,7 @@ class Seeder(Setting):
         self._numpy_state: object = None
         self._cpu_seconds = time.process_time
         random.seed(family(seed))
-        self._import_state = self._collected_state = random.getstate()
+        self._import_state = self._forked_state = random.getstate()
 
     @property
     def project_seeds(self) -> bool:
@@ -161,15 +161,18 @@ class Seeder(Setting):
             self._randomly = config.option.randomly_reset_seed
 
     def collected(self) -> bool:
-        self._collected_state = random.getstate()
-        if self._collected_state != self._import_state and _was_reseeded(self._import_state):
+        has_drawn = random.getstate() != self._import_state
+        if has_drawn and _was_reseeded(self._import_state):
             self._project_seeds += 1
         self._numpy_is_ours = self._randomly or "numpy.random" not in sys.modules
         self._numpy_is_ours |= not numpy_was_seeded()
-        return self._randomly or self._collected_state != self._import_state
+        return self._randomly or has_drawn
+
+    def before_forks(self) -> None:
+        self._forked_state = random.getstate()
 
     def after_fork(self) -> None:
-        random.setstate(self._collected_state)  # Python reseeds every fork
+        random.setstate(self._forked_state)  # Python reseeds every fork
         self._entropy.seed(None)
         if not numpy_was_seeded():
             sys.modules["numpy.random"].seed()

@@ -84,7 +84,7 @@ class EngineSession(abc.ABC):
         self._has_gateways = bool(parallel) and not given.numprocesses
         if self._has_gateways:
             given.dist = "load"  # pytest-cov then prepares the identities for its workers
-        if not parallel and system.usable_cores() > 1:
+        if not parallel:
             self.engine.start_early([self.plan.job(number, ()) for number in early_rounds])
         # Ids made from random values then match those of the first round at least.
         self._import_seed = family(int(self.plan.conditions(0)[RANDOM_SEED]))
@@ -140,6 +140,7 @@ class EngineSession(abc.ABC):
 
     def _run(self, session: pytest.Session) -> Report:
         config = self.config
+        self.engine.note_libraries()
         suite = read_suite(
             config, session.items, self._files, setting(config, "flake_django_order")
         )
@@ -156,7 +157,7 @@ class EngineSession(abc.ABC):
         self.progress = output.live_progress(config)
         report = self.run_tests(session, suite, history)
         self.progress.clear()
-        report.notes += filter(None, [self.engine.fork_note])
+        report.notes += self.engine.notes
         lacking = {name: FACTORS[name].unavailable() for name in _provoked(config)}
         report.notes += [note(Remark.NOT_TRIED, *pair) for pair in lacking.items() if pair[1]]
         report.warnings += [*self.engine.warnings, *history.warnings]
@@ -221,11 +222,8 @@ class EngineSession(abc.ABC):
             )
             config.add_cleanup(self.engine.close)  # before the gateways close
             self.engine.use_workers(workers.identities(config, len(specs)), hosts)
-        if hooks := internals.conftest_session_hooks(config):
-            file = relative_path(hooks[0].plugin_name, config.rootpath)
-            self.engine.note_fork_hazard(
-                f"{file} has a session start or finish hook ({hooks[0].function.__name__})"
-            )
+        if internals.conftest_session_hooks(config):
+            self.engine.note_session_hooks(internals.conftest_starts_sessions(config))
             # A serial round runs these hooks itself, and must not find ours half done.
             if not self._specs:
                 internals.finish_conftest_sessions(session, but=reporting_at_finish(config))
@@ -258,9 +256,8 @@ def _engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:
     base_temp = config.known_args_namespace.basetemp
     try:
         timeout = setting(config, "flake_timeout")
-        return PytestEngine(
-            invocation, isolation, timeout, base_temp and os.path.abspath(base_temp)
-        )
+        temp_parent = base_temp and os.path.abspath(base_temp)
+        return PytestEngine(invocation, isolation, timeout, temp_parent)
     except OSError as error:
         raise pytest.UsageError(
             f"--flake-detect needs a temporary folder: {error}. Set TMPDIR or --basetemp."

@@ -89,7 +89,7 @@ class Leads:
 
     def _check_in_own_files(self, setup: Setup, tests: list[str]) -> None:
         """Most failures show without the rest of the suite, which is slow to collect."""
-        ends = self._trials.run(self._trials.job(replace(setup, imports=()), tests)).ends
+        ends = self._trials.run(self._trials.job(replace(setup, imports=()), tests, True)).ends
         for test in tests:
             failure = self._open[test].first.execution.failure
             if failure and failed_as(ends.get(test), failure.fingerprint):

@@ -174,7 +174,7 @@ class Planner:
         for lane in lanes[: max(0, STARTS_IN_ALL - len(tried))] if tests else ():
             setup = Setup((), self._plan.conditions_in_lane(lane), imports)
             probe = self.probe(Kind.CONDITIONS, f"{lane} {imports}", setup, tests)
-            yield replace(probe, job=replace(probe.job, fresh=True))
+            yield replace(probe, job=replace(probe.job, anew=True))
 
     def _values(self, factor: Factor, thorough: bool) -> Iterator[tuple[tuple[Any, ...], Probe]]:
         """Each value once, for the tests that it suits; with a rank, the likeliest lowest."""

@@ -123,6 +123,10 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     ),
     Remark.HASH_SEEDS: lambda n: f"tried {count(n, 'hash seed')}",
     Remark.NO_FORK: "each round gets a fresh interpreter (spawn), because {}",
+    Remark.EARLY_FORK: "each round collects the tests anew, which is slower, because {}",
+    Remark.LITTLE_MEMORY: "memory is limited to {} MB and a collected suite takes {} MB, so only "
+    "{} at a time was kept ready, which is slower",
+    Remark.MIGRATES_EACH_TIME: "each round runs the migrations, which is slow, because {}",
     Remark.SLOW_START: "each round has to start Python anew, which is slow, because {}",
     Remark.RISKY_FORK: "forking as asked, although {}",
     Remark.PROBE_SHARE: "ran the likeliest {} of {} experiments; the next run on this code "

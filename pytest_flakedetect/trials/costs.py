@@ -35,12 +35,17 @@ class Costs:
     def start(self) -> float:
         return _rounded(self._engine.start_seconds, START, 1.42, step=2)
 
+    @property
+    def fork(self) -> float:
+        seconds = self._engine.fork_seconds  # where each has to collect
+        return _rounded(seconds, 6 * FORK, 0.177, step=2) if seconds else FORK
+
     def of(self, job: Job) -> float:
         forks = self._engine.forking and not job.needs_own_interpreter
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
         tests = sum(self._tests.get(test, TEST) for test in job.tests)
         tests += len(job.tests) * sum(f.delay(value) for f, value in factors.known(job.conditions))
-        return (FORK if forks else self.start) + sum(fixtures.values()) + tests
+        return (self.fork if forks else self.start) + sum(fixtures.values()) + tests
 
     def of_rounds(self, jobs: Iterable[Job]) -> float:
         jobs = list(jobs)

@@ -36,7 +36,6 @@ def main(temp_stem: str) -> None:
     session = RoundSession(channel, spec, temp_stem)
     code = int(pytest.main(spec.args, plugins=[*spec.plugins, session]))
     channel.send(messages.Finished())
-    if session.only_forked:  # nothing ran here, so taking the interpreter apart is wasted time
-        atexit._run_exitfuncs()
-        channel.exit(code)
+    if spec.stage:  # taking a fork apart, or an interpreter that only forked, is wasted time
+        session.end(code)
     sys.exit(code)

@@ -55,6 +55,7 @@ class Effects:
         """In a copy of the project, `original` is the folder that must not be written to."""
         self.quiet_start = True
         self.reached_out = False
+        self._undoable = False
         self._channel = channel
         self._made: dict[str, None] = {}
         self._told: set[tuple[str, str]] = set()
@@ -80,6 +81,11 @@ class Effects:
             self.quiet_start = False
             self._wait()
 
+    @property
+    def has_left_something(self) -> bool:
+        """Whether the start-up so far has done what a finish hook might undo."""
+        return self._undoable or any(map(self._exists, self._random_names))
+
     def started(self) -> None:
         self._starting = False
 
@@ -92,7 +98,7 @@ class Effects:
             elif event in _STARTING and not self._starting:
                 self._tell("other", "")
             elif event in _STARTING or event in _CONNECTING:
-                self.reached_out = not self._starting
+                self.reached_out, self._undoable = not self._starting, True
                 self.hold()
                 if (
                     self._original
@@ -130,6 +136,8 @@ class Effects:
             raise Escape(f"a trial in a copy of the project may not write to {path}")
         if self._starting:
             self.hold()
+            keeps = event == "os.mkdir" or (event == "open" and args[2] & os.O_APPEND)
+            self._undoable |= not (keeps and self._exists(path))
         elif path in self._made or (event == "os.mkdir" and self._exists(path)):
             return
         elif event == "open" and args[2] & os.O_APPEND and self._exists(path):

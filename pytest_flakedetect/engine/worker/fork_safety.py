@@ -22,19 +22,19 @@ def open_handles() -> set[tuple[int, int]]:
 def fork_hazard(handles_before: set[tuple[int, int]]) -> str | None:
     others = [each.name for each in threading.enumerate() if each is not threading.main_thread()]
     if others or len(sys._current_frames()) > 1 or (others := _lasting_native_threads()):
-        return f"a thread ({', '.join(others[:3]) or 'unnamed'}) is alive after collection"
+        return f"a thread ({', '.join(others[:3]) or 'unnamed'}) was started at start-up"
     logs = _log_descriptors()
     for descriptor, status in system.open_descriptors():
         known = (status.st_dev, status.st_ino) in handles_before or descriptor in logs
         if known or stat.S_ISCHR(status.st_mode) or stat.S_ISDIR(status.st_mode):
             continue
         if stat.S_ISSOCK(status.st_mode):
-            return "a connection or socket was opened during collection"
+            return "a connection or socket was opened at start-up"
         target = system.descriptor_target(descriptor)
         if not (stat.S_ISREG(status.st_mode) and system.only_appends(descriptor)):
-            return f"a handle ({target}) was opened during collection"
+            return f"a handle ({target}) was opened at start-up"
     if system.has_children():
-        return "a child process was started during collection"
+        return "a child process was started at start-up"
     return None
 
 

@@ -1,30 +1,32 @@
-"""The plugin in a round's interpreter: collect, then run one job here or fork for many."""
+"""The plugin in a round's interpreter: start up, then run one job here or fork for many."""
 
 from __future__ import annotations
 
 import atexit
-import gc
+import functools
 import os
 import pickle
 import re
 import socket
 import time
 import traceback
-import warnings
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
 from pytest_flakedetect.engine import internals, messages, reporters, sequencing, system
 from pytest_flakedetect.engine.janitor import remove_tree
-from pytest_flakedetect.engine.jobs import Coverage
+from pytest_flakedetect.engine.jobs import Coverage, Stage
 from pytest_flakedetect.engine.other_options import Role, override, switch_off
 from pytest_flakedetect.engine.outcomes import TRACEBACK_LIMIT, clip
 from pytest_flakedetect.engine.worker import fork_safety
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
+from pytest_flakedetect.engine.worker.forks import Forks
+from pytest_flakedetect.engine.worker.preload import preload
 from pytest_flakedetect.engine.worker.runner import JobRunner
+from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.model import Conditions, Failure
 
@@ -52,27 +54,95 @@ class _SilentTerminal:
 class RoundSession:
     def __init__(self, channel: Channel, spec: messages.Start, temp_stem: str) -> None:
         self.__name__ = "flakedetect-round"
-        self.only_forked = False
         self._channel = channel
         self._spec = spec
-        self._temp_stem = temp_stem
-        self._jobs = 0
+        self._scratch = os.path.dirname(temp_stem)
+        self._forks = Forks(channel, temp_stem)
+        self._applied = Applied(Conditions({}), "")
+        self._safe_stage = Stage.SPAWN
+        self._hazard: str | None = None
+        self._bare_seconds = 0.0
+        self._starts_sessions = self._is_ready = self._is_dismissed = False
         self._identity = pickle.loads(bytes.fromhex(spec.identity))
         self._finder = sequencing.ItemFinder()
         self._collection_errors: dict[str, Failure] = {}
         self._handles: set[tuple[int, int]] = set()
         self._clock = system.steady_clock()
         self._began = self._clock() - time.process_time()
-        self._effects = Effects(
-            os.path.dirname(temp_stem), spec.original, channel, self._wait_for_release
-        )
+        self._effects = Effects(self._scratch, spec.original, channel, self._wait_for_release)
+
+    def _hear(self, kind: type) -> Any:
+        before = self._clock()
+        message = self._channel.expect(kind)
+        self._began += self._clock() - before
+        return message
+
+    @functools.cached_property
+    def _libraries(self) -> messages.Preload:
+        early = Stage.SPAWN < self._spec.stage < Stage.COLLECTED
+        return self._hear(messages.Preload) if early else messages.Preload()
 
     def _wait_for_release(self) -> None:
         # Worker identities are how a project keeps parallel start-ups apart.
-        if self._identity is None:
-            before = self._clock()
-            self._channel.expect(messages.Go)
-            self._began += self._clock() - before
+        if self._identity is None and not self._is_ready:
+            _ = self._libraries
+            self._hear(messages.Go)
+
+    def _look_for_hazards(self, stage: Stage) -> None:
+        # From these stages on, each fork's end would undo what the interpreter has done.
+        undone = stage is Stage.CONFIGURED or self._spec.has_hooks
+        hazard = fork_safety.fork_hazard(self._handles)
+        if stage is Stage.COLLECTED and self._starts_sessions:
+            hazard = "a conftest.py has a pytest_sessionstart hook"
+        elif not hazard and undone and self._effects.has_left_something:
+            hazard = "start-up changes things outside its process, which each session may undo"
+        self._hazard = hazard
+        self._safe_stage = self._safe_stage if hazard else stage
+
+    def _tell_ready(self, stage: Stage, shaped: list[str], order: dict[str, int]) -> None:
+        self._is_ready = True
+        times = self._clock() - self._began, self._bare_seconds
+        state = (self._hazard, self._safe_stage, shaped, self._effects.quiet_start)
+        self._channel.send(messages.Ready(stage, *state, *times, system.resident_bytes(), order))
+
+    def _pass(self, stage: Stage, config: pytest.Config) -> messages.Open | None:
+        """Before collection. If forks begin here, only they return, each with its order."""
+        if stage <= self._spec.stage:
+            self._look_for_hazards(stage)
+        if stage != self._spec.stage:
+            return None
+        if not self._hazard and self._libraries.modules:
+            is_whole = preload(self._libraries)
+            self._look_for_hazards(stage)
+            self._hazard = self._hazard if is_whole else "a library needs the project"
+        self._tell_ready(stage, list(FACTORS), {})
+        self._applied.before_forks()
+        order = self._forks.serve(config, self._applied.after_fork)
+        if order is None and not (self._hazard and self._effects.has_left_something):
+            self.end(0)
+        self._is_dismissed = order is None  # an empty session undoes what start-up has done
+        self._clock = system.steady_clock()
+        self._began = self._clock()
+        return order
+
+    def end(self, code: int) -> NoReturn:
+        atexit._run_exitfuncs()
+        self._channel.flush_output()
+        self._channel.exit(code)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_load_initial_conftests")
+    def pytest_before_other_plugins(
+        self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+    ) -> Generator[None, None, None]:
+        self._bare_seconds = self._clock() - self._began
+        self._handles = fork_safety.open_handles()
+        if (order := self._pass(Stage.BARE, early_config)) and order.args is not None:
+            args[len(args) - len(self._spec.args) :] = order.args
+            early_config.known_args_namespace.file_or_dir = parser.parse_known_args(
+                args
+            ).file_or_dir
+            self._spec = self._spec._replace(conditions=order.conditions)
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_load_initial_conftests(
@@ -82,6 +152,8 @@ class RoundSession:
         self._set_up_coverage(early_config)
         self._handles = fork_safety.open_handles()
         self._applied = Applied(Conditions(self._spec.conditions), str(early_config.rootpath))
+        if self._forks.count:
+            self._applied.after_fork()
         return (yield)
 
     def _set_up_coverage(self, config: pytest.Config) -> None:
@@ -114,12 +186,17 @@ class RoundSession:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        self._pass(Stage.IMPORTED, config)
         switch_off(config, *Role)
-        override(config, {"basetemp": f"{self._temp_stem}-0"})
+        override(config, {"basetemp": self._forks.base_temp})
         if self._identity is not None:
             vars(config).update(workerinput=self._identity, workeroutput={})
         self._applied.configure(config)
         config.pluginmanager.register(self._finder)
+        if self._spec.snapshots and config.pluginmanager.has_plugin("django"):
+            from pytest_flakedetect.engine.worker.database import Snapshots
+
+            config.pluginmanager.register(Snapshots(self._scratch))
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -131,7 +208,9 @@ class RoundSession:
         if manager.has_plugin("terminalreporter"):
             reporter = manager.unregister(name="terminalreporter")
             manager.register(_SilentTerminal(reporter), "terminalreporter")
-        if internals.conftest_session_hooks(session.config):
+        self._pass(Stage.CONFIGURED, session.config)
+        self._starts_sessions = internals.conftest_starts_sessions(session.config)
+        if self._starts_sessions:
             self._effects.hold()
         return (yield)
 
@@ -148,62 +227,37 @@ class RoundSession:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if self._is_dismissed:
+            return True
         self._finder.add(session.items)
         reporters.silence(session.config)
         shaped_imports = self._applied.collected(session.config)
         self._effects.started()
         runner = JobRunner(session, self._channel, self._finder, self._applied, self._effects)
         runner.collection_errors = self._collection_errors
-        forks = self._spec.forks
-        hazard = fork_safety.fork_hazard(self._handles) if forks else None
-        seconds = self._clock() - self._began
-        quiet, order = self._effects.quiet_start, sequencing.order_checksums(session.items)
-        self._channel.send(messages.Ready(hazard, shaped_imports, quiet, seconds, order))
-        if forks:
-            internals.cache_what_collection_settled(session)
-            gc.freeze()  # else every fork copies each page that the collector visits
-        expected = (messages.Open, messages.Quit)
-        while (command := self._channel.expect(*expected)) == messages.Open(fork=True):
-            self._fork(session.config, runner)
-        self.only_forked = isinstance(command, messages.Quit)
-        if not self.only_forked:
-            self._run_job(session.config, runner)
+        forks_here = self._spec.stage == Stage.COLLECTED
+        if forks_here:
+            self._look_for_hazards(Stage.COLLECTED)
+        self._tell_ready(Stage.COLLECTED, shaped_imports, sequencing.order_checksums(session.items))
+        if forks_here:
+            self._serve(session, runner)
+        elif self._forks.count or self._forks.serve(session.config, lambda: None):
+            runner.run(self._channel.expect(messages.Run))
+            atexit.register(remove_tree, self._forks.base_temp)
         return True
 
-    def _run_job(self, config: pytest.Config, runner: JobRunner) -> None:
-        folder = f"{self._temp_stem}-{self._jobs}"
-        if self._jobs:
-            internals.use_base_temp(config, folder)
-        self._channel.send(messages.Opened(os.getpid()))
-        runner.run(self._channel.expect(messages.Run))
-        if not self._jobs:
-            atexit.register(remove_tree, folder)
-
-    def _fork(self, config: pytest.Config, runner: JobRunner) -> None:
-        self._jobs += 1
-        self._channel.flush_output()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # about threads, judged above
-            pid = system.fork_into_own_group()
-        if pid == 0:
-            self._live_as_fork(config, runner)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        self._channel.queue_line("\n")  # a killed fork may have left half a line
-        self._channel.send(messages.Exited(status))
-        if capture := config.pluginmanager.get_plugin("capturemanager"):
-            capture.read_global_capture()  # the files are shared, and a crash leaves text there
-        remove_tree(f"{self._temp_stem}-{self._jobs}")
-
-    def _live_as_fork(self, config: pytest.Config, runner: JobRunner) -> None:
+    def _serve(self, session: pytest.Session, runner: JobRunner) -> None:
+        internals.cache_what_collection_settled(session)
+        self._applied.before_forks()
+        if not self._forks.serve(session.config, self._applied.after_fork):
+            # Each fork has run them, unless they undo this interpreter's own start.
+            internals.finish_conftest_sessions(session, call=bool(self._hazard))
+            return
         try:
-            self._channel.claim()
-            # What was registered at import is the interpreter's to run, once.
-            atexit._clear()
-            self._applied.after_fork()
-            self._run_job(config, runner)
-            atexit._run_exitfuncs()
-            self._channel.flush_output()
+            runner.run(self._channel.expect(messages.Run))
+            if not self._hazard:
+                internals.finish_conftest_sessions(session)
         except BaseException:
             os.write(self._channel.log, traceback.format_exc().encode(errors="replace"))
         finally:
-            self._channel.exit(0)
+            self.end(0)

@@ -1,0 +1,115 @@
+"""How much of the start-up jobs share, and how many interpreters may wait for them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from pytest_flakedetect.engine import internals, messages, system
+from pytest_flakedetect.engine.jobs import Coverage, Job, Stage
+from pytest_flakedetect.engine.worker.graph import namespace
+from pytest_flakedetect.model import Note, Remark, note
+from pytest_flakedetect.vcs.worktree import is_inside
+
+MOST_WARM = 3  # collected interpreters a slot
+LARGE_BYTES = 150 << 20  # from here on, one fewer
+# They must patch the standard library before anything else imports it.
+_PATCHERS = ("gevent", "eventlet")
+
+
+@dataclass
+class Forking:
+    stage: Stage
+    insists: bool  # on the last stage, whatever the hazards
+    snapshots: bool = False  # Django's test database is migrated once, and then copied
+    has_hooks: bool = False  # a conftest.py starts or finishes each session
+    preload: messages.Preload | None = None  # known once the user's process has collected
+    note: Note | None = None
+    memory_note: Note | None = None
+    most_warm: int = MOST_WARM
+    first: messages.Ready | None = None  # of the first interpreter that got ready
+    session: messages.Ready | None = None  # of the first process that collected
+    bare_serves: bool = True
+
+    def stage_for(self, job: Job) -> Stage:
+        if self.stage is Stage.SPAWN or job.fresh or job.coverage is not Coverage.OFF:
+            return Stage.SPAWN
+        if not job.needs_own_interpreter:
+            return self.stage
+        # A slow project gains more from two interpreters that start side by side.
+        pays = self.first and self.start_seconds < 3 * self.first.bare_seconds
+        return Stage.BARE if pays and self.bare_serves and job.disk is None else Stage.SPAWN
+
+    @property
+    def start_seconds(self) -> float:
+        return (self.first.seconds if self.first else 0.0) + self.fork_seconds
+
+    @property
+    def fork_seconds(self) -> float:
+        return self.session.seconds if self.session and self.session is not self.first else 0.0
+
+    @property
+    def is_quiet(self) -> bool:
+        """An interpreter that waits has done nothing outside its process."""
+        return bool(self.first and self.first.quiet)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whole start-ups do nothing outside their processes."""
+        return self.is_quiet and not self.has_hooks and bool(self.session and self.session.quiet)
+
+    def learn(self, ready: messages.Ready, slots: int) -> None:
+        """From an interpreter that collects what the user's does, or from its fork."""
+        self.first = self.first or ready
+        if self.session is None and ready.stage == Stage.COLLECTED:
+            self.session = ready
+            self._fit(ready.resident_bytes, slots)
+
+    def _fit(self, size: int, slots: int) -> None:
+        self.most_warm = MOST_WARM - (size > LARGE_BYTES)
+        limit = system.memory_limit() or 0
+        # The user's process holds one copy, and each running fork may come to hold another.
+        room = (limit // size - 1) // slots - 1 if limit and size else MOST_WARM
+        if room < self.most_warm:
+            self.most_warm = max(1, room)
+            self.memory_note = note(Remark.LITTLE_MEMORY, limit >> 20, size >> 20, self.most_warm)
+
+    def heed(self, ready: messages.Ready, bare: bool) -> bool:
+        """Fork earlier from now on, if it is not safe there. Says whether that changed anything."""
+        if not ready.fork_hazard:
+            return False
+        if bare:
+            self.bare_serves = False
+        elif self.insists:
+            self.note = note(Remark.RISKY_FORK, ready.fork_hazard)
+            return False
+        elif ready.safe_stage == ready.stage:  # but for the libraries
+            self.preload = messages.Preload()
+        else:
+            self.retreat(Stage(ready.safe_stage), ready.fork_hazard)
+        return True
+
+    def retreat(self, stage: Stage, reason: str) -> None:
+        if stage < self.stage:
+            self.stage, self.first, self.session = stage, None, None
+            self.note = note(Remark.EARLY_FORK if stage else Remark.SLOW_START, reason)
+
+
+def libraries_imported(
+    before: Collection[str], project: str, environment: Mapping[str, str]
+) -> messages.Preload:
+    """What this process has imported since `before`, in that order, and is not the project's."""
+    names, fenced = [], set()
+    for name, module in list(sys.modules.items()):
+        file, loader = map(namespace(module).get, ("__file__", "__loader__"))
+        if isinstance(file, str) and name not in before:
+            names.append(name)
+            is_own = is_inside(file, project) and "site-packages" not in file
+            if is_own or internals.rewrites_asserts(loader):
+                fenced.add(name.partition(".")[0])
+    names = [name for name in names if name.partition(".")[0] not in fenced]
+    variables = dict(os.environ.items() - environment.items())
+    is_patched = not sys.modules.keys().isdisjoint(_PATCHERS)
+    return messages.Preload([] if is_patched else names, sorted(fenced), variables)

@@ -1,0 +1,63 @@
+"""Wait at one stage of the start-up, and fork there for each job."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import warnings
+from collections.abc import Callable
+
+import pytest
+
+from pytest_flakedetect.engine import internals, messages, system
+from pytest_flakedetect.engine.janitor import remove_tree
+from pytest_flakedetect.engine.worker.channel import Channel
+
+
+class Forks:
+    def __init__(self, channel: Channel, temp_stem: str) -> None:
+        self.count = 0
+        self._channel = channel
+        self._temp_stem = temp_stem
+
+    @property
+    def base_temp(self) -> str:
+        return f"{self._temp_stem}-{self.count}"
+
+    def serve(self, config: pytest.Config, forked: Callable[[], None]) -> messages.Open | None:
+        """Returns in each process that is to run a job, and at last with None."""
+        while isinstance(
+            order := self._channel.expect(messages.Open, messages.Quit), messages.Open
+        ):
+            if order.fork and self._fork():
+                self._clean_up(config)
+                continue
+            if order.fork:
+                self._channel.claim()
+                atexit._clear()  # what was registered so far is the interpreter's to run, once
+                internals.use_base_temp(config, self.base_temp)
+                forked()
+            self._channel.send(messages.Opened(os.getpid()))
+            return order
+        return None
+
+    def _fork(self) -> bool:
+        """True in the interpreter, once the fork has ended."""
+        if not self.count:
+            gc.freeze()  # else every fork copies each page that the collector visits
+        self.count += 1
+        self._channel.flush_output()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # about threads, judged already
+            pid = system.fork_into_own_group()
+        if pid:
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            self._channel.queue_line("\n")  # a killed fork may have left half a line
+            self._channel.send(messages.Exited(status))
+        return bool(pid)
+
+    def _clean_up(self, config: pytest.Config) -> None:
+        if capture := config.pluginmanager.get_plugin("capturemanager"):
+            capture.read_global_capture()  # the files are shared, and a crash leaves text there
+        remove_tree(self.base_temp)
