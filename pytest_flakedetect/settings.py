@@ -9,6 +9,7 @@ from pytest_flakedetect.errors import InputError
 
 # Named here, so that a run which never asks for detection loads no factor.
 PROVOKED = ("clock", "time-zone", "timing", "file-order", "row-order")
+AUTO = "auto"
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -18,6 +19,13 @@ def _whole(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _rounds(text: str) -> int | str:
+    try:
+        return AUTO if text.strip().lower() == AUTO else _whole(1)(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or {AUTO}") from None
 
 
 def _seconds(text: str) -> float:
@@ -110,8 +118,9 @@ class Option(NamedTuple):
 
 # fmt: off
 OPTIONS = {option.name: option for option in (
-    Option("flake_detect", "N", _whole(1), None,
-           "Run the selected tests in N rounds, and report the flaky ones.", ini=False),
+    Option("flake_detect", "N", _rounds, None,
+           "Run the selected tests in N rounds, and report the flaky ones. With auto, all get "
+           "4 rounds and the likeliest to be flaky get 20.", ini=False),
     Option("flake_seed", "S", _whole(0), None,
            "The number from which all orders and seeds derive. Default: a new one."),
     Option("flake_vary", "WHAT", _some_of("order", "hash", "random"), "order,hash,random",

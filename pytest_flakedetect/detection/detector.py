@@ -58,14 +58,14 @@ class Detector:
         self.planned_tests: set[str] = set()
         self.spared: set[str] = set()  # meant to get only a run or two
         self._planned = 0
-        self._costs = Costs(engine)
+        self.costs = Costs(engine)
         self._whole = self.trials("controls", limits.deadline)
         self._short = self.trials("controls", limits.deadline)
         self._controls = Controls(self._whole, self._short, self.observed)
         self._strays: list[Finding] = []
 
     def trials(self, purpose: str, deadline: float | None) -> Trials:
-        return Trials(self.engine, self.suite, self.plan.rng(purpose), deadline, self._costs)
+        return Trials(self.engine, self.suite, self.plan.rng(purpose), deadline, self.costs)
 
     def run_rounds(
         self, jobs: Sequence[Job], deadline: float | None = None, again: bool = False

@@ -15,6 +15,8 @@ from pytest_flakedetect.suite import Suite
 # Each hash seed costs an interpreter, so a wave of rounds shares five of them.
 HASH_SEEDS_PER_WAVE = 5
 ROUNDS_PER_WAVE = 50
+USUAL_ROUNDS = 20
+AUTO_ROUNDS = 4  # of the whole suite: two orders, each both ways round
 _HASH_SEEDS = range(1, 10_000)
 
 
@@ -26,6 +28,7 @@ class Plan:
     pinned_hash_seed: int | None = None  # the user's PYTHONHASHSEED, for when it does not vary
     provoked: tuple[str, ...] = ()  # the factors that probes provoke
     shard: tuple[int, int] | None = None  # this machine's number, and how many there are
+    auto: bool = False  # spend work only where a finding is likely
 
     def lane(self, round_number: int) -> int:
         """Rounds in one lane fork from one interpreter. They are adjacent, so it need not wait."""

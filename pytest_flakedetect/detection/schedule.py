@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_flakedetect.detection.detector import Detector
+from pytest_flakedetect.detection.plan import USUAL_ROUNDS
 from pytest_flakedetect.detection.risk import Risk
-from pytest_flakedetect.engine.jobs import Coverage, Job
+from pytest_flakedetect.engine.jobs import Coverage, Job, Watched
+from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors.base import Aim
 
 # The share of a budget that the first pass over the other tests may take.
 FIRST_PASS_SHARE = 0.5
+# Of the suite, in nominal seconds, what may get further rounds without having failed.
+EXTRA_SHARE, LEAST_EXTRA_SECONDS = 1 / 16, 0.025
+
+
+def _touches_chance(seen: Watched) -> bool:
+    contacts = ((FACTORS[name], contact) for name, contact in seen.contacts.items())
+    return any(f.is_chance and f.values(contact, Aim(repeats=1)) for f, contact in contacts)
 
 
 class Schedule:
@@ -104,6 +114,25 @@ class Schedule:
         if failed:
             self._detector.run_rounds(self._rounds(failed, self._plan.own_rounds()))
         return failed
+
+    def repeat_the_likeliest(self, risky: Collection[str], watched: Mapping[str, Watched]) -> None:
+        """Bring up to the usual number of rounds the tests that failed, and a share of the rest.
+
+        That share is the `risky` tests, and then those that touch chance, the quickest first.
+        """
+        detector, plan = self._detector, replace(self._plan, rounds=USUAL_ROUNDS)
+        records, costs = detector.observed.records, detector.costs
+        drawing = {test for test, seen in watched.items() if _touches_chance(seen)}
+        ran = ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
+        chosen = [test for test in ran if records[test].failed]
+        left = max(LEAST_EXTRA_SECONDS, EXTRA_SHARE * sum(map(costs.of_test, ran)))
+        for test in sorted(ran, key=lambda test: (test not in risky, costs.of_test(test))):
+            if (test in risky or test in drawing) and left > 0:
+                chosen.append(test)
+                left -= costs.of_test(test)
+        orders = enumerate(plan.orders(self._suite.part(set(chosen)))) if chosen else ()
+        later = (each for each in orders if each[0] >= self._plan.rounds)
+        detector.run_rounds([plan.job(*each) for each in later if self._plan.owns(each[0])])
 
     def _whole_round(self, number: int, order: Sequence[str], edited: Collection[str]) -> list[Job]:
         """One sequence of files for each slot.

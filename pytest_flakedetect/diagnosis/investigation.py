@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from pytest_flakedetect import factors
 from pytest_flakedetect.detection.detector import Detector
 from pytest_flakedetect.detection.observations import about
 from pytest_flakedetect.detection.replay import Replays
@@ -18,7 +19,7 @@ from pytest_flakedetect.diagnosis.leftovers import Leftovers
 from pytest_flakedetect.diagnosis.proof import Claim
 from pytest_flakedetect.diagnosis.provoked import ProvokedCauses, nearest
 from pytest_flakedetect.diagnosis.state import StateProof, StateSearch
-from pytest_flakedetect.engine.jobs import Job
+from pytest_flakedetect.engine.jobs import Job, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.hints import hint_for
@@ -80,6 +81,16 @@ class Investigation:
     def _deadline(self, seconds: float | None) -> float | None:
         deadlines = (seconds and time.monotonic() + seconds, self._detector.limits.deadline)
         return min(filter(None, deadlines), default=None)
+
+    def watch(self, tests: Sequence[str]) -> Mapping[str, Watched]:
+        """See now what the tests touch. The probes then need not."""
+        detector = self._detector
+        detector.progress.status("watching what the tests touch")
+        trials = detector.trials("watching", detector.limits.deadline)
+        prober = Prober(trials, detector.plan, detector.observed, self._known)
+        prober.watch(list(filter(prober.has_run, tests)))
+        self._known = prober.known
+        return self._known.watched
 
     def probe(
         self, focus: Sequence[str], seconds: float | None, others: Sequence[str] = ()
@@ -219,7 +230,7 @@ class Investigation:
     def _subject(self, test: str, resume: bool) -> Subject:
         observed, cases = self._detector.observed, self._detector.suite.cases
         failures = observed.failures_of(test)
-        smallest = commonest_failure(failures)
+        smallest = self._cheapest(failures)
         for old in sightings(self._memory.failing_traces(test) if resume else (), test):
             failure = old.execution.failure
             usable = old.conditions.keys() == smallest.conditions.keys() and all(
@@ -230,6 +241,17 @@ class Investigation:
                 smallest = old
         text = "".join({each.failure.message + each.failure.traceback: None for each in failures})
         return Subject(test, smallest, observed.passes_of(test), text)
+
+    def _cheapest(self, failures: Sequence[Sighting]) -> Sighting:
+        """To search from. Under the first round's seeds, no interpreter has to start."""
+        costs, kind = self._detector.costs, commonest_failure(failures).failure.fingerprint
+        usual = factors.start_key(self._detector.observed.rounds[0].job.conditions)
+
+        def cost(each: Sighting) -> float:
+            start = costs.start * (factors.start_key(each.conditions) != usual)
+            return 2 * sum(map(costs.of_test, each.before)) + start
+
+        return min((each for each in failures if each.failure.fingerprint == kind), key=cost)
 
     def _passed_and_skipped(self, tests: Sequence[str]) -> Iterator[tuple[str, Sighting]]:
         detector = self._detector

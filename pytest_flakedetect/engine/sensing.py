@@ -44,6 +44,11 @@ def _touched(code: CodeType | str) -> list[str]:
 
 
 @functools.cache
+def _touched_within(code: CodeType) -> list[str]:
+    return [name for name, factor in FACTORS.items() if factor.is_touched_by(code)]
+
+
+@functools.cache
 def _is_followed(code: CodeType | str) -> bool:
     return isinstance(code, CodeType) and not is_machinery(code.co_filename)
 
@@ -82,6 +87,8 @@ class Sensor:
         seen = {id(code) for code, _, _ in waiting}
         while waiting:
             code, own, first_call = waiting.popleft()
+            for factor in _touched_within(code) if code is own else ():
+                calls[factor][_name(code)] += 1
             is_near = code is own or bool(
                 own and code is first_call and not is_standard(code.co_filename)
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
 
 import pluggy
@@ -86,6 +87,7 @@ class Factor:
     cause: Cause  # whose value is the factor's name
     # Provoked: plain pytest could not meet these values here and now, so a failure is `fragile`.
     provoked = True
+    is_chance = False  # it differs by itself from run to run, so more rounds may show a failure
     watches = ""  # a pattern for the functions that touch it, such as "time.localtime"
     noun = ""  # one value, in "3 time zones"
     verb = ""  # what a line that touches it does
@@ -98,6 +100,10 @@ class Factor:
     def unavailable(self) -> str | None:
         """Why it cannot be set on this machine."""
         return None
+
+    def is_touched_by(self, code: CodeType) -> bool:
+        """For what no call shows. The code is the project's, and has run."""
+        return False
 
     def check(self, value: str) -> None:
         """Raise ValueError, with what to give instead, for a value that cannot be set."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Hashable
+from types import CodeType
 
 from pytest_flakedetect.factors.base import Factor
 from pytest_flakedetect.model import Cause
 
 HASH_SEED = Cause.HASH_SEED.value
+_SET_OPERATIONS = {dis.opmap["BUILD_SET"]}
+_SET_NAMES = {"set", "frozenset", "hash", "keys", "union", "intersection", "difference"}
 
 
 class HashSeed(Factor):
@@ -15,6 +19,11 @@ class HashSeed(Factor):
     provoked = False
     noun = "hash seed"
     advice = "sort the set, or compare without regard to order"
+
+    def is_touched_by(self, code: CodeType) -> bool:
+        makes_set = not _SET_OPERATIONS.isdisjoint(code.co_code[::2])
+        holds_set = any(isinstance(constant, frozenset) for constant in code.co_consts)
+        return makes_set or holds_set or not _SET_NAMES.isdisjoint(code.co_names)
 
     def variables(self, value: str) -> dict[str, str]:
         return {"PYTHONHASHSEED": value}

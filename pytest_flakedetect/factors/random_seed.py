@@ -54,6 +54,7 @@ def _sweep(value: str, count: int) -> str:
 class RandomSeed(Factor):
     cause = Cause.RANDOM_SEED
     provoked = False
+    is_chance = True
     watches = r"(posix|nt)\.urandom|uuid\.uuid4|(_random\.Random|random)\.(random|getrandbits)"
     noun = "random seed"
     verb = "draws"

@@ -50,6 +50,7 @@ def _broad(kind: str) -> list[str]:
 
 class Timing(Factor):
     cause = Cause.TIMING
+    is_chance = True
     watches = rf"{_SLEEPS}|{_STARTS}|{_READINGS}|threading\.wait"
     noun = "delay"
     advice = "wait for the event itself, guard shared state with a lock, or fake the clock"
@@ -73,7 +74,8 @@ class Timing(Factor):
         readings = sum(n for name, n in contact.direct.items() if re.fullmatch(_READINGS, name))
         wanted = {
             "start": has(_STARTS),
-            "sleep": has(_SLEEPS),
+            # What only sleeps has no clock, thread or timer to be late for.
+            "sleep": has(_SLEEPS) and (aim.has_failed or contact.calls.keys() != {"time.sleep"}),
             "reading": readings > 1,
             "timer": has(r"threading\.wait"),
             "line": has(_STARTS),

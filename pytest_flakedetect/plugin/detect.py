@@ -10,10 +10,11 @@ import pytest
 from pytest_flakedetect import text
 from pytest_flakedetect.detection.collection_order import ordered_by_hash_seed
 from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE
+from pytest_flakedetect.detection.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
 from pytest_flakedetect.detection.risk import Risk, read_contexts
 from pytest_flakedetect.detection.schedule import Schedule
 from pytest_flakedetect.detection.shards import details_of
+from pytest_flakedetect.engine.jobs import Coverage
 from pytest_flakedetect.engine.messages import Read
 from pytest_flakedetect.engine.readings import Readings
 from pytest_flakedetect.judge import apply_gate
@@ -28,11 +29,13 @@ from pytest_flakedetect.suite import Suite
 
 class Detection(EngineSession):
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
-        plan = plan_of(config, setting(config, "flake_detect"))
+        plan = plan_of(config)
         if shard := setting(config, "flake_shard"):
             seed = setting(config, "flake_seed")
             seed = changed.seed_of_commit(config) if seed is None else seed
             plan = dataclasses.replace(plan, seed=seed, shard=shard)
+        if plan.auto and not setting(config, "flake_changed"):
+            plan = dataclasses.replace(plan, rounds=max(AUTO_ROUNDS, shard[1] if shard else 0))
         super().__init__(config, parser, plan, early_rounds=plan.own_rounds()[:ROUNDS_PER_WAVE])
         self._read_early: list[Read] = []
         # What has changed is not known yet, so every data file that collection opens is noted.
@@ -56,12 +59,17 @@ class Detection(EngineSession):
                 "detect", {"seed": plan.seed, "rounds": plan.rounds, "shard": plan.shard}
             )
         tests = [] if idle or not suite.ids else self._run_rounds(session, detector, history, risk)
+        probing = not setting(config, "flake_no_probes")
+        if tests and plan.auto and risk is None:
+            watched = investigation.watch(tests) if probing else {}
+            risky = changed.riskiest(session, history)
+            Schedule(detector, Coverage.OFF).repeat_the_likeliest(risky, watched)
         unordered = ordered_by_hash_seed(
             detector.observed.rounds, detector.trials("collection", detector.limits.deadline)
         )
         if tests:
             detector.run_controls()
-            if not setting(config, "flake_no_probes"):
+            if probing:
                 focus = [test for test in tests if risk is None or test in risk.reasons]
                 investigation.probe(focus, setting(config, "flake_probe_budget"))
             if not setting(config, "flake_no_diagnose"):

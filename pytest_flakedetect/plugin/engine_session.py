@@ -14,7 +14,7 @@ import pytest
 
 from pytest_flakedetect.detection.collected import read_suite
 from pytest_flakedetect.detection.detector import Detector, Limits
-from pytest_flakedetect.detection.plan import Plan
+from pytest_flakedetect.detection.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.detection.replay import Replays
 from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine import internals, system
@@ -40,14 +40,17 @@ from pytest_flakedetect.probes.mentions import words_in
 from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.reports import terminal, wording
 from pytest_flakedetect.reports.progress import LiveProgress
+from pytest_flakedetect.settings import AUTO
 from pytest_flakedetect.suite import Suite
 
 
-def plan_of(config: pytest.Config, rounds: int) -> Plan:
+def plan_of(config: pytest.Config, option: str = "flake_detect") -> Plan:
+    rounds = setting(config, option)
     seed = setting(config, "flake_seed")
     pinned = os.environ.get("PYTHONHASHSEED", "")
     return Plan(
-        rounds=rounds,
+        rounds=rounds if isinstance(rounds, int) else USUAL_ROUNDS,
+        auto=rounds == AUTO,
         seed=random.SystemRandom().randrange(1, 100_000) if seed is None else seed,
         vary=setting(config, "flake_vary"),
         pinned_hash_seed=int(pinned) if pinned.isdecimal() else None,

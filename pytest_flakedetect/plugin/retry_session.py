@@ -51,7 +51,7 @@ class RetrySession:
         self._finished = finished
         self._session = session
         self._config = config = session.config
-        self._plan = plan_of(config, setting(config, "flake_retry"))
+        self._plan = plan_of(config, "flake_retry")
         self._traces = finished.recorder.sequences.traces()
         self._executions: dict[str, list[Execution]] = {
             finished.recorder.sequences.test_id(nodeid): [] for nodeid in finished.nodeids

@@ -31,8 +31,6 @@ from pytest_flakedetect.services import red_job
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import count, listing
 
-ROUNDS = 20
-
 
 def _remembered_clues(history: RunHistory, test: str) -> list[Clue]:
     clues = []
@@ -55,7 +53,7 @@ class Why(EngineSession):
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
         self._asks_for_workers = bool(getattr(config.known_args_namespace, "numprocesses", None))
         switch_off(config, Role.DISTRIBUTES)
-        plan = plan_of(config, setting(config, "flake_detect") or ROUNDS)
+        plan = plan_of(config)
         super().__init__(config, parser, plan, early_rounds=[0])
 
     def pytest_cmdline_main(self, config: pytest.Config) -> None:

@@ -9,18 +9,21 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pytest_flakedetect import factors
 from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, Leak, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Aim, Contact, Factor
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.model import Cause, Conditions
 from pytest_flakedetect.probes import leaks
 from pytest_flakedetect.probes.leads import twice
 from pytest_flakedetect.trials.costs import FORK, START, TEST
 from pytest_flakedetect.trials.runner import Setup, Trials
 
-STARTS_IN_ALL = 20  # interpreters, each with other seeds, counting those of the rounds
+# Interpreters, each with other seeds, counting those of the rounds.
+STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
 BATCH = 50
 PAIRS_PER_LEAKER = 20
 # In nominal seconds.
@@ -110,7 +113,10 @@ class Planner:
             lines += [(self._likely_pairs(), 32), (self._own_files(self._clean), 4)]
             lines.append((self._all_pairs(), 1))
         if "hash" in vary and costs.start == START:
-            lines.append((self._other_starts(self._tests, None), 2))
+            cases, contact = self._suite.cases, self._known.contact
+            with_sets = [t for t in self._clean if contact(t, cases[t].file, HASH_SEED)]
+            starts = STARTS_FOR_BROKEN if everything else STARTS_FOR_CLEAN
+            lines.append((self._other_starts(self._clean if everything else with_sets, starts), 2))
         names = (*self._plan.varied, *self._plan.provoked)
         aimed = sorted(each for name in names for each in self._values(FACTORS[name], everything))
         provoking = [probe for _, probe in aimed if probe.kind is Kind.PROVOKED]
@@ -157,7 +163,7 @@ class Planner:
     def _never_passed(self) -> Iterator[Probe]:
         yield from self._own_files(self._broken)
         alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in self._broken]
-        starts = self._other_starts(self._broken, ()) if self._plan.varied else ()
+        starts = self._other_starts(self._broken, STARTS_FOR_BROKEN * bool(self._plan.varied), ())
         yield from (
             (*alone, *starts) if self._trials.engine.forking else (*alone[:4], *starts, *alone[4:])
         )
@@ -168,10 +174,13 @@ class Planner:
             for group in by_file.values():
                 yield self.probe(Kind.OWN_FILE, group[0], replace(self._alone, imports=()), group)
 
-    def _other_starts(self, tests: Sequence[str], imports: tuple[()] | None) -> Iterator[Probe]:
-        tried = {self._plan.lane(result.job.round or 0) for result in self._observed.rounds}
-        lanes = [lane for lane in range(STARTS_IN_ALL) if lane not in tried]
-        for lane in lanes[: max(0, STARTS_IN_ALL - len(tried))] if tests else ():
+    def _other_starts(
+        self, tests: Sequence[str], in_all: int, imports: tuple[()] | None = None
+    ) -> Iterator[Probe]:
+        tried = {factors.start_key(result.job.conditions) for result in self._observed.rounds}
+        lanes = range(in_all if tests else 0)
+        new = [n for n in lanes if factors.start_key(self._plan.conditions_in_lane(n)) not in tried]
+        for lane in new[: max(0, in_all - len(tried))]:
             setup = Setup((), self._plan.conditions_in_lane(lane), imports)
             probe = self.probe(Kind.CONDITIONS, f"{lane} {imports}", setup, tests)
             yield replace(probe, job=replace(probe.job, anew=True))
@@ -222,9 +231,11 @@ class Planner:
 
     def _alone_and_twice(self) -> Iterator[Probe]:
         usual, tests = self._alone.conditions, self._by_suspicion()
-        alone = [
-            Probe(Kind.ALONE, t, self._alone, (t,), twice(self._suite, [t], usual)) for t in tests
-        ]
+        alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in tests]
+        for place, test in enumerate(tests):
+            seen = self._known.watched.get(test, Watched())
+            if seen.leaks or seen.reached_out or not self._plan.auto:
+                alone[place] = replace(alone[place], job=twice(self._suite, [test], usual))
         # Where a process is dear, the likeliest to fail a second run share one first.
         dear = [p.name for p in alone if self._trials.costs.of(p.job) > 4 * (FORK + TEST)]
         for batch in _batches([test for test in dear if test in self._leaked]):

@@ -48,10 +48,20 @@ class Prober:
             first.job.conditions if first else plan.conditions(0)
         )  # its interpreter is warm
 
-    def _has_run(self, test: str) -> bool:
+    def has_run(self, test: str) -> bool:
         record = self._observed.records[test]
         hangs = any(each.failure.kind == "Timeout" for each in record.failed)
         return bool(set(record.strip) & set(".F")) and not hangs
+
+    def watch(self, tests: Sequence[str]) -> None:
+        """Its outcomes are no evidence: watching keeps objects alive, and takes time."""
+        trials = self._trials
+        with contextlib.suppress(Spent):
+            if tests and not self.known.watched:
+                order = trials.suite.arrange(list(dict.fromkeys(tests)))
+                watched = trials.run(Job(order, self._usual, carry_on=True, watch=True)).watched
+                self.known = replace(self.known, watched=watched)
+                trials.costs.learn(watched)
 
     def run(
         self,
@@ -61,15 +71,10 @@ class Prober:
         everything: bool,
     ) -> None:
         """Try to expose the `focus` tests. Leakers are also sought among the `others`."""
-        trials, tests = self._trials, list(filter(self._has_run, focus))
+        trials, tests = self._trials, list(filter(self.has_run, focus))
         if not tests:
             return
-        with contextlib.suppress(Spent):
-            # Its outcomes are no evidence: watching keeps objects alive, and takes time.
-            order = trials.suite.arrange(list(dict.fromkeys([*others, *tests])))
-            watched = trials.run(Job(order, self._usual, carry_on=True, watch=True)).watched
-            self.known = replace(self.known, watched=watched)
-            trials.costs.learn(watched)
+        self.watch([*others, *tests])
         planner = Planner(trials, self._plan, self._observed, self.known, tests, self._usual)
         probes, self.counts.possible = planner.choose(done_before, everything)
         self.counts.planned = len(probes)

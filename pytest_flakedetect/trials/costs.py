@@ -40,10 +40,13 @@ class Costs:
         seconds = self._engine.fork_seconds  # where each has to collect
         return _rounded(seconds, 6 * FORK, 0.177, step=2) if seconds else FORK
 
+    def of_test(self, test: str) -> float:
+        return self._tests.get(test, TEST)
+
     def of(self, job: Job) -> float:
         forks = self._engine.forking and not job.needs_own_interpreter
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
-        tests = sum(self._tests.get(test, TEST) for test in job.tests)
+        tests = sum(map(self.of_test, job.tests))
         tests += len(job.tests) * sum(f.delay(value) for f, value in factors.known(job.conditions))
         return (self.fork if forks else self.start) + sum(fixtures.values()) + tests
 

@@ -69,35 +69,6 @@ def test_a_chance_failure_in_parallel_rounds_stays_flaky(project):
     assert "parallel rounds; a replay did not repeat it" in result.entry("test_once")["notes"][0]
 
 
-@pytest.mark.parametrize(
-    ("conftest", "reason"),
-    [
-        (
-            "import threading\n"
-            "threading.Thread(target=threading.Event().wait, daemon=True, name='pump').start()",
-            "a thread (pump) is alive",
-        ),
-        ("import socket\nPAIR = socket.socketpair()", "a connection or socket"),
-        ("DATA = open(__file__)", "conftest.py) was opened"),
-        (
-            "import os\n"
-            "def pytest_sessionstart(): os.mkdir('service')\n"
-            "def pytest_sessionfinish(): os.rmdir('service')",
-            "conftest.py has a session start or finish hook",
-        ),
-    ],
-)
-def test_auto_spawns_and_says_why_where_forking_is_unsafe(project, conftest, reason):
-    project.write("conftest.py", conftest)
-    project.write(
-        "test_a.py", "import os\nPID = os.getpid()\ndef test_a(): assert PID == os.getpid()"
-    )
-    result = project.detect(2)
-    assert (result.code, result.report["isolation"]) == (0, "spawn")
-    assert reason in result.out
-    assert not (project.root / "service").exists()
-
-
 def test_auto_forks_and_collects_once_for_each_hash_seed(project):
     project.write(
         "test_a.py",

@@ -1,0 +1,110 @@
+"""Django's test database is migrated once, and every session gets a copy of its own."""
+
+import os
+import uuid
+
+import pytest
+
+MIGRATION = """
+from django.db import migrations
+import script
+
+class Migration(migrations.Migration):
+    operations = [
+        migrations.RunSQL(["create table gift (name text)", "insert into gift values ('card')"]),
+        migrations.RunPython(lambda *_: script.count("migrate")),
+    ]
+"""
+TESTS = """
+import os, signal, pytest, script
+from django.db import connection
+
+@pytest.mark.django_db(transaction=True)
+def test_commits():
+    with connection.cursor() as cursor:
+        cursor.execute("insert into gift values ('tea')")
+        cursor.execute("select name from gift order by name")
+        assert cursor.fetchall() == [("card",), ("tea",)]
+    if script.count("run") == 2 and "MAIN" in os.environ:
+        os.kill(int(os.environ["MAIN"]), signal.SIGKILL)
+"""
+
+
+def write_app(project, database):
+    project.plugins.append("django")
+    project.write("pytest.ini", "[pytest]\nDJANGO_SETTINGS_MODULE = settings\npythonpath = .\n")
+    project.write(
+        "settings.py", f"INSTALLED_APPS = ['store']\nDATABASES = {{'default': {database}}}"
+    )
+    project.write("store/__init__.py", "")
+    project.write("store/migrations/__init__.py", "")
+    project.write("store/migrations/0001_initial.py", MIGRATION)
+    project.write("test_a.py", TESTS)
+
+
+@pytest.fixture
+def server(project):
+    """Makes the project use PostgreSQL, and gives a function that lists its new databases."""
+    if "TEST_DATABASE_URL" not in os.environ:
+        pytest.skip("TEST_DATABASE_URL is not set")
+    psycopg = pytest.importorskip("psycopg")
+    owner = f"app_{uuid.uuid4().hex[:12]}"
+    with psycopg.connect(os.environ["TEST_DATABASE_URL"], autocommit=True) as admin:
+        admin.execute(f"create role {owner} login createdb password 'x'")
+        address = {"HOST": admin.info.host, "PORT": admin.info.port, "PASSWORD": "x"}
+        engine = {"ENGINE": "django.db.backends.postgresql", "NAME": owner, "USER": owner}
+        write_app(project, engine | address)
+
+        def databases():
+            query = "select datname from pg_database where pg_get_userbyid(datdba) = %s"
+            return [name for (name,) in admin.execute(query, [owner])]
+
+        yield databases
+        for name in databases():
+            admin.execute(f'drop database "{name}" with (force)')
+        admin.execute(f"drop role {owner}")
+
+
+def test_sqlite_is_migrated_once_and_the_users_database_is_left_alone(project):
+    write_app(project, {"ENGINE": "django.db.backends.sqlite3", "NAME": "dev.sqlite3"})
+    result = project.detect(3, "--flake-vary=order")
+    assert (result.code, project.counter("migrate"), project.counter("run")) == (0, 1, 3)
+    assert not (project.root / "dev.sqlite3").exists()
+
+
+def test_postgres_is_migrated_once_and_a_killed_runs_copy_is_dropped(project, server):
+    project.shell("MAIN=$$ exec pytest --flake-detect=3 --flake-vary=order")
+    assert [name for name in server() if "flakedetect" in name]
+    result = project.detect(3, "--flake-vary=order")
+    assert (result.code, project.counter("migrate"), server()) == (0, 2, [])
+
+
+def test_where_no_copy_can_be_made_each_round_migrates_and_the_run_says_why(project, server):
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+        from django.db.backends.utils import CursorWrapper
+        execute = CursorWrapper.execute
+        def refuse(cursor, sql, *args):
+            assert "flakedetect" not in sql, "over quota"
+            return execute(cursor, sql, *args)
+        CursorWrapper.execute = refuse
+        """,
+    )
+    result = project.detect(2, "--flake-vary=order")
+    assert (result.code, project.counter("migrate"), server()) == (0, 2, [])
+    assert "no copy could be made: over quota" in result.out
+
+
+def test_a_migration_whose_work_no_copy_holds_is_no_false_alarm(project):
+    write_app(project, {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"})
+    project.write(
+        "test_a.py",
+        """
+        import sys, pytest
+        @pytest.mark.django_db
+        def test_a(): assert "store.migrations.0001_initial" in sys.modules
+        """,
+    )
+    assert project.detect(2, "--flake-vary=order").verdicts == {"test_a": "passed"}
