@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,13 @@ from pathlib import Path
 from harness import HERE
 
 
-def score(seed: int, options: list[str]) -> bool:
+def score(kind: str, seed: int, options: list[str]) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         suite, report = Path(scratch, "suite"), Path(scratch, "report.json")
-        subprocess.run([sys.executable, HERE / "planted/make_suite.py", suite], check=True)
+        if kind == "rare":
+            shutil.copytree(HERE / "planted/rare", suite)
+        else:
+            subprocess.run([sys.executable, HERE / f"planted/make_{kind}.py", suite], check=True)
         flags = ["--flake-detect=20", f"--flake-seed={seed}", f"--flake-json={report}", *options]
         pytest = [sys.executable, "-m", "pytest", "--tb=no", *flags]
         output = subprocess.run(pytest, cwd=suite, capture_output=True, text=True).stdout
@@ -29,8 +33,14 @@ def score(seed: int, options: list[str]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to pytest.")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument(
+        "--planted",
+        choices=("suite", "rare", "app"),
+        default="suite",
+        help="app needs pytest-django",
+    )
     args, options = parser.parse_known_args()
-    perfect = sum(score(seed, options) for seed in range(1, args.seeds + 1))
+    perfect = sum(score(args.planted, seed, options) for seed in range(1, args.seeds + 1))
     print(f"perfect for {perfect} of {args.seeds} seeds")
     sys.exit(perfect < args.seeds)
 

@@ -1,6 +1,7 @@
 """A tiny shop. Its tests are flaky on purpose, each in another way."""
 
 import random
+from datetime import date, datetime, timezone
 
 settings = {"currency": "USD"}
 
@@ -15,3 +16,8 @@ def allergens(*recipes: list[str]) -> str:
 
 def voucher_code() -> str:
     return str(random.randrange(1_500))
+
+
+def warranty_ends() -> date:
+    today = datetime.now(timezone.utc).date()
+    return today.replace(year=today.year + 1)

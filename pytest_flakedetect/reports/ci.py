@@ -96,8 +96,8 @@ def _annotations(report: Report, root: str | os.PathLike[str]) -> Iterator[Annot
 def _place(
     report: Report, finding: Finding, root: str | os.PathLike[str]
 ) -> tuple[str | None, int | None]:
-    """The line that leaks, else the test's own, else the one that failed, else the test's file."""
-    if finding.state and finding.where:
+    """The line of the cause, else the test's own, else the one that failed, else its file."""
+    if finding.where:
         file, _, line = finding.where.rpartition(":")
         return file, int(line)
     if finding.test in report.locations:

@@ -103,12 +103,16 @@ def make_server(open_board: OpenBoard) -> MCPServer:
 
         test_name is a test's id, or a unique part of it. repo is needed only where the history
         holds several. score is the share of commits on which the test both passed and failed.
+        conditions are what makes it fail, such as a date, and where is the line to look at.
         """
         with board_of(repo) as board:
             detail = board.detail(test_name, limit=1)
-        cause = wording.cause_sentence(detail.diagnosis) if detail.diagnosis else None
+        found = detail.diagnosis
         return _summary(detail.score) | {
-            "explanation": cause,
+            "explanation": found and wording.cause_sentence(found),
+            "conditions": dict(found.conditions) if found else {},
+            "where": found and found.where,
+            "advice": found and wording.advice(found),
             "quarantine": plain(detail.quarantine),
         }
 

@@ -29,7 +29,9 @@ def test_links_options_and_commands_exist(page):
 
 def test_the_readme_links_every_page():
     readme = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(TOP).as_posix()})" not in readme] == []
+    assert [
+        page for page in PAGES[1:] if f"({page.relative_to(TOP).as_posix()})" not in readme
+    ] == []
 
 
 def test_the_readmes_examples_run_on_the_example_project(project):
@@ -37,9 +39,8 @@ def test_the_readmes_examples_run_on_the_example_project(project):
         TOP / "examples/shop",
         project.root,
         dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns(".*", "__pycache__"),
+        ignore=shutil.ignore_patterns(".*", "__pycache__", "test_labels.py", "test_warranty.py"),
     )
-    (project.root / "tests/test_labels.py").unlink()
     project.commit()
     project.git("checkout", "-qb", "feature")
     project.write("tests/test_new.py", "def test_new(): pass\n")

@@ -66,9 +66,11 @@ def test_dates_and_ticks_are_found_and_other_clocks_are_not_blamed(steady_day):
 
 def test_a_date_that_has_passed_is_broken_and_gets_its_cause(project):
     ended = time.time() - 100 * 86_400
-    result = provoke(project, "clock", f"import time\ndef test_a(): assert time.time() < {ended}")
+    source = f"import time\ndef test_a():\n    assert time.time() < {ended}"
+    result = provoke(project, "clock", source, env={"GITHUB_ACTIONS": "true"})
+    assert "::error file=test_a.py,line=3," in result.out
     assert (result.code, result.verdicts) == (1, {"test_a": "broken"})
-    assert explained(project, result) == {"test_a": ("clock", "test_a.py:2")}
+    assert explained(project, result) == {"test_a": ("clock", "test_a.py:3")}
 
 
 def test_a_delay_is_narrowed_to_the_line_that_matters(project):
@@ -197,6 +199,9 @@ def test_moving_the_failure_to_another_date_is_not_verified(project):
     project.write("app.py", guard.format("02-29"))
     project.commit()
     verify = ("verify", "test_due", "--runs=20", "--json", "--pytest-arg=--flake-provoke=clock")
+    task = project.outside / "task"
+    project.flakedetect("fix", "test_due", f"--agent=tee {task}", verify[-1])
+    assert "look at: test_a.py:3\nCondition: clock=" in task.read_text()
     project.write("app.py", guard.format("03-01"))
     assert project.flakedetect(*verify).json()["verdict"] == "not-proven"
     project.write("app.py", "def due(day): pass\n")

@@ -26,7 +26,7 @@ CODES = {
 @pytest.fixture
 def shop(project):
     """On a branch, with a history and some reports, and with the polluted test as its one flake."""
-    leave_out = shutil.ignore_patterns(".*", "__pycache__", "test_labels.py")
+    leave_out = shutil.ignore_patterns(".*", "__pycache__", "test_labels.py", "test_warranty.py")
     shutil.copytree(TOP / "examples/shop", project.root, dirs_exist_ok=True, ignore=leave_out)
     checkout = project.read("tests/test_checkout.py")
     project.write("tests/test_checkout.py", checkout.partition("\n\ndef test_voucher")[0])

@@ -10,6 +10,7 @@ from support import BIN
 from pytest_flakedetect.history import History
 from pytest_flakedetect.model import (
     Cause,
+    Conditions,
     Execution,
     Finding,
     Outcome,
@@ -121,11 +122,15 @@ def test_a_diagnosis_and_a_quarantine_are_passed_on(project):
         Verdict.FLAKY,
         cause=Cause.POLLUTED,
         culprits=("p",),
+        conditions=Conditions({"time-zone": "UTC"}),
+        where="app.py:3",
         replay=Reproduction(command="pytest p"),
     )
     past = Past(project.root / ".flakedetect/history.db")
     with past.history:
         past.run(*(trace({victim: mark}, Purpose.ROUND) for mark in ".F"), findings=[found])
     (answer,) = ask(project, check("test_victim"))
+    assert (answer["conditions"], answer["where"]) == ({"time-zone": "UTC"}, "app.py:3")
+    assert "usual repair: give each datetime its zone" in answer["advice"]
     assert (answer["verdict"], answer["cause"]) == ("flaky", "polluted")
     assert (answer["replay"], answer["quarantine"]["until"]) == ("pytest p", "2030-01-05")
