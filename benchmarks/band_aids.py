@@ -6,7 +6,6 @@ CLONES is a folder with a clone of each repository in band_aids.csv, named OWNER
 them is run. The labels are model-labelled, from the diff alone and before any scan.
 """
 
-import ast
 import csv
 import subprocess
 import sys
@@ -15,23 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from pytest_flakedetect import bandaids
-
-
-def changed_tests(path, old, new):
-    def tests(data):
-        tops = ast.parse(data or b"").body
-        members = [(f"{top.name}::", top.body) for top in tops if isinstance(top, ast.ClassDef)]
-        return {
-            f"{path}::{prefix}{node.name}": ast.dump(node)
-            for prefix, body in [("", tops), *members]
-            for node in body
-            if getattr(node, "name", "").startswith("test")
-        }
-
-    try:
-        return sorted(name for name, _ in tests(old).items() - tests(new).items())
-    except SyntaxError:
-        return []
+from pytest_flakedetect.verify.scan import edited_tests
 
 
 def findings(clone, commit):
@@ -47,9 +30,7 @@ def findings(clone, commit):
     files = {*git("ls-tree", "-r", "--name-only", commit).stdout.decode().splitlines()}
     files |= {*paths.splitlines()}
     changes = {path: (read(path, f"{commit}^"), read(path)) for path in paths.splitlines()}
-    python = [path for path in changes if path.endswith(".py") and "test" in path]
-    tests = [test for path in python for test in changed_tests(path, *changes[path])]
-    return bandaids.scan(changes, tests or python, (), read)
+    return bandaids.scan(changes, edited_tests(changes), (), read)
 
 
 def main(clones, wanted=None):

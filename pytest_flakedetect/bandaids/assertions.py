@@ -143,7 +143,11 @@ def weakened_assertions(change: CodeChange) -> Iterator[BandAid]:
     for old, before, new, after in change.counterparts:
         # Helpers are read through the tests that call them, with their arguments filled in.
         shared = not old.tests and old.function_of(before) is None
-        if not (old.is_test(before) or is_set_up(before) or shared):
+        had, has = case_count(change.old, old, before), case_count(change.new, new, after)
+        if had is not None and has is not None and has < had:
+            node = next((values for values, _ in _case_counts(change.new, new, after)), after)
+            yield change.report(_WEAKER, new, node, f"{after.name} has fewer cases.")
+        if not ((old.is_test(before) or is_set_up(before) or shared) and change.affects(new, after)):
             continue
         results = {name for name, _ in _results(before) & _results(after)}
         reader = Reader(change.new, results)
@@ -157,7 +161,3 @@ def weakened_assertions(change: CodeChange) -> Iterator[BandAid]:
             moved = (c for name in sorted(homes) for c in reader.checks(new, new.functions[name]))
             now += [check for check in moved if check.text in lost and len(now) < len(was)]
             yield from _compare(change, was, new, after, now)
-        had, has = case_count(change.old, old, before), case_count(change.new, new, after)
-        if had is not None and has is not None and has < had:
-            node = next((values for values, _ in _case_counts(change.new, new, after)), after)
-            yield change.report(_WEAKER, new, node, f"{after.name} has fewer cases.")

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from .finding import BandAid, finding
 from .project import Place, Project, folders_above
@@ -49,8 +49,9 @@ class CodeChange:
         self.culprits = {_split(culprit) for culprit in culprits}
         self.targets = self.victims | self.culprits
         test_files = {path for path, _ in self.targets if path.endswith(".py")}
-        self.old, self.new = Project(side(0), test_files), Project(side(1), test_files)
         self.changed = sorted(path for path, (old, new) in changes.items() if old != new)
+        load = cache(partial(Module, test_files))  # both sides share a file that is the same
+        self.old, self.new = Project(side(0), load), Project(side(1), load)
         self._python = [path for path in self.changed if path.endswith(".py")]
         for path in self._python:  # what cannot be read on one side is left out on both
             self.old.module(path), self.new.module(path)
@@ -64,10 +65,42 @@ class CodeChange:
         # Unchanged files take part because a changed constant changes what they do.
         self.paths = sorted({*self._python, *test_files, *(path for path, _ in self._reached)})
         self._old_tests = {t.name for old in self.modules(self.old) for t in old.tests.values()}
-        self._old_names = {last_name(n) for old in self.modules(self.old) for n in old.nodes}
+        self._old_names = {word for old in self.modules(self.old) for word in old.words}
+        old, new = (
+            {each for module in self.modules(project) for each in module.definitions}
+            for project in (self.old, self.new)
+        )
+        self._edits = old ^ new
+        self._edited = self._edited_names({each[:2] for each in old})
 
     def modules(self, project: Project) -> Iterator[Module]:
         return filter(None, map(project.module, self.paths))
+
+    def _edited_names(self, known: set[tuple[str, str]]) -> set[str]:
+        """Constants and test code whose definition changed, or uses such a name."""
+        edited = {name for path, name, _, shared in self._edits if shared and (path, name) in known}
+        defined = [
+            (name, module.names_in(value))
+            for module in self.modules(self.new)
+            for (scope, name), (*_, value) in module.bindings.items()
+            if not isinstance(scope, Function) and module.shapes_its_users(value)
+        ]
+        for _ in range(3):
+            edited |= {name for name, words in defined if edited & words}
+        return edited
+
+    def affects(self, module: Module, function: Function) -> bool:
+        own = any(edit[:2] == (module.path, function.name) for edit in self._edits)
+        return own or bool(self._edited & module.names_in(function))
+
+    def nodes(self, module: Module) -> list[ast.AST]:
+        """All but those of functions that mean the same on both sides, which saves most time."""
+        return [
+            node
+            for function, nodes in module.parts.items()
+            if function is None or self.affects(module, function)
+            for node in nodes
+        ]
 
     def _undo_renaming(self, path: str) -> Iterator[Function]:
         """A renamed test gets its old name back, so that it is compared with its old self."""
@@ -109,7 +142,9 @@ class CodeChange:
             posixpath.join(up, "conftest.py") for f in test_files for up in folders_above(f)
         ]
         modules = list(filter(None, map(project.module, sorted({*test_files, *conftests}))))
-        for module in modules:  # grows as it goes
+        changed = list(filter(None, map(project.module, self._python)))
+        # The list grows as it goes, unless only tests changed: then their own imports are enough.
+        for module in modules[:] if all(each.holds_tests for each in changed) else modules:
             for dotted in [*module.imports.values(), *module.star_imports]:
                 for name in (dotted, dotted.rpartition(".")[0] + "."):
                     found = (
@@ -117,7 +152,7 @@ class CodeChange:
                     )
                     if found and found not in modules and len(modules) < _MOST_MODULES:
                         modules.append(found)
-        modules += [m for m in map(project.module, self._python) if m and m not in modules]
+        modules += [module for module in changed if module not in modules]
         waiting = [(m, name, node) for m in modules for name, node in m.functions.items()]
         used: set[str] = set()
         while True:
@@ -128,7 +163,7 @@ class CodeChange:
             waiting = [entry for entry in waiting if entry not in ready]
             for module, name, node in ready:
                 self._reached.add((module.path, name))
-                for word in names(node):
+                for word in module.names_in(node):
                     used |= {word, module.imports.get(word, word).rpartition(".")[2]}
                     values = module.bindings.get((module.tree, word), [])
                     used |= names(value for value in values if isinstance(value, ast.expr))
@@ -195,8 +230,7 @@ class CodeChange:
 
     def _is_edited(self, place: Place) -> bool:
         old = self.old.module(place.module.path)
-        first = line_of(place.node)
-        lines = place.module.lines[first - 1 : getattr(place.node, "end_lineno", first)]
+        lines = place.module.lines_of(place.node)
         return old is None or any(
             place.module.lines.count(line) > old.lines.count(line) for line in lines
         )

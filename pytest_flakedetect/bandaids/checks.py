@@ -260,7 +260,7 @@ def _stands_for(home: Module, value: ast.AST) -> bool:
     if isinstance(parent, ast.AugAssign | ast.arguments) or text in ("[]", "{}"):
         return False
     if home.function_of(value):
-        return text not in ("set()", "None", "False", "0")
+        return text not in ("set()", "None", "False", "0") and "importorskip" not in text
     name = last_name(next(iter(getattr(parent, "targets", [])), None))
     return home.is_test_code and name.isupper() and not calls(value)
 

@@ -147,7 +147,7 @@ def find_hooks(change: CodeChange, project: Project, module: Module) -> Iterator
     for function in module.functions.values():
         if function.name.startswith("pytest_"):
             yield from _hook_signs(module, function)
-    for node in module.nodes:
+    for node in change.nodes(module):
         given = [v for t, v in assignments(node) if last_name(t).startswith("collect_ignore")]
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             given += node.args if last_name(node.func.value).startswith("collect_ignore") else []

@@ -105,7 +105,7 @@ def _expects_an_old_assertion_to_fail(
 
 
 def find_swallowed_errors(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
-    for node in module.nodes:
+    for node in change.nodes(module):
         if _expects_an_old_assertion_to_fail(change, project, module, node):
             detail = "An assertion is now expected to fail."
             yield Sign("swallowed-error", module, node, "raises", detail)

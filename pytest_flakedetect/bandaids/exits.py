@@ -47,7 +47,7 @@ def _ends_the_run(module: Module, node: ast.AST, through_helper: bool = True) ->
 
 
 def find_exits(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
-    for node in module.nodes if module.is_test_code else ():
+    for node in change.nodes(module) if module.is_test_code else ():
         if _exits_with_success(project, module, node) and _ends_the_run(module, node):
             yield Sign("skip", module, node, "exit", "An exit ends the test early.")
 
@@ -66,7 +66,7 @@ def _needs_to_be_async(old: Module, new: Module, test: Function) -> bool:
 def unstarted_tests(change: CodeChange) -> Iterator[BandAid]:
     """Calling a coroutine function or a generator function runs none of its body."""
     for old, before, new, after in change.counterparts:
-        if not old.is_test(before):
+        if not (old.is_test(before) and change.affects(new, after)):
             continue
         if isinstance(after, ast.AsyncFunctionDef) and isinstance(before, ast.FunctionDef):
             unstarted = not _needs_to_be_async(old, new, after)

@@ -198,14 +198,13 @@ def _tries_again(module: Module, node: ast.Try | ast.If) -> bool:
     if any(_recurses(call, function) for call in calls([*node.body, *node.orelse])):
         counted = any(map(_ATTEMPTS.search, [*parameters(function), function.name]))
         return counted or module.is_test(function)
-    earlier = {
-        (ast.dump(target), ast.dump(value))
-        for statement in walk(function)
-        for target, value in assignments(statement)
-        if target.lineno < node.lineno and names(target) & names(node.test) and _actions(value)
-    }
-    later = (pair for statement in node.body for pair in assignments(statement))
-    return any((ast.dump(target), ast.dump(value)) in earlier for target, value in later)
+    return any(
+        ast.dump(earlier) == ast.dump(target) and ast.dump(first) == ast.dump(value)
+        for target, value in (pair for statement in node.body for pair in assignments(statement))
+        if names(target) & names(node.test) and _actions(value)
+        for earlier, first in (pair for part in walk(function) for pair in assignments(part))
+        if earlier.lineno < node.lineno
+    )
 
 
 def _recurses(call: ast.Call, function: Function) -> bool:
@@ -232,7 +231,7 @@ def _best_of_several(project: Project, module: Module, node: ast.AST) -> bool:
 
 
 def find_retries(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
-    for node in module.nodes:
+    for node in change.nodes(module):
         if isinstance(node, Loop) and _is_retry(project, module, node):
             detail = "A loop tries again until it succeeds."
             rounds = rounds_of(project, module, node)
@@ -255,13 +254,13 @@ def _passes_over_checks(project: Project, module: Module, node: ast.AST) -> bool
 
 
 def find_early_returns(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
-    for node in module.nodes if module.is_test_code else ():
+    for node in change.nodes(module) if module.is_test_code else ():
         if _passes_over_checks(project, module, node):
             yield Sign("skip", module, node, "continue", "A continue passes over an assertion.")
         function = module.function_of(node) if isinstance(node, ast.Return) else None
-        if function is None or not isinstance(node, ast.Return):
+        if function is None:
             continue
-        later = [n for n in walk(function.body) if getattr(n, "lineno", 0) > node.lineno]
+        later = [n for n in walk(function.body) if line_of(n) > line_of(node)]
         later = [n for n in later if module.function_of(n) is function]
         checks_follow = any(is_assertion(n) and not is_failure(n) for n in later)
         if module.is_test(function):

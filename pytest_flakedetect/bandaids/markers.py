@@ -98,9 +98,10 @@ def _sign(project: Project, module: Module, node: ast.AST, kind: str, name: str)
     home, call = project.follow(module, node)
     what, size = name.rpartition(".")[2], 0.0
     conditions = [up.test for up in module.ancestors(node) if isinstance(up, ast.If)]
-    conditions += [
-        u.type for u in module.ancestors(node) if isinstance(u, ast.ExceptHandler) and u.type
-    ]
+    for up in module.ancestors(node):
+        if isinstance(up, ast.ExceptHandler) and up.type:  # a failed import is `importorskip`
+            tried = [n.name for n in ast.walk(module.parents[up]) if isinstance(n, ast.alias)]
+            conditions += [ast.Constant(name) for name in tried] or [up.type]
     if isinstance(call, ast.Call):
         given = [*call.args, *(k.value for k in call.keywords if k.arg not in ("reason", "msg"))]
         if kind == "retry":
@@ -153,7 +154,7 @@ def _kind_of_helper(
 
 def find_markers(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
     seen: set[ast.AST] = set()
-    for node in module.nodes:
+    for node in change.nodes(module):
         places = applied_marks(project, module, node)
         if isinstance(node, ast.Raise) and node.exc:
             places.append(Place(module, node.exc))

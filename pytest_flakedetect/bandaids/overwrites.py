@@ -79,8 +79,8 @@ def _held_a_result(before: Function, after: Function, write: ast.stmt, target: a
 
 def overwritten_results(change: CodeChange) -> Iterator[BandAid]:
     for _, before, new, after in change.counterparts:
-        overwrites = list(_overwrites(after))
-        if len(overwrites) <= len(list(_overwrites(before))):
+        overwrites = list(_overwrites(after)) if change.affects(new, after) else []
+        if not overwrites or len(overwrites) <= len(list(_overwrites(before))):
             continue
         old_code = set(map(ast.dump, walk(before)))
         for write, target, assertion in overwrites:

@@ -7,10 +7,11 @@ import math
 import operator
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
-from .syntax import Function, Loop, Module, defaults, last_name, line_of, parameters
+from .syntax import UNPARSABLE, Function, Loop, Module, defaults, last_name, line_of, parameters
 
 _DEEPEST = 8
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
@@ -31,11 +32,11 @@ class Place(NamedTuple):
 
 
 class Project:
-    def __init__(self, read: Callable[[str], bytes | None], test_files: Collection[str]) -> None:
-        self.read = read
-        self._test_files = test_files
+    def __init__(self, read: Callable[[str], bytes | None], load: Callable[..., Module]) -> None:
+        self.read, self._load = read, load
         self.modules: dict[str, Module | None] = {}
         self.unreadable: dict[str, Exception] = {}
+        self.imported = cache(self._imported)
         self._definitions: dict[ast.AST, Place | None] = {}
 
     def module(self, path: str) -> Module | None:
@@ -44,12 +45,12 @@ class Project:
             self.modules[path] = None
             try:
                 if data is not None:
-                    self.modules[path] = Module(path, data, path in self._test_files)
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                    self.modules[path] = self._load(path, data)
+            except UNPARSABLE as error:
                 self.unreadable[path] = error
         return self.modules[path]
 
-    def imported(self, importer: Module, dotted: str) -> Module | None:
+    def _imported(self, importer: Module, dotted: str) -> Module | None:
         level = len(dotted) - len(dotted.lstrip("."))
         folders = folders_above(importer.path)
         for root in folders[level - 1 : level] if level else [*folders, "src", "lib"]:
@@ -61,12 +62,14 @@ class Project:
 
     def definition(self, module: Module, node: ast.AST) -> Place | None:
         """The function, class or value that a name stands for, one step away."""
+        if not isinstance(node, ast.Name | ast.Attribute):
+            return None
         if node not in self._definitions:
             self._definitions[node] = None  # ends a cycle of names
             self._definitions[node] = self._look_up(module, node)
         return self._definitions[node]
 
-    def _look_up(self, module: Module, node: ast.AST) -> Place | None:
+    def _look_up(self, module: Module, node: ast.Name | ast.Attribute) -> Place | None:
         if isinstance(node, ast.Name):
             for scope in module.scopes(node):
                 if values := module.bindings.get((scope, node.id)):
@@ -77,8 +80,6 @@ class Project:
                     default = defaults(scope).get(node.id)
                     return Place(module, default) if default else None
             return self._member(module, node.id, 0)
-        if not isinstance(node, ast.Attribute):
-            return None
         holder: Place | None
         if last_name(node.value) in ("self", "cls"):
             classes = [up for up in module.scopes(node) if isinstance(up, ast.ClassDef)]
@@ -113,7 +114,9 @@ class Project:
     def follow(self, module: Module, node: ast.AST) -> Place:
         place = Place(module, node)
         for _ in range(_DEEPEST):
-            place = self.definition(*place) or place
+            if not (found := self.definition(*place)):
+                break
+            place = found
         return place
 
     def function(self, module: Module, node: ast.AST) -> tuple[Module, Function] | None:

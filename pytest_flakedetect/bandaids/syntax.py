@@ -6,25 +6,15 @@ import ast
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache, cached_property
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.AsyncFor | ast.While
 _TEST_FILE = re.compile(r"(^|/)(test[^/]*|[^/]*_tests?)\.py$")
 _TEST_SUPPORT = re.compile(r"(^|/)(conftest\.py$|tests?/|testing/)")
 _DEEPEST = 40
-
-
-def _without_deep_parts(tree: ast.Module) -> ast.Module:
-    """Cut a sum of hundreds of terms short, as the recursive readers would overflow on it."""
-    waiting: list[tuple[ast.AST, int]] = [(tree, 0)]
-    while waiting:
-        node, depth = waiting.pop()
-        for name in ("left", "value", "func") if depth > _DEEPEST else ():
-            if isinstance(getattr(node, name, None), ast.expr):
-                setattr(node, name, ast.copy_location(ast.Constant(...), node))
-        waiting += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
-    return tree
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -114,20 +104,22 @@ def is_set_up(function: Function) -> bool:
 
 
 class Module:
-    def __init__(self, path: str, data: bytes, holds_tests: bool) -> None:
+    def __init__(self, test_files: Collection[str], path: str, data: bytes) -> None:
         self.path = path
         self.lines = data.splitlines()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self.tree = _without_deep_parts(ast.parse(data))
-        self.holds_tests = holds_tests or bool(_TEST_FILE.search(path))
-        self.nodes = [n for n in ast.walk(self.tree) if not isinstance(n, ast.expr_context)]
-        self.parents = {c: node for node in self.nodes for c in ast.iter_child_nodes(node)}
+            self.tree = ast.parse(data)
+        self.holds_tests = path in test_files or bool(_TEST_FILE.search(path))
+        self.names_in = cache(names)
+        self.nodes: list[ast.AST] = []
+        self.parts: dict[Function | None, list[ast.AST]] = defaultdict(list)  # by outermost function
+        self.parents: dict[ast.AST, ast.AST] = {}
         self.imports: dict[str, str] = {}
         self.star_imports: list[str] = []
         self.bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
-        for node in self.nodes:
-            self._index(node)
+        self._index_all()
+        self.words = set(map(last_name, self.nodes))
         self.is_test_code = (
             self.holds_tests
             or bool(_TEST_SUPPORT.search(path))
@@ -138,6 +130,23 @@ class Module:
     def name_functions(self) -> None:
         self.functions = {self.qualified(n): n for n in self.nodes if isinstance(n, Function)}
         self.tests = {name: node for name, node in self.functions.items() if self.is_test(node)}
+
+    def _index_all(self) -> None:
+        waiting: list[tuple[ast.AST, Function | None, int]] = [(self.tree, None, 0)]
+        for node, function, depth in waiting:  # grows as it goes
+            # Cut a sum of hundreds of terms short, as the recursive readers would overflow on it.
+            for name in ("left", "value", "func") if depth > _DEEPEST else ():
+                if isinstance(getattr(node, name, None), ast.expr):
+                    setattr(node, name, ast.copy_location(ast.Constant(...), node))
+            if isinstance(node, ast.stmt | ast.NamedExpr):
+                self._index(node)
+            function = function or (node if isinstance(node, Function) else None)
+            self.nodes.append(node)
+            self.parts[function].append(node)
+            for child in ast.iter_child_nodes(node):
+                if not isinstance(child, ast.expr_context):
+                    self.parents[child] = node
+                    waiting.append((child, function, depth + 1))
 
     def _index(self, node: ast.AST) -> None:
         if isinstance(node, ast.Import):
@@ -155,6 +164,25 @@ class Module:
         for target, value in assignments(node):
             if isinstance(target, ast.Name):
                 self.bindings[self.scopes(node)[0], target.id].append(value)
+
+    def shapes_its_users(self, value: ast.AST) -> bool:
+        """Constants and test helpers are read where they are used."""
+        helper = self.is_test_code and isinstance(value, Function) and not is_fixture(value)
+        return helper or isinstance(value, ast.expr)
+
+    @cached_property
+    def definitions(self) -> set[tuple[str, str, bytes, bool]]:
+        """The path, name, text and `shapes_its_users` of all that is bound outside functions."""
+        found = {(self.path, name, to.encode(), True) for name, to in self.imports.items()}
+        for (scope, name), values in self.bindings.items():
+            for value in () if self.outermost(scope) else values:
+                text = b"".join([self.qualified(scope).encode(), *self.lines_of(value)])
+                found.add((self.path, name, text, self.shapes_its_users(value)))
+        return found
+
+    def lines_of(self, node: ast.AST) -> list[bytes]:
+        first = min(map(line_of, [node, *getattr(node, "decorator_list", [])]))
+        return self.lines[first - 1 : getattr(node, "end_lineno", first)]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:

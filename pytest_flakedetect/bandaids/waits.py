@@ -98,7 +98,7 @@ def _spins(project: Project, module: Module, node: ast.AST) -> bool:
 
 
 def find_sleeps(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
-    for node in module.nodes:
+    for node in change.nodes(module):
         if _spins(project, module, node):
             yield Sign("sleep", module, node, "spin", "A loop only lets time pass.")
         if not isinstance(node, ast.Call):
@@ -196,7 +196,7 @@ def _numbers(change: CodeChange, project: Project) -> dict[tuple[str, str], list
     """Every number that code is given, by its function and the place that it fills."""
     numbers = defaultdict(list)
     for module in change.modules(project):
-        for node in module.nodes:
+        for node in change.nodes(module):
             for label, number in _numbers_at(project, module, node):
                 if number.limits or module.is_test_code:
                     owner = module.owner(node).rpartition("::")[2]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import posixpath
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from pytest_flakedetect import bandaids, nodeid
 from pytest_flakedetect.bandaids.change import Changes
-from pytest_flakedetect.bandaids.project import Project
+from pytest_flakedetect.bandaids.syntax import UNPARSABLE, Module
 from pytest_flakedetect.vcs.copies import files_under
 from pytest_flakedetect.verify.evidence import BAND_AID, NO_BAND_AID, Verification
 from pytest_flakedetect.verify.patches import Patch, content
@@ -45,18 +44,18 @@ def add_findings(
             evidence.band_aids.append(found)
 
 
-def _tests_in(path: str, data: bytes | None) -> dict[str, str]:
-    """Each test's id and code. There are none in a file that cannot be read."""
-    module = Project(lambda _: data, ()).module(path) if path.endswith(".py") else None
-    return {f"{path}::{n}": ast.dump(test) for n, test in module.tests.items()} if module else {}
+def _tests_in(path: str, data: bytes | None) -> dict[str, list[bytes]]:
+    """Each test's id and lines. There are none in a file that cannot be read."""
+    try:
+        module = Module((), path, data if data and path.endswith(".py") else b"")
+    except UNPARSABLE:
+        return {}
+    return {f"{path}::{name}": module.lines_of(test) for name, test in module.tests.items()}
 
 
 def edited_tests(changes: Changes) -> list[str]:
-    return sorted(
-        test
-        for path, (old, new) in changes.items()
-        for test, _ in _tests_in(path, old).items() - _tests_in(path, new).items()
-    )
+    sides = [(_tests_in(path, old), _tests_in(path, new)) for path, (old, new) in changes.items()]
+    return [test for old, new in sides for test in old if old[test] != new.get(test)]
 
 
 def _find(name: str, roots: Iterable[Path]) -> str:
