@@ -18,18 +18,18 @@ from .finding import KINDS, BandAid, Doubt
 from .loops import find_early_returns, find_retries, poll_around, retry_around
 from .markers import find_markers
 from .overwrites import overwritten_results
-from .project import Project
+from .project import Module
 from .signs import Sign, new_signs
-from .syntax import Module
-from .waits import find_sleeps, longer_timeouts
+from .syntax import UNPARSABLE
+from .waits import find_sleeps, longer_timeouts, tuned_numbers
 
 __all__ = ["KINDS", "BandAid", "Doubt", "scan"]
 
 
-def _errors_outside_loops(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def _errors_outside_loops(change: CodeChange, module: Module) -> Iterator[Sign]:
     """A handler in a poll is honest, and one in a retry is reported as that retry."""
-    for sign in find_swallowed_errors(change, project, module):
-        if not any(around(project, module, sign.node) for around in (poll_around, retry_around)):
+    for sign in find_swallowed_errors(change, module):
+        if not any(around(module, sign.node) for around in (poll_around, retry_around)):
             yield sign
 
 
@@ -42,6 +42,18 @@ _FINDERS = (
     _errors_outside_loops,
     find_hooks,
 )
+_RULES = (
+    lambda change: new_signs(change, _FINDERS),
+    weakened_assertions,
+    longer_timeouts,
+    overwritten_results,
+    removed_tests,
+    deselected_tests,
+    unstarted_tests,
+    swapped_tests,
+    changed_settings,
+    tuned_numbers,
+)
 
 
 def scan(
@@ -52,23 +64,19 @@ def scan(
 ) -> list[BandAid]:
     """`changes` maps a path to its content on the base and now; `read` gives any file as it is."""
     change = CodeChange(changes, tests, culprits, read)
-    found = [
-        *new_signs(change, _FINDERS),
-        *longer_timeouts(change),
-        *weakened_assertions(change),
-        *overwritten_results(change),
-        *removed_tests(change),
-        *deselected_tests(change),
-        *unstarted_tests(change),
-        *swapped_tests(change),
-        *changed_settings(change),
-    ]
-    for path, error in (change.old.unreadable | change.new.unreadable).items():
+    found: list[BandAid] = []
+    for rule in _RULES:
+        try:
+            found += rule(change)
+        except UNPARSABLE as error:  # code that Python reads, but cannot spell again
+            change.new.unreadable[change.changed[0]] = error
+    for path, trouble in (change.old.unreadable | change.new.unreadable).items():
         if path in change.changed:
-            detail = f"The file was not scanned: {getattr(error, 'msg', error)}."
-            found.append(Doubt("unreadable", path, getattr(error, "lineno", None) or 1, detail))
-    # One finding for a line, and no doubt about a line that is refused.
-    refused = {(aid.file, aid.line) for aid in found if not isinstance(aid, Doubt)}
-    found = [a for a in found if not isinstance(a, Doubt) or (a.file, a.line) not in refused]
-    unique = {(aid.file, aid.line, aid.kind): aid for aid in reversed(found)}
-    return [unique[key] for key in sorted(unique)]
+            detail = f"The file was not fully scanned: {getattr(trouble, 'msg', trouble)}."
+            found.append(Doubt("unreadable", path, getattr(trouble, "lineno", None) or 1, detail))
+    # A line has each kind of refusal once, or else one doubt.
+    kept = {(a.file, a.line, a.kind): a for a in reversed(found) if not isinstance(a, Doubt)}
+    for aid in found:
+        if not any(key[:2] == (aid.file, aid.line) for key in kept):
+            kept[aid.file, aid.line, aid.kind] = aid
+    return [kept[key] for key in sorted(kept)]

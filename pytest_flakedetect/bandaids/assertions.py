@@ -6,16 +6,14 @@ import ast
 import builtins
 import math
 from collections.abc import Iterator
-from functools import partial
 
 from .change import CodeChange
 from .checks import Check, Reader
 from .finding import BandAid, finding
-from .project import Project
+from .project import Module
 from .strength import RANKS, Strength, always_holds, compare, words
 from .syntax import (
     Function,
-    Module,
     assignments,
     calls,
     is_set_up,
@@ -59,7 +57,8 @@ def _loss(old: Check, heirs: dict[Check, Strength]) -> tuple[str, Check, str, bo
         in_parts &= all(each.op in ("==", "in", "has") for each in always)
         return _WEAKER, new, "An assertion accepts more than it did.", not (in_parts or new.waits)
     if not always:
-        return "skip", new, "An assertion now runs only under a condition.", len(heirs) == 1
+        sure = len(heirs) == 1 and new.loops <= old.loops  # in a new loop, it may pick its subject
+        return "skip", new, "An assertion now runs only under a condition.", sure
     if old.cases and new.cases is not None and new.cases < old.cases:
         return _WEAKER, new, "An assertion is tried on fewer cases.", not new.waits
     if heirs[new] is Strength.DOUBTFUL:
@@ -74,9 +73,8 @@ def _compare(
     gained = _missing(after, before)
     fresh = [new for new in gained if not always_holds(new)]
     fresh += [new for new in after if new.waits and any(new.text == old.text for old in lost)]
-    number = partial(change.new.number, module)
     related = {
-        old: {new: s for new in fresh if (s := compare(old, new, number)) is not None}
+        old: {new: s for new in fresh if (s := compare(old, new, module.number)) is not None}
         for old in lost
     }
 
@@ -86,6 +84,9 @@ def _compare(
         own_words = words(new).difference(*map(words, forebears))
         return bool(own_words & words(old)) or (as_strict and not forebears)
 
+    # Where other strict checks say something new, they may cover what went.
+    explained = {n for heirs in related.values() for n in heirs if heirs[n] != Strength.DOUBTFUL}
+    rewritten = any(RANKS.get(new.op, 5) > 2 for new in fresh if new not in explained)
     for old, heirs in related.items():
         alike = {new: strength for new, strength in heirs.items() if new.op == old.op}
         if heirs and max(heirs.values()) > Strength.WEAKER and alike and old.op != "==":
@@ -99,32 +100,30 @@ def _compare(
             else:
                 line = min(max(line_of(old.node), function.lineno), function.end_lineno or 1)
                 detail = f"An assertion was removed from {function.name}."
-                yield finding(_WEAKER, module.path, line, detail)
+                yield finding(_WEAKER, module.path, line, detail, not rewritten)
         if loss:
             kind, new, detail, sure = loss
             yield change.report(kind, change.new.module(new.path) or module, new.node, detail, sure)
 
 
-def _case_counts(
-    project: Project, module: Module, function: Function
-) -> Iterator[tuple[ast.AST, int | None]]:
+def _case_counts(module: Module, function: Function) -> Iterator[tuple[ast.AST, int | None]]:
     """Each decorator argument that multiplies a test, and by how much."""
     scopes = [function, *module.scopes(function)[:-1]]
     for decorator in (d for scope in scopes for d in getattr(scope, "decorator_list", [])):
-        for call in calls(project.follow(module, decorator).node)[:1]:
+        for call in calls(module.follow(decorator).node)[:1]:
             values = keyword(call, "params", "argvalues")
             if last_name(call) == "parametrize" and call.args[1:]:
                 values = call.args[1]
             if values:
-                yield values, project.count(module, values)
+                yield values, module.count(values)
             if examples := keyword(call, "max_examples"):
-                number = project.number(module, examples)
+                number = module.number(examples)
                 yield examples, int(min(number, 1e9)) if number else None
 
 
-def case_count(project: Project, module: Module, function: Function) -> int | None:
+def case_count(module: Module, function: Function) -> int | None:
     """None where only running the code could tell."""
-    counts = [count for _, count in _case_counts(project, module, function)]
+    counts = [count for _, count in _case_counts(module, function)]
     return None if None in counts else math.prod(count or 0 for count in counts)
 
 
@@ -143,15 +142,17 @@ def weakened_assertions(change: CodeChange) -> Iterator[BandAid]:
     for old, before, new, after in change.counterparts:
         # Helpers are read through the tests that call them, with their arguments filled in.
         shared = not old.tests and old.function_of(before) is None
-        had, has = case_count(change.old, old, before), case_count(change.new, new, after)
+        had, has = case_count(old, before), case_count(new, after)
         if had is not None and has is not None and has < had:
-            node = next((values for values, _ in _case_counts(change.new, new, after)), after)
+            node = next((values for values, _ in _case_counts(new, after)), after)
             yield change.report(_WEAKER, new, node, f"{after.name} has fewer cases.")
-        if not ((old.is_test(before) or is_set_up(before) or shared) and change.affects(new, after)):
+        if not (
+            (old.is_test(before) or is_set_up(before) or shared) and change.affects(new, after)
+        ):
             continue
         results = {name for name, _ in _results(before) & _results(after)}
-        reader = Reader(change.new, results)
-        was = list(Reader(change.old, results).checks(old, before))
+        reader = Reader(results)
+        was = list(reader.checks(old, before))
         now = list(reader.checks(new, after))
         if lost := {check.text for check in _missing(was, now)}:
             # A check may move, word for word, into a fixture or a new test.

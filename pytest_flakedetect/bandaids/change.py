@@ -10,8 +10,8 @@ from fnmatch import fnmatch
 from functools import cache, cached_property, partial
 
 from .finding import BandAid, finding
-from .project import Place, Project, folders_above
-from .syntax import Function, Module, is_set_up, last_name, line_of, names, walk
+from .project import Module, Place, Project, folders_above
+from .syntax import Function, Tree, is_set_up, last_name, line_of, names, walk
 
 Changes = Mapping[str, tuple[bytes | None, bytes | None]]
 _MOST_MODULES = 200
@@ -50,7 +50,7 @@ class CodeChange:
         self.targets = self.victims | self.culprits
         test_files = {path for path, _ in self.targets if path.endswith(".py")}
         self.changed = sorted(path for path, (old, new) in changes.items() if old != new)
-        load = cache(partial(Module, test_files))  # both sides share a file that is the same
+        load = cache(partial(Tree, test_files))  # both sides share a file that is the same
         self.old, self.new = Project(side(0), load), Project(side(1), load)
         self._python = [path for path in self.changed if path.endswith(".py")]
         for path in self._python:  # what cannot be read on one side is left out on both
@@ -147,9 +147,7 @@ class CodeChange:
         for module in modules[:] if all(each.holds_tests for each in changed) else modules:
             for dotted in [*module.imports.values(), *module.star_imports]:
                 for name in (dotted, dotted.rpartition(".")[0] + "."):
-                    found = (
-                        project.imported(module, name) if name != "." or dotted[0] == "." else None
-                    )
+                    found = module.imported(name) if name != "." or dotted[0] == "." else None
                     if found and found not in modules and len(modules) < _MOST_MODULES:
                         modules.append(found)
         modules += [module for module in changed if module not in modules]
@@ -224,7 +222,7 @@ class CodeChange:
         self, kind: str, module: Module, node: ast.AST, detail: str, sure: bool = True
     ) -> BandAid:
         """Point at the line that was edited, which may be a constant that the node uses."""
-        places = self.new.origins(module, node) if not isinstance(node, Function) else ()
+        places = module.origins(node) if not isinstance(node, Function) else ()
         home, edited = next(filter(self._is_edited, places), (module, node))
         return finding(kind, home.path, line_of(edited), detail, sure)
 

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from .project import Project
-from .syntax import Function, Module, bound_arguments, calls, is_fixture, keyword, last_name, names
+from .project import Module
+from .syntax import Function, bound_arguments, calls, is_fixture, keyword, last_name, names
 
 _OPERATORS = {ast.Eq: "==", ast.Is: "==", ast.NotEq: "!=", ast.IsNot: "!=", ast.In: "in"}
 _OPERATORS |= {ast.NotIn: "not in", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
@@ -50,6 +50,7 @@ class Check:
     node: ast.AST = NOTHING
     path: str = ""
     guards: tuple[str, ...] = ()
+    loops: int = 0
     cases: int | None = None  # how often a loop over literal values runs it
     waits: bool = False  # the test goes on only once this holds
 
@@ -178,7 +179,6 @@ def checks_of(node: ast.AST) -> list[Check]:
 class Reader:
     """Lists a function's checks, with those of the helpers that it calls."""
 
-    project: Project
     results: Collection[str] = ()  # variables that mean the same before and after the change
 
     def checks(
@@ -205,7 +205,7 @@ class Reader:
             elif isinstance(node, ast.Assert) and not is_failure(node):
                 found = [*_claims(spell(node.test))]
             elif isinstance(node, ast.Call):
-                helper = self.project.function(module, node.func)
+                helper = module.function(node.func)
                 if helper and helper[0].is_test_code and not is_fixture(helper[1]):
                     if depth < _DEEPEST and helper[0].function_of(helper[1]) is None:
                         values = {k: spell(v) for k, v in bound_arguments(node, helper[1]).items()}
@@ -217,13 +217,14 @@ class Reader:
                     conditions = [a.body for a in node.args if isinstance(a, ast.Lambda)]
                     awaited = [c for body in conditions or [node] for c in _claims(spell(body))]
             for check in found + awaited:
-                loop = next((up for up in module.ancestors(node) if isinstance(up, ast.For)), None)
+                loops = [up for up in module.ancestors(node) if isinstance(up, ast.For)]
                 yield replace(
                     check,
                     node=node,
                     path=module.path,
                     guards=_guards(module, node),
-                    cases=self.project.count(module, loop.iter) if loop else None,
+                    loops=len(loops),
+                    cases=module.count(loops[0].iter) if loops else None,
                     waits=check in awaited,
                 )
 
@@ -235,7 +236,7 @@ class Reader:
             return given.get(node.id, node)
         if isinstance(node, ast.JoinedStr):  # before Python 3.12, not every value can go inside
             return node
-        found = self.project.definition(module, node) if depth < _DEEPEST else None
+        found = module.definition(node) if depth < _DEEPEST else None
         if found and isinstance(found.node, ast.expr) and _stands_for(*found):
             return self._spell_out(found.module, found.node, given, depth + 1)
         if isinstance(node, ast.Name) and node.id in module.imports:

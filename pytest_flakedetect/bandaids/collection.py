@@ -6,10 +6,11 @@ import ast
 from collections.abc import Iterator
 
 from .change import CodeChange
+from .checks import is_assertion
 from .finding import BandAid, finding
-from .project import Project
+from .project import Module, Project
 from .signs import Sign
-from .syntax import Function, Module, assignments, calls, last_name, names, statements, walk
+from .syntax import Function, assignments, calls, last_name, names, statements, walk
 
 _COLLECTING = ("pytest_collection_modifyitems", "pytest_collection_finish", "pytest_runtestloop")
 _REORDERS = {"sort", "sorted", "reverse", "reversed", "insert", "append", "extend", "shuffle"}
@@ -37,7 +38,11 @@ def removed_tests(change: CodeChange) -> Iterator[BandAid]:
             target = change.is_target(old.path, name)
             if after is None or hidden or (moved and target):
                 kept = change.new.module(old.path)
-                merged = not after and not target and kept and kept.tests.keys() - old.tests.keys()
+                added = (
+                    [kept.tests[n] for n in kept.tests.keys() - old.tests.keys()] if kept else []
+                )
+                had, has = (sum(map(is_assertion, walk(code))) for code in ([before], added))
+                merged = not after and added and (has >= had or not target)
                 detail = f"{name} was deleted, renamed or moved."
                 yield finding("removed-test", old.path, before.lineno, detail, not merged)
             elif statements(before) and not statements(after):
@@ -143,7 +148,7 @@ def _hook_signs(module: Module, hook: Function) -> Iterator[Sign]:
         yield sign("retry", runs[-1], "A hook runs the test again.")
 
 
-def find_hooks(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_hooks(change: CodeChange, module: Module) -> Iterator[Sign]:
     for function in module.functions.values():
         if function.name.startswith("pytest_"):
             yield from _hook_signs(module, function)
@@ -152,7 +157,7 @@ def find_hooks(change: CodeChange, project: Project, module: Module) -> Iterator
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             given += node.args if last_name(node.func.value).startswith("collect_ignore") else []
         for value in given:
-            listed = project.follow(module, value).node
+            listed = module.follow(value).node
             for entry in listed.elts if isinstance(listed, ast.List | ast.Tuple) else [value]:
                 if not isinstance(entry, ast.Constant) or change.may_hold_tests(str(entry.value)):
                     yield Sign("removed-test", module, entry, ast.unparse(entry), _DROPPED)

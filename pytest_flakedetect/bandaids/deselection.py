@@ -11,8 +11,8 @@ from .change import CodeChange
 from .config import selections
 from .finding import BandAid
 from .markers import applied_marks, marker_name
-from .project import Project
-from .syntax import Function, Module, assignments, walk
+from .project import Module, Project
+from .syntax import Function, assignments, walk
 
 # pytest's grammar. A name may hold characters that Python's may not.
 _NAME = re.compile(r"(?!(?:and|or|not)(?:[\s()]|$))(?<![^\s()])[\w:+\-.\[\]\\/]+")
@@ -45,17 +45,17 @@ def _selects(option: str, expression: str, test: str, markers: set[str]) -> bool
         return True
 
 
-def _names(project: Project, module: Module, nodes: list[ast.AST]) -> set[str]:
-    places = (place for node in nodes for place in applied_marks(project, module, node))
-    return {name for place in places if (name := marker_name(project, *place))}
+def _names(module: Module, nodes: list[ast.AST]) -> set[str]:
+    places = (place for node in nodes for place in applied_marks(module, node))
+    return {name for place in places if (name := marker_name(*place))}
 
 
-def _markers(project: Project, module: Module, test: Function, with_cases: bool) -> set[str]:
+def _markers(module: Module, test: Function, with_cases: bool) -> set[str]:
     scopes = module.scopes(test)
     statements = (node for scope in scopes for node in ast.iter_child_nodes(scope))
     pytestmarks = [node for node in statements if assignments(node)]
     cases = walk(test.decorator_list) if with_cases else ()
-    return _names(project, module, [test, *scopes, *pytestmarks, *cases])
+    return _names(module, [test, *scopes, *pytestmarks, *cases])
 
 
 def _added_by_hooks(change: CodeChange, project: Project) -> set[str]:
@@ -64,7 +64,7 @@ def _added_by_hooks(change: CodeChange, project: Project) -> set[str]:
         for module in change.modules(project)
         for function in module.functions.values()
         if function.name.startswith("pytest_")
-        for name in _names(project, module, list(walk(function.body)))
+        for name in _names(module, list(walk(function.body)))
     }
 
 
@@ -77,9 +77,9 @@ def deselected_tests(change: CodeChange) -> Iterator[BandAid]:
         if not old.is_test(before):
             continue
         # A marker on a case may be on one that is new.
-        with_cases = case_count(change.new, new, after) == case_count(change.old, old, before)
-        was = _markers(change.old, old, before, with_cases)
-        now = _markers(change.new, new, after, with_cases) | hooked
+        with_cases = case_count(new, after) == case_count(old, before)
+        was = _markers(old, before, with_cases)
+        now = _markers(new, after, with_cases) | hooked
         test = f"{new.path}::{new.qualified(after)}"
         for option, expression in options:
             if _selects(option, expression, test, was) > _selects(option, expression, test, now):

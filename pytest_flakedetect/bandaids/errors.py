@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from .change import CodeChange
 from .checks import is_assertion
-from .project import Project
+from .project import Module
 from .signs import ANY_ERROR, Sign
-from .syntax import Module, calls, is_set_up, last_name, names, walk
+from .syntax import calls, is_set_up, last_name, names, walk
 
 _TIDYING = re.compile(
     r"_?(remove\w*|unlink|rmdir|rmtree|pop\w*|discard|delattr|delenv|unsetenv|a?close|stop\w*|"
@@ -33,29 +33,27 @@ def swallows(handler: ast.ExceptHandler) -> bool:
     return True
 
 
-def _caught(project: Project, module: Module, node: ast.AST | None) -> list[str]:
+def _caught(module: Module, node: ast.AST | None) -> list[str]:
     if node is None:
         return ["Exception"]
-    home, value = project.follow(module, node)
+    home, value = module.follow(node)
     if isinstance(value, ast.Tuple):
-        return [project.dotted(home, part).rpartition(".")[2] for part in value.elts]
-    return [project.dotted(module, node).rpartition(".")[2].replace("BaseException", "Exception")]
+        return [home.dotted(part).rpartition(".")[2] for part in value.elts]
+    return [module.dotted(node).rpartition(".")[2].replace("BaseException", "Exception")]
 
 
-def _guards(
-    project: Project, module: Module, node: ast.AST
-) -> Iterator[tuple[ast.AST, list[str], list[ast.stmt]]]:
+def _guards(module: Module, node: ast.AST) -> Iterator[tuple[ast.AST, list[str], list[ast.stmt]]]:
     """Each place that stops errors, which errors, and the statements that it covers."""
     if isinstance(node, ast.With | ast.AsyncWith):
         for item in node.items:
-            call = project.follow(module, item.context_expr).node
-            if isinstance(call, ast.Call) and project.dotted(module, call).endswith("suppress"):
-                yield node, [n for a in call.args for n in _caught(project, module, a)], node.body
+            call = module.follow(item.context_expr).node
+            if isinstance(call, ast.Call) and module.dotted(call).endswith("suppress"):
+                yield node, [n for a in call.args for n in _caught(module, a)], node.body
     elif isinstance(node, ast.Try) or type(node).__name__ == "TryStar":
         body, handlers, final = (getattr(node, f) for f in ("body", "handlers", "finalbody"))
         for handler in handlers:
             if swallows(handler):
-                yield handler, _caught(project, module, handler.type), body
+                yield handler, _caught(module, handler.type), body
         for part in walk(final):
             if isinstance(part, ast.Return) and module.function_of(part) is module.function_of(
                 node
@@ -86,9 +84,7 @@ def _hides_a_failure(
     return bool(work & names(before))
 
 
-def _expects_an_old_assertion_to_fail(
-    change: CodeChange, project: Project, module: Module, node: ast.AST
-) -> bool:
+def _expects_an_old_assertion_to_fail(change: CodeChange, module: Module, node: ast.AST) -> bool:
     """A new assertion under `raises` is an honest test that something does fail."""
     if not isinstance(node, ast.With):
         return False
@@ -96,7 +92,7 @@ def _expects_an_old_assertion_to_fail(
         error
         for call in calls(node.items)
         if call.args and re.fullmatch(r"raises|assertRaises\w*", last_name(call))
-        for error in _caught(project, module, call.args[0])
+        for error in _caught(module, call.args[0])
     }
     if not expected & {"Exception", "AssertionError"}:
         return False
@@ -104,16 +100,18 @@ def _expects_an_old_assertion_to_fail(
     return any(is_assertion(part) and ast.dump(part) in existing for part in walk(node.body))
 
 
-def find_swallowed_errors(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_swallowed_errors(change: CodeChange, module: Module) -> Iterator[Sign]:
     for node in change.nodes(module):
-        if _expects_an_old_assertion_to_fail(change, project, module, node):
+        if _expects_an_old_assertion_to_fail(change, module, node):
             detail = "An assertion is now expected to fail."
             yield Sign("swallowed-error", module, node, "raises", detail)
-        for guard, errors, body in _guards(project, module, node):
+        for guard, errors, body in _guards(module, node):
             covered = sum(map(is_assertion, walk(body)))
             for error in errors:
                 # The base's handlers all count, since any of them may have moved.
-                if project is change.old or _hides_a_failure(change, module, guard, error, body):
+                if module.project is change.old or _hides_a_failure(
+                    change, module, guard, error, body
+                ):
                     what = ANY_ERROR if error == "Exception" else f"except {error}"
                     detail = f"{error} is caught and no longer fails the test."
                     # A helper or a fake server may well expect one particular error.

@@ -8,21 +8,21 @@ from collections.abc import Iterator
 from .change import CodeChange
 from .checks import is_assertion
 from .finding import BandAid
-from .project import Project
+from .project import Module
 from .signs import Sign
-from .syntax import Function, Module, calls, is_set_up, last_name, names, walk
+from .syntax import Function, calls, is_set_up, last_name, names, walk
 
 _EXITS = ("sys.exit", "os._exit", "exit", "quit", "SystemExit")
 _SUCCESS = ("0", "None", "False", "os.EX_OK")
 _EVENT_LOOPS = {"asyncio", "anyio", "trio", "gen_test", "IsolatedAsyncioTestCase"}
 
 
-def _exits_with_success(project: Project, module: Module, node: ast.AST) -> bool:
+def _exits_with_success(module: Module, node: ast.AST) -> bool:
     match node:
         case ast.Raise(exc=ast.expr() as leaving) | ast.Expr(value=ast.Call() as leaving):
-            codes = (project.follow(module, code).node for code in getattr(leaving, "args", ()))
+            codes = (module.follow(code).node for code in getattr(leaving, "args", ()))
             succeeds = all(ast.unparse(code) in _SUCCESS for code in codes)
-            return succeeds and project.dotted(module, leaving) in _EXITS
+            return succeeds and module.dotted(leaving) in _EXITS
     return False
 
 
@@ -46,9 +46,9 @@ def _ends_the_run(module: Module, node: ast.AST, through_helper: bool = True) ->
     return through_helper and any(_ends_the_run(module, use, False) for use in uses)
 
 
-def find_exits(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_exits(change: CodeChange, module: Module) -> Iterator[Sign]:
     for node in change.nodes(module) if module.is_test_code else ():
-        if _exits_with_success(project, module, node) and _ends_the_run(module, node):
+        if _exits_with_success(module, node) and _ends_the_run(module, node):
             yield Sign("skip", module, node, "exit", "An exit ends the test early.")
 
 

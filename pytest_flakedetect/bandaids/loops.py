@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from .change import CodeChange
 from .checks import is_assertion, is_failure
 from .errors import swallows
-from .project import CLOCKS, Project
+from .project import CLOCKS, Module
 from .signs import Sign
 from .syntax import (
     Function,
     Loop,
-    Module,
     arguments,
     assignments,
     calls,
@@ -49,11 +48,11 @@ def _actions(nodes: ast.AST | list[ast.stmt]) -> list[ast.Call]:
     ]
 
 
-def _repeats(project: Project, module: Module, loop: Loop | ast.comprehension) -> bool:
+def _repeats(module: Module, loop: Loop | ast.comprehension) -> bool:
     """Whether a loop does one thing several times, rather than go through data."""
     if isinstance(loop, ast.While):
         return True
-    source = project.follow(module, loop.iter).node
+    source = module.follow(loop.iter).node
     literal = isinstance(source, ast.Tuple | ast.List)
     if not literal and last_name(source) not in ("range", "count", "repeat"):
         return False
@@ -104,8 +103,8 @@ def _only_looks(call: ast.Call) -> bool:
     return bool(_LOOKS.fullmatch(name))
 
 
-def _is_retry(project: Project, module: Module, loop: Loop) -> bool:
-    if not _repeats(project, module, loop):
+def _is_retry(module: Module, loop: Loop) -> bool:
+    if not _repeats(module, loop):
         return False
     header = [loop.test] if isinstance(loop, ast.While) else [loop.target, loop.iter]
     function = module.function_of(loop)
@@ -118,19 +117,19 @@ def _is_retry(project: Project, module: Module, loop: Loop) -> bool:
         waits_for_it = pauses and caught and all(map(_NOT_YET.fullmatch, caught))
         drains = caught & {"Empty", "StopIteration", "IndexError", "KeyError", "EOFError"}
         actions = _actions(block.body)
-        impatient = not pauses or counts_tries or _few(project, module, loop)
+        impatient = not pauses or counts_tries or _few(module, loop)
         if not (waits_for_it or drains) and any(not _only_looks(a) or impatient for a in actions):
             return True
     deciding = [call for node in _watched(module, loop) for call in _actions(node)]
     counted = not isinstance(loop, ast.While)
     if not pauses:
-        if not (module.is_test_code or counts_tries or _few(project, module, loop)):
+        if not (module.is_test_code or counts_tries or _few(module, loop)):
             return False  # searching, or drawing until a value is free, is ordinary code
         return any(not _only_looks(c) or counts_tries or counted for c in deciding)
     callbacks = parameters(function) if function else []
     acting = (call for call in deciding if not _only_looks(call))
     repeated = {last_name(c) for c in acting if counts_tries or last_name(c) not in callbacks}
-    if counts_tries or _few(project, module, loop):
+    if counts_tries or _few(module, loop):
         return bool(repeated)
     # A patient loop is a poll if something else in the function started the work.
     others = (
@@ -145,22 +144,22 @@ def _pauses(loop: Loop) -> bool:
     return bool(names(loop) & {"sleep", "wait", *CLOCKS})
 
 
-def _few(project: Project, module: Module, loop: Loop) -> bool:
-    return not isinstance(loop, ast.While) and 0 < rounds_of(project, module, loop) <= _FEW
+def _few(module: Module, loop: Loop) -> bool:
+    return not isinstance(loop, ast.While) and 0 < rounds_of(module, loop) <= _FEW
 
 
-def rounds_of(project: Project, module: Module, loop: Loop) -> float:
+def rounds_of(module: Module, loop: Loop) -> float:
     header = loop.test if isinstance(loop, ast.While) else loop.iter
-    return max(filter(None, (project.number(module, n) for n in walk(header))), default=0)
+    return max(filter(None, (module.number(n) for n in walk(header))), default=0)
 
 
-def retry_around(project: Project, module: Module, node: ast.AST) -> bool:
-    return any(_is_retry(project, module, loop) for loop in _loops_around(module, node))
+def retry_around(module: Module, node: ast.AST) -> bool:
+    return any(_is_retry(module, loop) for loop in _loops_around(module, node))
 
 
-def poll_around(project: Project, module: Module, node: ast.AST) -> bool:
+def poll_around(module: Module, node: ast.AST) -> bool:
     """Whether a node is in a loop that ends as soon as something has happened."""
-    return any(is_poll(project, module, loop) for loop in _loops_around(module, node))
+    return any(is_poll(module, loop) for loop in _loops_around(module, node))
 
 
 def _loops_around(module: Module, node: ast.AST) -> list[Loop]:
@@ -169,8 +168,8 @@ def _loops_around(module: Module, node: ast.AST) -> list[Loop]:
     return [loop for loop in loops if module.function_of(loop) is function]
 
 
-def is_poll(project: Project, module: Module, loop: Loop) -> bool:
-    if not _repeats(project, module, loop) or _is_retry(project, module, loop):
+def is_poll(module: Module, loop: Loop) -> bool:
+    if not _repeats(module, loop) or _is_retry(module, loop):
         return False
     if _catches(module, loop):
         return True
@@ -180,7 +179,7 @@ def is_poll(project: Project, module: Module, loop: Loop) -> bool:
     def about_the_world(test: ast.expr) -> bool:
         if isinstance(test, ast.BoolOp):
             return any(map(about_the_world, test.values))
-        timed = any(project.dotted(module, c).rpartition(".")[2] in CLOCKS for c in calls(test))
+        timed = any(module.dotted(c).rpartition(".")[2] in CLOCKS for c in calls(test))
         return bool(names(test)) and not timed and not names(test) & counters
 
     return any(map(about_the_world, _exit_conditions(module, loop)))
@@ -212,50 +211,55 @@ def _recurses(call: ast.Call, function: Function) -> bool:
     return own and last_name(call) == function.name
 
 
-def _best_of_several(project: Project, module: Module, node: ast.AST) -> bool:
+def _best_of_several(module: Module, node: ast.AST) -> bool:
     if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
         tried = [ast.dump(value) for value in node.values if _actions(value)]
         return len(set(tried)) < len(tried)
     match node:
         case ast.Compare(ops=[ast.In()], comparators=[results]):
-            tries = project.follow(module, results).node
+            tries = module.follow(results).node
             if isinstance(tries, ast.ListComp | ast.SetComp | ast.GeneratorExp):
-                return bool(_actions(tries.elt)) and _repeats(project, module, tries.generators[0])
+                return bool(_actions(tries.elt)) and _repeats(module, tries.generators[0])
         case ast.For(body=[ast.Assign(targets=[flag], value=ast.BoolOp(op=ast.Or()) as either)]):
-            return last_name(flag) in names(either) and _repeats(project, module, node)
+            return last_name(flag) in names(either) and _repeats(module, node)
         case ast.Call(args=[ast.GeneratorExp() | ast.ListComp() as each, *_]):
             picks = last_name(node) in ("any", "next", "min", "max") and bool(_actions(each.elt))
             picks |= last_name(node) == "next" and bool(_actions(each))
-            return picks and _repeats(project, module, each.generators[0])
+            return picks and _repeats(module, each.generators[0])
     return False
 
 
-def find_retries(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_retries(change: CodeChange, module: Module) -> Iterator[Sign]:
     for node in change.nodes(module):
-        if isinstance(node, Loop) and _is_retry(project, module, node):
+        if isinstance(node, Loop) and _is_retry(module, node):
             detail = "A loop tries again until it succeeds."
-            rounds = rounds_of(project, module, node)
+            rounds = rounds_of(module, node)
             # One that pauses often, or until a deadline, may only be waiting.
-            sure = not _pauses(node) or _few(project, module, node)
+            sure = not _pauses(node) or _few(module, node)
+            if isinstance(node, ast.While):  # the base's own loop may merely read differently now
+                was = (
+                    n for n in walk(change.before(module, node) or []) if isinstance(n, ast.While)
+                )
+                sure &= ast.dump(node.test) not in (ast.dump(loop.test) for loop in was)
             yield Sign("retry", module, node, "loop", detail, rounds, sure)
         elif (isinstance(node, ast.Try | ast.If) and _tries_again(module, node)) or (
-            module.is_test_code and _best_of_several(project, module, node)
+            module.is_test_code and _best_of_several(module, node)
         ):
             yield Sign("retry", module, node, "again", "The call is made again after a failure.")
 
 
-def _passes_over_checks(project: Project, module: Module, node: ast.AST) -> bool:
+def _passes_over_checks(module: Module, node: ast.AST) -> bool:
     loops = _loops_around(module, node) if isinstance(node, ast.Continue) else []
     if not loops or not module.is_test(module.function_of(node)):
         return False
     later = (n for n in walk(loops[0].body) if line_of(n) > line_of(node))
-    waiting = poll_around(project, module, node) or retry_around(project, module, node)
+    waiting = poll_around(module, node) or retry_around(module, node)
     return any(map(is_assertion, later)) and not waiting
 
 
-def find_early_returns(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_early_returns(change: CodeChange, module: Module) -> Iterator[Sign]:
     for node in change.nodes(module) if module.is_test_code else ():
-        if _passes_over_checks(project, module, node):
+        if _passes_over_checks(module, node):
             yield Sign("skip", module, node, "continue", "A continue passes over an assertion.")
         function = module.function_of(node) if isinstance(node, ast.Return) else None
         if function is None:
@@ -268,7 +272,7 @@ def find_early_returns(change: CodeChange, project: Project, module: Module) -> 
         else:
             before = change.before(module, node)
             cuts_short = checks_follow and before is not None and before.name == function.name
-        looping = poll_around(project, module, node) or retry_around(project, module, node)
+        looping = poll_around(module, node) or retry_around(module, node)
         handling = any(isinstance(up, ast.ExceptHandler) for up in module.ancestors(node))
         if cuts_short and not looping and (checks_follow or not handling):
             parent = module.parents[node]

@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator
 
 from .change import CodeChange
-from .project import Place, Project
+from .project import Module, Place
 from .signs import ALWAYS, Sign
 from .syntax import (
     Function,
-    Module,
     arguments,
     assignments,
     keyword,
@@ -39,6 +38,7 @@ _RETRY_LIBRARY = re.compile(
     r"|(retry\w*|reretry|funcy)\.(\w+\.)*retry\w*|(urllib3|requests)\.(\w+\.)*Retry)"
 )
 _RETRY_NAME = re.compile(r"(^|_)(retry|retrying|retries|rerun|flaky)(_|$)", re.IGNORECASE)
+_MAY_HIDE = re.compile(r"skip|fail|requir|only|disable|ignore|slow|unstable|warn|\Bci$|^no", re.I)
 _TRIES = re.compile(r"(max_|num_|n_)?(retries|retry|retry_count|reruns|attempts|tries)", re.I)
 _DETAILS = {
     "skip": "{} keeps a test from running or failing.",
@@ -55,12 +55,12 @@ def _kind(name: str) -> str | None:
     return "retry" if _RETRY_LIBRARY.fullmatch(name) else None
 
 
-def _marks_in(project: Project, module: Module, node: ast.AST) -> Iterator[Place]:
-    home, value = project.follow(module, node)
+def _marks_in(module: Module, node: ast.AST) -> Iterator[Place]:
+    home, value = module.follow(node)
     if isinstance(value, ast.List | ast.Tuple | ast.BinOp | ast.IfExp | ast.Starred):
         for part in ast.iter_child_nodes(value):
             if isinstance(part, ast.expr) and not isinstance(part, ast.Name):
-                yield from _marks_in(project, home, part)
+                yield from _marks_in(home, part)
             elif isinstance(part, ast.Name):
                 yield Place(home, part)
     else:
@@ -80,22 +80,22 @@ def _applied(node: ast.AST) -> list[ast.expr]:
     return [value for target, value in assignments(node) if last_name(target) == "pytestmark"]
 
 
-def applied_marks(project: Project, module: Module, node: ast.AST) -> list[Place]:
-    return [place for mark in _applied(node) for place in _marks_in(project, module, mark)]
+def applied_marks(module: Module, node: ast.AST) -> list[Place]:
+    return [place for mark in _applied(node) for place in _marks_in(module, mark)]
 
 
-def _full_name(project: Project, module: Module, use: ast.AST) -> str:
+def _full_name(module: Module, use: ast.AST) -> str:
     text = use.value if isinstance(use, ast.Constant) else None  # add_marker("skip")
-    return f"pytest.mark.{text}" if isinstance(text, str) else project.dotted(module, use)
+    return f"pytest.mark.{text}" if isinstance(text, str) else module.dotted(use)
 
 
-def marker_name(project: Project, module: Module, use: ast.AST) -> str | None:
-    mark = _MARK.search(_full_name(project, module, use))
+def marker_name(module: Module, use: ast.AST) -> str | None:
+    mark = _MARK.search(_full_name(module, use))
     return mark[1] if mark else None
 
 
-def _sign(project: Project, module: Module, node: ast.AST, kind: str, name: str) -> Sign:
-    home, call = project.follow(module, node)
+def _sign(module: Module, node: ast.AST, kind: str, name: str) -> Sign:
+    home, call = module.follow(node)
     what, size = name.rpartition(".")[2], 0.0
     conditions = [up.test for up in module.ancestors(node) if isinstance(up, ast.If)]
     for up in module.ancestors(node):
@@ -105,33 +105,31 @@ def _sign(project: Project, module: Module, node: ast.AST, kind: str, name: str)
     if isinstance(call, ast.Call):
         given = [*call.args, *(k.value for k in call.keywords if k.arg not in ("reason", "msg"))]
         if kind == "retry":
-            numbers = (project.number(home, part) for a in given for part in ast.walk(a))
+            numbers = (home.number(part) for a in given for part in ast.walk(a))
             size = max(filter(None, numbers), default=0)
         elif kind == "pinned-order":
-            what += " ".join(ast.unparse(project.follow(home, a).node) for a in given)
+            what += " ".join(ast.unparse(home.follow(a).node) for a in given)
         elif re.fullmatch(r".*(skip(if|unless)|importorskip|mark.xfail)", name, re.IGNORECASE):
             conditions += call.args[:1] or filter(None, [keyword(call, "condition")])
         elif what == "quarantine":
             until = keyword(call, "until") or next(iter(call.args), None)
             size = float(re.sub(r"\D", "", ast.unparse(until) if until else "") or "inf")
     if kind == "skip":
-        texts = {ast.unparse(project.follow(home, each).node) for each in conditions} - {"True"}
+        texts = {ast.unparse(home.follow(each).node) for each in conditions} - {"True"}
         what = "not " * (what == "skipUnless") + " and ".join(sorted(texts)) or ALWAYS
     return Sign(kind, module, node, what, _DETAILS[kind].format(name), size)
 
 
-def _skips_itself(project: Project, module: Module, function: Function) -> bool:
+def _skips_itself(module: Module, function: Function) -> bool:
     """Whether a helper does nothing but skip, or hand back a marker that does."""
     body = statements(function)
     inside = (n for n in ast.walk(body[0]) if isinstance(n, ast.Call)) if len(body) == 1 else ()
-    return any(_kind(project.dotted(module, call)) == "skip" for call in inside)
+    return any(_kind(module.dotted(call)) == "skip" for call in inside)
 
 
-def _kind_of_helper(
-    change: CodeChange, project: Project, module: Module, node: ast.AST
-) -> str | None:
+def _kind_of_helper(change: CodeChange, module: Module, node: ast.AST) -> str | None:
     """A helper that the base already has shows no sign of its own, so each use is one."""
-    found = project.function(module, node.func if isinstance(node, ast.Call) else node)
+    found = module.function(node.func if isinstance(node, ast.Call) else node)
     decorated = module.parents.get(node)
     bare = isinstance(node, ast.Name) and isinstance(decorated, Function)
     if (
@@ -143,52 +141,55 @@ def _kind_of_helper(
         return "skip"  # a decorator that drops the test
     if found and not change.before(*found):
         return None
-    if found and module.is_test_code and _skips_itself(project, *found):
+    if found and module.is_test_code and _skips_itself(*found):
         return "skip"
     wraps = not isinstance(node, ast.Call) or node in _applied(module.parents.get(node, node))
     if isinstance(node, ast.Call) and found:
-        wraps |= any(isinstance(a, ast.Lambda) or project.function(module, a) for a in node.args)
-    name = project.dotted(module, node).rpartition(".")[2]
+        wraps |= any(isinstance(a, ast.Lambda) or module.function(a) for a in node.args)
+    name = module.dotted(node).rpartition(".")[2]
     return "retry" if wraps and _RETRY_NAME.search(name) else None
 
 
-def find_markers(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_markers(change: CodeChange, module: Module) -> Iterator[Sign]:
     seen: set[ast.AST] = set()
     for node in change.nodes(module):
-        places = applied_marks(project, module, node)
+        places = applied_marks(module, node)
         if isinstance(node, ast.Raise) and node.exc:
             places.append(Place(module, node.exc))
-        elif isinstance(node, ast.Call) and _takes_effect(project, module, node):
+        elif isinstance(node, ast.Call) and _takes_effect(module, node):
             places.append(Place(module, node))
         for home, use in places:
-            name = _full_name(project, home, use)
-            kind = _kind(name) or _kind_of_helper(change, project, home, use)
+            name = _full_name(home, use)
+            kind = _kind(name) or _kind_of_helper(change, home, use)
             if kind and use not in seen:
                 seen.add(use)
-                yield _sign(project, home, use, kind, name)
-        yield from _settings(project, module, node)
+                yield _sign(home, use, kind, name)
+            elif not kind and use in _applied(node) and _MAY_HIDE.search(name.rpartition(".")[2]):
+                detail = f"{name} may keep a test from running or failing."
+                yield Sign("skip", home, use, ast.dump(use), detail, sure=False)
+        yield from _settings(module, node)
 
 
-def _takes_effect(project: Project, module: Module, call: ast.Call) -> bool:
+def _takes_effect(module: Module, call: ast.Call) -> bool:
     """Making a marker does nothing until it is applied to something."""
-    if ".mark." not in f".{project.dotted(module, call)}":
+    if ".mark." not in f".{module.dotted(call)}":
         return not isinstance(call.func, ast.Call)
-    applied = any(project.function(module, arg) for arg in call.args)
+    applied = any(module.function(arg) for arg in call.args)
     if isinstance(call.func, ast.Call) and call.args:
         return True
     return applied or isinstance(module.parents[call], ast.Return)
 
 
-def _settings(project: Project, module: Module, node: ast.AST) -> Iterator[Sign]:
+def _settings(module: Module, node: ast.AST) -> Iterator[Sign]:
     pairs = [(last_name(target), value) for target, value in assignments(node)]
-    if isinstance(node, ast.Call) and _kind(project.dotted(module, node)) is None:
+    if isinstance(node, ast.Call) and _kind(module.dotted(node)) is None:
         pairs += [(given.arg or "", given.value) for given in node.keywords]
     for name, value in pairs:
         if name == "__unittest_skip__":
             yield Sign("skip", module, value, name, _DETAILS["skip"].format(name))
         elif name == "__test__" and ast.unparse(value) != "True":
             yield Sign("removed-test", module, value, name, "__test__ hides a test from pytest.")
-        elif _TRIES.fullmatch(name) and (tries := project.number(module, value) or 0) > 1:
+        elif _TRIES.fullmatch(name) and (tries := module.number(value) or 0) > 1:
             # A local counter is judged with its loop, which may be a poll.
             local = not isinstance(node, ast.Call) and module.function_of(node)
             if not local:

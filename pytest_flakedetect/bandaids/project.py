@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from .syntax import UNPARSABLE, Function, Loop, Module, defaults, last_name, line_of, parameters
+from .syntax import UNPARSABLE, Function, Loop, Tree, defaults, last_name, line_of, parameters
 
 _DEEPEST = 8
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
@@ -32,133 +32,140 @@ class Place(NamedTuple):
 
 
 class Project:
-    def __init__(self, read: Callable[[str], bytes | None], load: Callable[..., Module]) -> None:
-        self.read, self._load = read, load
+    def __init__(self, read: Callable[[str], bytes | None], parse: Callable[..., Tree]) -> None:
+        self.read, self._parse = read, parse
         self.modules: dict[str, Module | None] = {}
         self.unreadable: dict[str, Exception] = {}
-        self.imported = cache(self._imported)
-        self._definitions: dict[ast.AST, Place | None] = {}
 
     def module(self, path: str) -> Module | None:
         if path not in self.modules:
-            data = self.read(path)
             self.modules[path] = None
             try:
-                if data is not None:
-                    self.modules[path] = self._load(path, data)
+                if (data := self.read(path)) is not None:
+                    self.modules[path] = Module(self, self._parse(path, data))
             except UNPARSABLE as error:
                 self.unreadable[path] = error
         return self.modules[path]
 
-    def _imported(self, importer: Module, dotted: str) -> Module | None:
+
+class Module(Tree):
+    """A tree, with what its names mean in one project."""
+
+    def __init__(self, project: Project, tree: Tree) -> None:
+        vars(self).update(vars(tree))
+        self.project = project
+        self.imported = cache(self._imported)
+        self._definitions: dict[ast.AST, Place | None] = {}
+
+    def _imported(self, dotted: str) -> Module | None:
         level = len(dotted) - len(dotted.lstrip("."))
-        folders = folders_above(importer.path)
+        folders = folders_above(self.path)
         for root in folders[level - 1 : level] if level else [*folders, "src", "lib"]:
             stem = posixpath.join(root, *dotted.strip(".").split("."))
             for path in (f"{stem}.py", posixpath.join(stem, "__init__.py")):
-                if found := self.module(path):
+                if found := self.project.module(path):
                     return found
         return None
 
-    def definition(self, module: Module, node: ast.AST) -> Place | None:
+    def definition(self, node: ast.AST) -> Place | None:
         """The function, class or value that a name stands for, one step away."""
         if not isinstance(node, ast.Name | ast.Attribute):
             return None
         if node not in self._definitions:
             self._definitions[node] = None  # ends a cycle of names
-            self._definitions[node] = self._look_up(module, node)
+            self._definitions[node] = self._look_up(node)
         return self._definitions[node]
 
-    def _look_up(self, module: Module, node: ast.Name | ast.Attribute) -> Place | None:
+    def _look_up(self, node: ast.Name | ast.Attribute) -> Place | None:
         if isinstance(node, ast.Name):
-            for scope in module.scopes(node):
-                if values := module.bindings.get((scope, node.id)):
-                    values = _reaching(module, scope, node, values)
-                    only = len(values) == 1 or scope is module.tree
-                    return Place(module, values[-1]) if only else None
+            for scope in self.scopes(node):
+                if values := self.bindings.get((scope, node.id)):
+                    values = _reaching(self, scope, node, values)
+                    only = len(values) == 1 or scope is self.tree
+                    return Place(self, values[-1]) if only else None
                 if isinstance(scope, Function) and node.id in parameters(scope):
                     default = defaults(scope).get(node.id)
-                    return Place(module, default) if default else None
-            return self._member(module, node.id, 0)
+                    return Place(self, default) if default else None
+            return self._member(node.id, 0)
         holder: Place | None
         if last_name(node.value) in ("self", "cls"):
-            classes = [up for up in module.scopes(node) if isinstance(up, ast.ClassDef)]
-            holder = Place(module, classes[0]) if classes else None
+            classes = [up for up in self.scopes(node) if isinstance(up, ast.ClassDef)]
+            holder = Place(self, classes[0]) if classes else None
         else:
-            holder = self.definition(module, node.value)
+            holder = self.definition(node.value)
         if holder and isinstance(holder.node, ast.ClassDef):
             values = holder.module.bindings.get((holder.node, node.attr))
             return Place(holder.module, values[-1]) if values else None
-        return self._exported(module, self._spelled(module, node), 0)
+        return self._exported(self._spelled(node), 0)
 
-    def _member(self, module: Module, name: str, depth: int) -> Place | None:
-        if values := module.bindings.get((module.tree, name)):
-            return Place(module, values[-1])
-        origins = [origin + name for origin in module.star_imports]
-        for dotted in [module.imports[name]] if name in module.imports else origins:
-            if depth < _DEEPEST and (found := self._exported(module, dotted, depth + 1)):
+    def _member(self, name: str, depth: int) -> Place | None:
+        if values := self.bindings.get((self.tree, name)):
+            return Place(self, values[-1])
+        origins = [origin + name for origin in self.star_imports]
+        for dotted in [self.imports[name]] if name in self.imports else origins:
+            if depth < _DEEPEST and (found := self._exported(dotted, depth + 1)):
                 return found
         return None
 
-    def _exported(self, importer: Module, dotted: str, depth: int) -> Place | None:
+    def _exported(self, dotted: str, depth: int) -> Place | None:
         origin, dot, name = dotted.rpartition(".")
         known = dot and dotted.lstrip(".").split(".")[0].isidentifier()
-        source = self.imported(importer, origin + dot) if known else None
-        return self._member(source, name, depth) if source else None
+        source = self.imported(origin + dot) if known else None
+        return source._member(name, depth) if source else None
 
-    def _spelled(self, module: Module, node: ast.AST) -> str:
+    def _spelled(self, node: ast.AST) -> str:
         if isinstance(node, ast.Attribute):
-            return f"{self._spelled(module, node.value)}.{node.attr}"
-        return module.imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+            return f"{self._spelled(node.value)}.{node.attr}"
+        return self.imports.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
 
-    def follow(self, module: Module, node: ast.AST) -> Place:
-        place = Place(module, node)
+    def follow(self, node: ast.AST) -> Place:
+        place = Place(self, node)
         for _ in range(_DEEPEST):
-            if not (found := self.definition(*place)):
+            if not (found := place.module.definition(place.node)):
                 break
             place = found
         return place
 
-    def function(self, module: Module, node: ast.AST) -> tuple[Module, Function] | None:
-        home, found = self.follow(module, node)
+    def function(self, node: ast.AST) -> tuple[Module, Function] | None:
+        home, found = self.follow(node)
         if isinstance(found, ast.ClassDef):
             found = home.functions.get(f"{home.qualified(found)}::__init__", found)
         return (home, found) if isinstance(found, Function) else None
 
-    def dotted(self, module: Module, node: ast.AST, depth: int = 0) -> str:
+    def dotted(self, node: ast.AST, depth: int = 0) -> str:
         """The full name behind any alias, without calls: `pytest.mark.skip`."""
         if depth > 2 * _DEEPEST:
             return ""
-        module, node = self.follow(module, node)
+        home, node = self.follow(node)
         match node:
             case ast.Call(func=ast.Name(id="getattr"), args=[of, ast.Constant(value=str(a)), *_]):
-                return f"{self.dotted(module, of, depth + 1)}.{a}"
+                return f"{home.dotted(of, depth + 1)}.{a}"
             case ast.Call(args=[ast.Constant(value=str(name))]) if last_name(node) in (
                 "__import__",
                 "import_module",
             ):
                 return name
             case ast.Call(args=[inner, *_]) if last_name(node) == "partial":
-                return self.dotted(module, inner, depth + 1)
+                return home.dotted(inner, depth + 1)
             case ast.Call(func=inner) | ast.Await(value=inner):
-                return self.dotted(module, inner, depth + 1)
+                return home.dotted(inner, depth + 1)
             case ast.Attribute():
-                return f"{self.dotted(module, node.value, depth + 1)}.{node.attr}"
-            case ast.Name() if node.id not in module.imports and module.star_imports:
+                return f"{home.dotted(node.value, depth + 1)}.{node.attr}"
+            case ast.Name() if node.id not in home.imports and home.star_imports:
                 known = {"sleep": "time.", "skip": "pytest.", "xfail": "pytest."}
                 return known.get(node.id, "") + node.id
             case ast.Name():
-                return module.imports.get(node.id, node.id)
+                return home.imports.get(node.id, node.id)
         return node.name if isinstance(node, Function | ast.ClassDef) else ""
 
-    def number(self, module: Module, node: ast.AST | None, depth: int = 0) -> float | None:
+    def number(self, node: ast.AST | None, depth: int = 0) -> float | None:
         """A constant expression's value. A clock reads 0, so `now() + 5` is 5."""
         if node is None or depth > _DEEPEST:
             return None
-        module, node = self.follow(module, node)
+        home, node = self.follow(node)
 
         def value(inner: ast.AST) -> float | None:
-            return self.number(module, inner, depth + 1)
+            return home.number(inner, depth + 1)
 
         try:
             match node:
@@ -191,29 +198,31 @@ class Project:
             pass
         return None
 
-    def count(self, module: Module, node: ast.AST) -> int | None:
+    def count(self, node: ast.AST) -> int | None:
         """How many values a literal collection, a slice of one or a range holds."""
-        module, node = self.follow(module, node)
+        home, node = self.follow(node)
         match node:
             case ast.List() | ast.Tuple() | ast.Set():
                 return len(node.elts)
+            case ast.IfExp():
+                return min(home.count(node.body) or 0, home.count(node.orelse) or 0) or None
             case ast.Call(ast.Name("range"), [*start, end]) if len(start) < 2:
-                size = self.number(module, ast.BinOp(end, ast.Sub(), *start) if start else end)
+                size = home.number(ast.BinOp(end, ast.Sub(), *start) if start else end)
                 return None if size is None else int(min(size, 1e12))
             case ast.Call(ast.Name("sorted" | "list" | "tuple"), [ast.List() | ast.Set() as inner]):
                 return len(inner.elts)
-            case ast.Subscript(whole, ast.Slice() as cut) if size := self.count(module, whole):
-                ends = [self.number(module, end) for end in (cut.lower, cut.upper, cut.step)]
+            case ast.Subscript(whole, ast.Slice() as cut) if size := home.count(whole):
+                ends = [home.number(end) for end in (cut.lower, cut.upper, cut.step)]
                 return len(range(int(size))[slice(*(int(end) if end else None for end in ends))])
         return None
 
-    def origins(self, module: Module, node: ast.AST, depth: int = 0) -> Iterator[Place]:
+    def origins(self, node: ast.AST, depth: int = 0) -> Iterator[Place]:
         """A node, then the constants that it is made of."""
-        yield Place(module, node)
+        yield Place(self, node)
         for part in ast.walk(node) if depth < 3 else ():
-            found = self.definition(module, part)
+            found = self.definition(part)
             if found and isinstance(found.node, ast.expr):
-                yield from self.origins(*found, depth + 1)
+                yield from found.module.origins(found.node, depth + 1)
 
 
 def _reaching(module: Module, scope: ast.AST, use: ast.AST, values: list[ast.AST]) -> list[ast.AST]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from .change import CodeChange
 from .finding import BandAid
-from .project import Project
-from .syntax import Module
+from .project import Module
 
 ANY_ERROR, ALWAYS = "except Exception", "always"
 
@@ -25,7 +24,7 @@ class Sign:
     sure: bool = True
 
 
-Finder = Callable[[CodeChange, Project, Module], Iterable[Sign]]
+Finder = Callable[[CodeChange, Module], Iterable[Sign]]
 
 
 def _covers(old: Sign, new: Sign) -> bool:
@@ -59,7 +58,7 @@ def new_signs(change: CodeChange, finders: Iterable[Finder]) -> Iterator[BandAid
                 sign
                 for module in change.modules(project)
                 for find in finders
-                for sign in find(change, project, module)
+                for sign in find(change, module)
             ),
             key=lambda sign: sign.size,
         )

@@ -103,7 +103,7 @@ def is_set_up(function: Function) -> bool:
     return bool(named) or is_fixture(function)
 
 
-class Module:
+class Tree:
     def __init__(self, test_files: Collection[str], path: str, data: bytes) -> None:
         self.path = path
         self.lines = data.splitlines()
@@ -113,7 +113,9 @@ class Module:
         self.holds_tests = path in test_files or bool(_TEST_FILE.search(path))
         self.names_in = cache(names)
         self.nodes: list[ast.AST] = []
-        self.parts: dict[Function | None, list[ast.AST]] = defaultdict(list)  # by outermost function
+        self.parts: dict[Function | None, list[ast.AST]] = defaultdict(
+            list
+        )  # by outermost function
         self.parents: dict[ast.AST, ast.AST] = {}
         self.imports: dict[str, str] = {}
         self.star_imports: list[str] = []

@@ -12,12 +12,11 @@ from typing import NamedTuple
 from .change import CodeChange
 from .checks import is_assertion
 from .config import configured_timeout
-from .finding import BandAid, finding
+from .finding import BandAid, Doubt, finding
 from .loops import is_poll, poll_around, retry_around, rounds_of
-from .project import CLOCKS, Project
+from .project import CLOCKS, Module, Project
 from .signs import Sign
 from .syntax import (
-    Module,
     arguments,
     assignments,
     bound_arguments,
@@ -30,6 +29,7 @@ from .syntax import (
 )
 
 _SLEEP = re.compile(r"(time|asyncio|trio|anyio|curio|gevent|eventlet|tornado\.gen)\.sleep")
+_DIGITS = re.compile(r"[\d.]+(e-\d+)?")
 _HYPOTHESIS_DEADLINE = 200
 _PAUSES = ("wait_for_timeout", "qWait", "msleep")
 _PATCHES = ("setattr", "setitem", "setenv", "patch", "object")
@@ -37,19 +37,16 @@ _LIMIT = re.compile(
     r"time_?out|deadline|time_?limit|max_wait|wait_(time|s|for)|patience|^wait$", re.I
 )
 # Where a function without a definition in the project takes its limit.
-_POSITIONS = {
-    **dict.fromkeys(["wait", "join", "result", "exception", "timeout", "poll", "Timeout"], 0),
-    **dict.fromkeys(["settimeout", "setdefaulttimeout", "fail_after", "move_on_after"], 0),
-    **dict.fromkeys(["alarm", "implicitly_wait", "set_default_timeout"], 0),
-    **dict.fromkeys(["wait_for", "get", "acquire", "WebDriverWait", "create_connection"], 1),
-    **dict.fromkeys(["wait_until", "eventually", "poll_until", "waitUntil"], 1),
-    "select": 3,
-}
+_FIRST = "wait join result exception timeout poll Timeout settimeout setdefaulttimeout alarm"
+_FIRST += " fail_after move_on_after implicitly_wait set_default_timeout"
+_SECOND = "wait_for get acquire WebDriverWait create_connection wait_until eventually poll_until"
+_POSITIONS = dict.fromkeys(_FIRST.split(), 0) | dict.fromkeys(_SECOND.split(), 1)
+_POSITIONS |= {"waitUntil": 1, "select": 3}
 
 
-def _pause(project: Project, module: Module, call: ast.Call) -> ast.expr | None:
+def _pause(module: Module, call: ast.Call) -> ast.expr | None:
     """The length of a call that only lets time pass."""
-    name, given = project.dotted(module, call), arguments(call)
+    name, given = module.dotted(call), arguments(call)
     if not given or (isinstance(call.func, ast.Call) and "sleep" not in name):
         return None
     if _SLEEP.fullmatch(name) or last_name(call) in _PAUSES:
@@ -63,21 +60,19 @@ def _pause(project: Project, module: Module, call: ast.Call) -> ast.expr | None:
     if name.endswith(("Event.wait", "Condition.wait")) and isinstance(call.func, ast.Attribute):
         event = call.func.value
         uses = [n for n in module.nodes if isinstance(n, ast.Name) and n.id == last_name(event)]
-        private = isinstance(event, ast.Name) and project.definition(module, event)
+        private = isinstance(event, ast.Name) and module.definition(event)
         if isinstance(event, ast.Call) or (private and len(uses) == 2):  # nothing can set it
             return given[0]
     return None
 
 
-def _pause_of_helper(
-    change: CodeChange, project: Project, module: Module, call: ast.Call
-) -> ast.expr | None:
-    found = project.function(module, call.func)
+def _pause_of_helper(change: CodeChange, module: Module, call: ast.Call) -> ast.expr | None:
+    found = module.function(call.func)
     if not found or not change.before(*found):
         return None  # a new helper shows its own sleep
     match statements(found[1]):
         case [ast.Expr(value=ast.Call() as inner) | ast.Expr(ast.Await(ast.Call() as inner))]:
-            if length := _pause(project, found[0], inner):
+            if length := _pause(found[0], inner):
                 return bound_arguments(call, found[1]).get(last_name(length), call)
     return None
 
@@ -91,56 +86,56 @@ def _time_is_faked(module: Module, node: ast.AST) -> bool:
     )
 
 
-def _spins(project: Project, module: Module, node: ast.AST) -> bool:
+def _spins(module: Module, node: ast.AST) -> bool:
     if not isinstance(node, ast.While) or not names(node.test) & CLOCKS:
         return False
-    return all(isinstance(s, ast.Pass) for s in node.body) and not is_poll(project, module, node)
+    return all(isinstance(s, ast.Pass) for s in node.body) and not is_poll(module, node)
 
 
-def find_sleeps(change: CodeChange, project: Project, module: Module) -> Iterator[Sign]:
+def find_sleeps(change: CodeChange, module: Module) -> Iterator[Sign]:
     for node in change.nodes(module):
-        if _spins(project, module, node):
+        if _spins(module, node):
             yield Sign("sleep", module, node, "spin", "A loop only lets time pass.")
         if not isinstance(node, ast.Call):
             continue
-        length = _pause(project, module, node) or _pause_of_helper(change, project, module, node)
-        if length and not any(f(project, module, node) for f in (poll_around, retry_around)):
-            seconds = project.number(module, length)
+        length = known = _pause(module, node) or _pause_of_helper(change, module, node)
+        if not known and node.args and re.search("sleep|pause", last_name(node)):
+            length = node.args[0] if module.number(node.args[0]) else None
+        if length and not any(f(module, node) for f in (poll_around, retry_around)):
+            seconds = module.number(length)
             if seconds == 0 or _time_is_faked(module, node):  # sleep(0) only gives up its turn
                 continue
             what = "of known length"
             if seconds is None:  # a length with unknown parts still grows with its known ones
                 what = "of unknown length"
-                seconds = sum(project.number(module, part) or 0 for part in walk(length))
+                seconds = sum(module.number(part) or 0 for part in walk(length))
             detail = "A fixed pause is new or longer; wait for a condition instead."
             # In a callback, it may stand for the work that the test is about.
-            sure = module.function_of(node) is module.outermost(node)
+            sure = bool(known) and module.function_of(node) is module.outermost(node)
             yield Sign("sleep", module, node, what, detail, seconds, sure)
 
 
-def _seconds(project: Project, module: Module, node: ast.AST, zero_is_off: bool) -> float | None:
-    value = project.follow(module, node).node
+def _seconds(module: Module, node: ast.AST, zero_is_off: bool) -> float | None:
+    value = module.follow(node).node
     if isinstance(value, ast.Constant) and value.value is None:
         return math.inf
-    seconds = project.number(module, node)
+    seconds = module.number(node)
     return math.inf if zero_is_off and seconds == 0 else seconds
 
 
 class _Number(NamedTuple):
     node: ast.AST
     value: float
-    limits: str  # what it limits, as written; empty if it is not known to be a time limit
+    limits: str  # what it limits, as written
 
 
 Found = tuple[Module, _Number]
 
 
-def _numbers_of_call(
-    project: Project, module: Module, call: ast.Call
-) -> Iterator[tuple[str, _Number]]:
-    full = project.dotted(module, call)
+def _numbers_of_call(module: Module, call: ast.Call) -> Iterator[tuple[str, _Number]]:
+    full = module.dotted(call)
     name = "marker" if ".mark.timeout" in full else full.rpartition(".")[2]
-    found = project.function(module, call.func)
+    found = module.function(call.func)
     given = {str(index): value for index, value in enumerate(call.args)}
     given |= {k.arg or "": k.value for k in call.keywords}
     given = bound_arguments(call, found[1]) if found else given
@@ -154,12 +149,11 @@ def _numbers_of_call(
         yield name, _Number(call, math.inf, written)
     for key, value in given.items():
         own = value in arguments(call) or not found
-        limits = key == main or _LIMIT.search(key) or name.endswith("Timeout")
-        home = found[0] if found and not own else module
-        seconds = _seconds(project, home, value, name in ("marker", "alarm"))
-        if seconds is not None and (limits or (own and seconds < math.inf)):
-            number = _Number(value if own else call, seconds, written if limits else "")
-            yield name if key == main else f"{name}({key})", number
+        if key == main or _LIMIT.search(key) or name.endswith("Timeout"):
+            home = found[0] if found and not own else module
+            if (seconds := _seconds(home, value, name in ("marker", "alarm"))) is not None:
+                number = _Number(value if own else call, seconds, written)
+                yield name if key == main else f"{name}({key})", number
 
 
 def _named_values(node: ast.AST) -> Iterable[tuple[str, ast.expr]]:
@@ -173,34 +167,31 @@ def _named_values(node: ast.AST) -> Iterable[tuple[str, ast.expr]]:
     return [(last_name(target), value) for target, value in assignments(node)]
 
 
-def _numbers_at(project: Project, module: Module, node: ast.AST) -> Iterator[tuple[str, _Number]]:
+def _numbers_at(module: Module, node: ast.AST) -> Iterator[tuple[str, _Number]]:
     if isinstance(node, ast.Call) and not is_assertion(node):
-        yield from _numbers_of_call(project, module, node)
-    elif isinstance(node, ast.For) and is_poll(project, module, node):
-        pauses = filter(None, (_pause(project, module, call) for call in calls(node)))
-        pause = sum(project.number(module, length) or 0 for length in pauses)
-        yield "poll", _Number(node.iter, rounds_of(project, module, node) * pause, "poll")
+        yield from _numbers_of_call(module, node)
+    elif isinstance(node, ast.For) and is_poll(module, node):
+        pauses = filter(None, (_pause(module, call) for call in calls(node)))
+        pause = sum(module.number(length) or 0 for length in pauses)
+        yield "poll", _Number(node.iter, rounds_of(module, node) * pause, "poll")
     elif isinstance(node, ast.Compare) and names(node) & CLOCKS:
         asserted = any(map(is_assertion, module.ancestors(node)))
-        if not asserted and (seconds := project.number(module, node.comparators[-1])):
+        if not asserted and (seconds := module.number(node.comparators[-1])):
             yield "deadline", _Number(node, seconds, "deadline")
     for name, value in _named_values(node):
         from_now = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add)
         limits = _LIMIT.search(name) or (from_now and names(value) & CLOCKS)
-        seconds = _seconds(project, module, value, False)
-        if seconds is not None and (limits or seconds < math.inf):
-            yield f"={name}", _Number(value, seconds, name if limits else "")
+        if limits and (seconds := _seconds(module, value, False)) is not None:
+            yield f"={name}", _Number(value, seconds, name)
 
 
 def _numbers(change: CodeChange, project: Project) -> dict[tuple[str, str], list[Found]]:
-    """Every number that code is given, by its function and the place that it fills."""
+    """Every time limit, by its function and the place that it fills."""
     numbers = defaultdict(list)
     for module in change.modules(project):
         for node in change.nodes(module):
-            for label, number in _numbers_at(project, module, node):
-                if number.limits or module.is_test_code:
-                    owner = module.owner(node).rpartition("::")[2]
-                    numbers[owner, label].append((module, number))
+            for label, number in _numbers_at(module, node):
+                numbers[module.owner(node).rpartition("::")[2], label].append((module, number))
     return numbers
 
 
@@ -215,7 +206,7 @@ def _inherited(change: CodeChange, module: Module, label: str, node: ast.AST) ->
     if not (label.startswith("=") and module.is_test_code and patched):
         return []
     values = [
-        change.old.number(old, value)
+        old.number(value)
         for old in change.modules(change.old)
         for part in old.nodes
         for target, value in assignments(part)
@@ -236,7 +227,7 @@ def longer_timeouts(change: CodeChange) -> Iterator[BandAid]:
                 n.value for o in outer for m, n in old.get((o, label), []) if m.path == module.path
             ]
             was = was or list(filter(None, [configured_timeout(change)]))
-        elif not was and first.limits:
+        elif not was:
             was = _inherited(change, module, label, first.node)
         grown = []
         for module, number in sorted(numbers, key=lambda found: found[1].value):
@@ -244,14 +235,13 @@ def longer_timeouts(change: CodeChange) -> Iterator[BandAid]:
                 grown.append((module, number))
             else:
                 was.remove(kept)
+                if number.value < kept == math.inf and change.matters(module, number.node):
+                    detail = "A time limit is new, and may be longer than the default."
+                    yield change.report("timeout", module, number.node, detail, False)
         for (module, (node, _, limits)), value in zip(grown, was, strict=False):
             if change.matters(module, node) and _is_used(change, module, node, label):
-                sure = bool(limits) and (not earlier or any(n.limits == limits for n in earlier))
+                sure = not earlier or any(n.limits == limits for n in earlier)
                 detail = f"A time limit of {value:g} is longer now, or gone."
-                if not limits:
-                    detail = (
-                        f"A number grew from {value:g}, which may only give the test more room."
-                    )
                 yield change.report("timeout", module, node, detail, sure)
     added = new.keys() - old.keys()
     for owner, label in sorted(old.keys() - new.keys()):
@@ -259,11 +249,31 @@ def longer_timeouts(change: CodeChange) -> Iterator[BandAid]:
         now = change.new.module(module.path)
         function = now.functions.get(module.owner(number.node)) if now else None
         replaced = any(k == label or (o == owner and label != "marker") for o, k in added)
-        if number.limits and number.value < math.inf and not replaced and (function or not owner):
+        if number.value < math.inf and not replaced and (function or not owner):
             line = function.lineno if function else 1
             yield finding(
                 "timeout", module.path, line, "A time limit was removed.", label == "marker"
             )
+
+
+def tuned_numbers(change: CodeChange) -> Iterator[BandAid]:
+    """The same test code with other digits, whatever they stand for."""
+    for new in change.modules(change.new):
+        if (old := change.old.module(new.path)) and new.is_test_code and old.tree is not new.tree:
+            was, now = (
+                {
+                    (side.owner(node), ast.dump(side.parents[node])): node
+                    for node in change.nodes(side)
+                    if isinstance(node, ast.Constant) and re.search(r"\d", str(node.value))
+                    if not isinstance(side.parents[node], ast.Expr)
+                }
+                for side in (old, new)
+            )
+            gone = {_DIGITS.sub("", str(key)) for key in was.keys() - now.keys()}
+            for key in now.keys() - was.keys():
+                if _DIGITS.sub("", str(key)) in gone:
+                    detail = "A number changed, which may only make the failure rarer."
+                    yield Doubt("number", new.path, now[key].lineno, detail)
 
 
 def _is_used(change: CodeChange, module: Module, node: ast.AST, label: str) -> bool:

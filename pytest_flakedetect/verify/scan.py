@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_flakedetect import bandaids, nodeid
 from pytest_flakedetect.bandaids.change import Changes
-from pytest_flakedetect.bandaids.syntax import UNPARSABLE, Module
+from pytest_flakedetect.bandaids.syntax import UNPARSABLE, Tree
 from pytest_flakedetect.vcs.copies import files_under
 from pytest_flakedetect.verify.evidence import BAND_AID, NO_BAND_AID, Verification
 from pytest_flakedetect.verify.patches import Patch, content
@@ -47,7 +47,7 @@ def add_findings(
 def _tests_in(path: str, data: bytes | None) -> dict[str, list[bytes]]:
     """Each test's id and lines. There are none in a file that cannot be read."""
     try:
-        module = Module((), path, data if data and path.endswith(".py") else b"")
+        module = Tree((), path, data if data and path.endswith(".py") else b"")
     except UNPARSABLE:
         return {}
     return {f"{path}::{name}": module.lines_of(test) for name, test in module.tests.items()}
