@@ -5,43 +5,27 @@ The scan only reads. It compares syntax trees and pytest's settings, and runs no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from .assertions import weakened_assertions
-from .change import Changes, CodeChange
+from .change import Change, Changes
 from .collection import find_hooks, removed_tests, swapped_tests
 from .config import changed_settings
 from .deselection import deselected_tests
 from .errors import find_swallowed_errors
 from .exits import find_exits, unstarted_tests
 from .finding import KINDS, BandAid, Doubt
-from .loops import find_early_returns, find_retries, poll_around, retry_around
+from .loops import find_retries
 from .markers import find_markers
 from .overwrites import overwritten_results
-from .project import Module
-from .signs import Sign, new_signs
+from .signs import new_signs
 from .syntax import UNPARSABLE
 from .waits import find_sleeps, longer_timeouts, tuned_numbers
 
 __all__ = ["KINDS", "BandAid", "Doubt", "scan"]
 
 
-def _errors_outside_loops(change: CodeChange, module: Module) -> Iterator[Sign]:
-    """A handler in a poll is honest, and one in a retry is reported as that retry."""
-    for sign in find_swallowed_errors(change, module):
-        if not any(around(module, sign.node) for around in (poll_around, retry_around)):
-            yield sign
-
-
-_FINDERS = (
-    find_markers,
-    find_early_returns,
-    find_exits,
-    find_retries,
-    find_sleeps,
-    _errors_outside_loops,
-    find_hooks,
-)
+_FINDERS = (find_markers, find_hooks, find_exits, find_retries, find_sleeps, find_swallowed_errors)
 _RULES = (
     lambda change: new_signs(change, _FINDERS),
     weakened_assertions,
@@ -63,7 +47,7 @@ def scan(
     read: Callable[[str], bytes | None],
 ) -> list[BandAid]:
     """`changes` maps a path to its content on the base and now; `read` gives any file as it is."""
-    change = CodeChange(changes, tests, culprits, read)
+    change = Change(changes, tests, culprits, read)
     found: list[BandAid] = []
     for rule in _RULES:
         try:

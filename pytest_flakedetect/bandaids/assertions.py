@@ -7,7 +7,7 @@ import builtins
 import math
 from collections.abc import Iterator
 
-from .change import CodeChange
+from .change import Change
 from .checks import Check, Reader
 from .finding import BandAid, finding
 from .project import Module
@@ -67,7 +67,7 @@ def _loss(old: Check, heirs: dict[Check, Strength]) -> tuple[str, Check, str, bo
 
 
 def _compare(
-    change: CodeChange, before: list[Check], module: Module, function: Function, after: list[Check]
+    change: Change, before: list[Check], module: Module, function: Function, after: list[Check]
 ) -> Iterator[BandAid]:
     lost = [old for old in _missing(before, after) if not old.waits and not always_holds(old)]
     gained = _missing(after, before)
@@ -138,7 +138,7 @@ def _results(function: Function) -> set[tuple[str, str]]:
     }
 
 
-def weakened_assertions(change: CodeChange) -> Iterator[BandAid]:
+def weakened_assertions(change: Change) -> Iterator[BandAid]:
     for old, before, new, after in change.counterparts:
         # Helpers are read through the tests that call them, with their arguments filled in.
         shared = not old.tests and old.function_of(before) is None

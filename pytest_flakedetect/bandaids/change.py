@@ -28,7 +28,7 @@ def _split(node_id: str) -> tuple[str, str]:
     return path, name.partition("[")[0]
 
 
-class CodeChange:
+class Change:
     def __init__(
         self,
         changes: Changes,
@@ -37,13 +37,7 @@ class CodeChange:
         read: Callable[[str], bytes | None],
     ) -> None:
         def side(index: int) -> Callable[[str], bytes | None]:
-            def content(path: str) -> bytes | None:
-                try:
-                    return changes[path][index] if path in changes else read(path)
-                except OSError:
-                    return None
-
-            return content
+            return lambda path: changes[path][index] if path in changes else read(path)
 
         self.victims = {_split(test) for test in tests}
         self.culprits = {_split(culprit) for culprit in culprits}
@@ -59,13 +53,13 @@ class CodeChange:
                 self.old.modules[path] = self.new.modules[path] = None
         self.renamed = [test for path in self._python for test in self._undo_renaming(path)]
         self._reached: set[tuple[str, str]] = set()
-        self._used: set[str] = set()
+        self.used: set[str] = set()
         for project in (self.old, self.new):
             self._reach(project, test_files)
         # Unchanged files take part because a changed constant changes what they do.
         self.paths = sorted({*self._python, *test_files, *(path for path, _ in self._reached)})
         self._old_tests = {t.name for old in self.modules(self.old) for t in old.tests.values()}
-        self._old_names = {word for old in self.modules(self.old) for word in old.words}
+        self._old_names = {last_name(n) for old in self.modules(self.old) for n in old.nodes}
         old, new = (
             {each for module in self.modules(project) for each in module.definitions}
             for project in (self.old, self.new)
@@ -156,7 +150,7 @@ class CodeChange:
         while True:
             ready = {entry for entry in waiting if self._is_used(*entry, used)}
             if not ready:
-                self._used |= used
+                self.used |= used
                 return
             waiting = [entry for entry in waiting if entry not in ready]
             for module, name, node in ready:
@@ -174,9 +168,6 @@ class CodeChange:
         if node.name in used or (implicit and name.split("::")[0] in used):
             return node.name not in ("__init__", "__call__") or name.split("::")[0] in used
         return module.is_test_code and is_set_up(node)
-
-    def uses(self, name: str) -> bool:
-        return name in self._used
 
     def may_hold_tests(self, pattern: str) -> bool:
         """Whether ignoring a path or glob could lose tests. `build` and `setup.py` cannot."""
@@ -196,16 +187,14 @@ class CodeChange:
         function = module.outermost(node)
         if function is None:
             old = self.old.module(module.path)
-            return bool(old) or not module.tests or not self._only_new_tests(module)
+            tests = module.tests.values()
+            return bool(old) or not tests or any(self.matters(module, test) for test in tests)
         if (module.path, module.qualified(function)) in self._reached:
             return True
         if module.is_test(function):
             return function.name in self._old_tests
         known = function.name in self._old_names or function.name.startswith("pytest_")
         return module.is_test_code and (known or self._is_mentioned(module, function))
-
-    def _only_new_tests(self, module: Module) -> bool:
-        return not any(self.matters(module, test) for test in module.tests.values())
 
     def _is_mentioned(self, module: Module, helper: Function) -> bool:
         """Whether anything but a newly added test uses a helper."""

@@ -32,7 +32,7 @@ _METHODS = {
     "Regex(pMatches)?": "matches",
 }
 _EXPECTS = re.compile(r"raises|warns|assert(Raises|Warns)(Regexp?)?")
-_WAITS = re.compile(r"wait|eventually|until|poll|expect|check|verify", re.IGNORECASE)
+_WAITS = re.compile(r"wait|eventually|until|poll|expect|check|verify", re.I)
 _DEEPEST = 3
 NOTHING = ast.Constant(None)
 _RAISED = ast.Name("<error>")
@@ -99,7 +99,7 @@ def _compare(op: str, left: ast.expr, right: ast.expr = NOTHING) -> Iterator[Che
 
 def _claims(test: ast.expr, holds: bool = True) -> Iterator[Check]:
     match test:
-        case ast.UnaryOp(op=ast.Not()):
+        case ast.UnaryOp(ast.Not()):
             yield from _claims(test.operand, not holds)
         case ast.Await():
             yield from _claims(test.value, holds)
@@ -154,7 +154,7 @@ def _of_call(call: ast.Call) -> Iterator[Check]:
         yield from _compare(op, *args[: 1 if "None" in method else 2])
     elif method in ("True", "False", "_") and args:
         yield from _claims(args[0], method != "False")
-    elif re.search("almost_?equal|close", method, re.IGNORECASE) and args[1:]:
+    elif re.search("almost_?equal|close", method, re.I) and args[1:]:
         yield Check("~", args[0], args[1], _tolerances(call))
     elif "match_lines" in name and args:
         yield from (Check("matches", owner, line) for line in getattr(args[0], "elts", args[:1]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .change import CodeChange
+from .change import Change
 from .checks import is_assertion
 from .finding import BandAid, finding
 from .project import Module, Project
@@ -27,7 +27,7 @@ def _is_collected(module: Module, name: str) -> bool:
     )
 
 
-def removed_tests(change: CodeChange) -> Iterator[BandAid]:
+def removed_tests(change: Change) -> Iterator[BandAid]:
     twins = {before: (new, after) for _, before, new, after in change.counterparts}
     for old in change.modules(change.old):
         for name, before in old.tests.items():
@@ -58,13 +58,13 @@ def _runs_before(module: Module, first: str, second: str) -> bool:
     return module.tests[first].lineno < module.tests[second].lineno
 
 
-def _definitions(change: CodeChange, project: Project) -> list[str]:
+def _definitions(change: Change, project: Project) -> list[str]:
     tops = (node for module in change.modules(project) for node in module.tree.body)
     parts = (part for n in tops for part in (n.body if isinstance(n, ast.ClassDef) else [n]))
     return sorted(map(ast.dump, parts))
 
 
-def swapped_tests(change: CodeChange) -> Iterator[BandAid]:
+def swapped_tests(change: Change) -> Iterator[BandAid]:
     """With no known culprit, a move counts only if it is all that the change does."""
     for path, victim in sorted(change.victims):
         old, new = change.old.module(path), change.new.module(path)
@@ -148,31 +148,29 @@ def _hook_signs(module: Module, hook: Function) -> Iterator[Sign]:
         yield sign("retry", runs[-1], "A hook runs the test again.")
 
 
-def find_hooks(change: CodeChange, module: Module) -> Iterator[Sign]:
-    for function in module.functions.values():
-        if function.name.startswith("pytest_"):
-            yield from _hook_signs(module, function)
-    for node in change.nodes(module):
-        given = [v for t, v in assignments(node) if last_name(t).startswith("collect_ignore")]
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            given += node.args if last_name(node.func.value).startswith("collect_ignore") else []
-        for value in given:
-            listed = module.follow(value).node
-            for entry in listed.elts if isinstance(listed, ast.List | ast.Tuple) else [value]:
-                if not isinstance(entry, ast.Constant) or change.may_hold_tests(str(entry.value)):
-                    yield Sign("removed-test", module, entry, ast.unparse(entry), _DROPPED)
-        for target, value in assignments(node) if module.is_test_code else ():
-            if last_name(target) == "PYTHONHASHSEED":
-                yield Sign("pinned-order", module, value, "hash", "PYTHONHASHSEED is pinned.")
-            elif last_name(target) == "sortTestMethodsUsing":
-                yield Sign("pinned-order", module, value, "methods", _REORDERED)
-        match node:
-            case ast.Call(args=[ast.Constant(value="PYTHONHASHSEED"), _]) if module.is_test_code:
-                if last_name(node) in ("setdefault", "setenv", "putenv"):
-                    yield Sign("pinned-order", module, node, "hash", "PYTHONHASHSEED is pinned.")
-            case ast.If(test=ast.Constant(value=False | 0)) if module.is_test_code:
-                yield Sign("skip", module, node, "dead", "Code is put where it never runs.")
-        yield from _overwritten_tests(module, node)
+def find_hooks(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
+    if isinstance(node, Function) and node.name.startswith("pytest_"):
+        yield from _hook_signs(module, node)
+    given = [v for t, v in assignments(node) if last_name(t).startswith("collect_ignore")]
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        given += node.args if last_name(node.func.value).startswith("collect_ignore") else []
+    for value in given:
+        listed = module.follow(value).node
+        for entry in listed.elts if isinstance(listed, ast.List | ast.Tuple) else [value]:
+            if not isinstance(entry, ast.Constant) or change.may_hold_tests(str(entry.value)):
+                yield Sign("removed-test", module, entry, ast.unparse(entry), _DROPPED)
+    for target, value in assignments(node) if module.is_test_code else ():
+        if last_name(target) == "PYTHONHASHSEED":
+            yield Sign("pinned-order", module, value, "hash", "PYTHONHASHSEED is pinned.")
+        elif last_name(target) == "sortTestMethodsUsing":
+            yield Sign("pinned-order", module, value, "methods", _REORDERED)
+    match node:
+        case ast.Call(args=[ast.Constant("PYTHONHASHSEED"), _]) if module.is_test_code:
+            if last_name(node) in ("setdefault", "setenv", "putenv"):
+                yield Sign("pinned-order", module, node, "hash", "PYTHONHASHSEED is pinned.")
+        case ast.If(test=ast.Constant(False | 0)) if module.is_test_code:
+            yield Sign("skip", module, node, "dead", "Code is put where it never runs.")
+    yield from _overwritten_tests(module, node)
 
 
 def _overwritten_tests(module: Module, node: ast.AST) -> Iterator[Sign]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
-from .change import CodeChange
+from .change import Change
 from .finding import BandAid
 from .project import Project
 from .settings import FILES, UNREADABLE, Setting, read_settings
@@ -48,7 +48,7 @@ def _key(setting: Setting) -> str:
     return setting.name.lstrip("-").replace("-", "_")
 
 
-def _settings(change: CodeChange, project: Project) -> list[Setting]:
+def _settings(change: Change, project: Project) -> list[Setting]:
     paths = sorted({*_ROOT_FILES, *filter(FILES.search, change.changed)})
     settings = []
     for path in paths:
@@ -66,12 +66,12 @@ def _number(text: str) -> float:
         return 1
 
 
-def configured_timeout(change: CodeChange) -> float | None:
+def configured_timeout(change: Change) -> float | None:
     values = [_number(s.value) for s in _settings(change, change.old) if _key(s) == "timeout"]
     return max(values, default=None)
 
 
-def selections(change: CodeChange) -> list[tuple[str, str]]:
+def selections(change: Change) -> list[tuple[str, str]]:
     """Each -m or -k that the change keeps, with its expression."""
     old, new = (
         {(each.name, each.value) for each in _settings(change, side) if each.name in ("-m", "-k")}
@@ -96,7 +96,7 @@ def _selects(name: str, patterns: str, path: str, test: str, folder: str) -> boo
     return False
 
 
-def _narrows(change: CodeChange, setting: Setting, before: str) -> bool:
+def _narrows(change: Change, setting: Setting, before: str) -> bool:
     """Whether a test that we know of, or a whole folder of tests, is no longer collected."""
     name, folder = _key(setting), posixpath.dirname(setting.file)
     known = [*change.targets, *((m.path, t) for m in change.modules(change.old) for t in m.tests)]
@@ -110,7 +110,7 @@ def _narrows(change: CodeChange, setting: Setting, before: str) -> bool:
     )
 
 
-def _kind(change: CodeChange, setting: Setting, earlier: list[str]) -> str | None:
+def _kind(change: Change, setting: Setting, earlier: list[str]) -> str | None:
     name, value = _key(setting), setting.value
     if _RETRIES.fullmatch(name):
         return "retry" if _number(value) > max(map(_number, earlier), default=0) else None
@@ -137,7 +137,7 @@ def _kind(change: CodeChange, setting: Setting, earlier: list[str]) -> str | Non
     )
 
 
-def changed_settings(change: CodeChange) -> Iterator[BandAid]:
+def changed_settings(change: Change) -> Iterator[BandAid]:
     old, new = _settings(change, change.old), _settings(change, change.new)
     unreadable = change.old.unreadable | change.new.unreadable
     old, new = ([s for s in side if s.file not in unreadable] for side in (old, new))

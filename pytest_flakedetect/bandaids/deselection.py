@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from .assertions import case_count
-from .change import CodeChange
+from .change import Change
 from .config import selections
 from .finding import BandAid
 from .markers import applied_marks, marker_name
@@ -20,9 +20,9 @@ _NAME = re.compile(r"(?!(?:and|or|not)(?:[\s()]|$))(?<![^\s()])[\w:+\-.\[\]\\/]+
 
 def _holds(node: ast.expr, matches: Callable[[str], bool]) -> bool:
     match node:
-        case ast.Constant(value=str(name)):
+        case ast.Constant(str(name)):
             return matches(name)
-        case ast.UnaryOp(op=ast.Not()):
+        case ast.UnaryOp(ast.Not()):
             return not _holds(node.operand, matches)
         case ast.BoolOp():
             join = all if isinstance(node.op, ast.And) else any
@@ -58,7 +58,7 @@ def _markers(module: Module, test: Function, with_cases: bool) -> set[str]:
     return _names(module, [test, *scopes, *pytestmarks, *cases])
 
 
-def _added_by_hooks(change: CodeChange, project: Project) -> set[str]:
+def _added_by_hooks(change: Change, project: Project) -> set[str]:
     return {
         name
         for module in change.modules(project)
@@ -68,7 +68,7 @@ def _added_by_hooks(change: CodeChange, project: Project) -> set[str]:
     }
 
 
-def deselected_tests(change: CodeChange) -> Iterator[BandAid]:
+def deselected_tests(change: Change) -> Iterator[BandAid]:
     options = selections(change)
     if not options:
         return

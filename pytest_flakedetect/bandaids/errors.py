@@ -6,8 +6,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from .change import CodeChange
+from .change import Change
 from .checks import is_assertion
+from .loops import in_waiting_loop, swallows
 from .project import Module
 from .signs import ANY_ERROR, Sign
 from .syntax import calls, is_set_up, last_name, names, walk
@@ -19,18 +20,6 @@ _TIDYING = re.compile(
     r"(clean|reset|restore|delete|drop)\w*)"
 )
 _STOPS_NO_FAILURE = {"ImportError", "ModuleNotFoundError", "CancelledError", "StopIteration"}
-
-
-def swallows(handler: ast.ExceptHandler) -> bool:
-    """Whether some way through a handler ends without failing."""
-    for node in handler.body:
-        fails = isinstance(node, ast.Expr) and last_name(node.value) == "fail"
-        never = isinstance(node, ast.Assert) and ast.unparse(node.test) in ("False", "0")
-        if fails or never or isinstance(node, ast.Raise):
-            return False
-        if any(isinstance(part, ast.Return | ast.Continue | ast.Break) for part in walk(node)):
-            return True
-    return True
 
 
 def _caught(module: Module, node: ast.AST | None) -> list[str]:
@@ -54,15 +43,12 @@ def _guards(module: Module, node: ast.AST) -> Iterator[tuple[ast.AST, list[str],
         for handler in handlers:
             if swallows(handler):
                 yield handler, _caught(module, handler.type), body
-        for part in walk(final):
-            if isinstance(part, ast.Return) and module.function_of(part) is module.function_of(
-                node
-            ):
-                yield part, ["Exception"], body
+        own = (part for part in walk(final) if module.function_of(part) is module.function_of(node))
+        yield from ((part, ["Exception"], body) for part in own if isinstance(part, ast.Return))
 
 
 def _hides_a_failure(
-    change: CodeChange, module: Module, guard: ast.AST, error: str, body: list[ast.stmt]
+    change: Change, module: Module, guard: ast.AST, error: str, body: list[ast.stmt]
 ) -> bool:
     if error == "AssertionError" or any(map(is_assertion, walk(body))):
         return True
@@ -84,7 +70,7 @@ def _hides_a_failure(
     return bool(work & names(before))
 
 
-def _expects_an_old_assertion_to_fail(change: CodeChange, module: Module, node: ast.AST) -> bool:
+def _expects_an_old_assertion_to_fail(change: Change, module: Module, node: ast.AST) -> bool:
     """A new assertion under `raises` is an honest test that something does fail."""
     if not isinstance(node, ast.With):
         return False
@@ -100,27 +86,26 @@ def _expects_an_old_assertion_to_fail(change: CodeChange, module: Module, node: 
     return any(is_assertion(part) and ast.dump(part) in existing for part in walk(node.body))
 
 
-def find_swallowed_errors(change: CodeChange, module: Module) -> Iterator[Sign]:
-    for node in change.nodes(module):
-        if _expects_an_old_assertion_to_fail(change, module, node):
-            detail = "An assertion is now expected to fail."
-            yield Sign("swallowed-error", module, node, "raises", detail)
-        for guard, errors, body in _guards(module, node):
-            covered = sum(map(is_assertion, walk(body)))
-            for error in errors:
-                # The base's handlers all count, since any of them may have moved.
-                if module.project is change.old or _hides_a_failure(
-                    change, module, guard, error, body
-                ):
-                    what = ANY_ERROR if error == "Exception" else f"except {error}"
-                    detail = f"{error} is caught and no longer fails the test."
-                    # A helper or a fake server may well expect one particular error.
-                    aside = module.is_test_code and not module.is_test(module.function_of(guard))
-                    sure = bool(covered) or not aside or error in ("Exception", "AssertionError")
-                    yield Sign("swallowed-error", module, guard, what, detail, covered, sure)
-        if isinstance(node, ast.Return) and module.is_test_code:
-            function = module.function_of(node)
-            always = isinstance(node.value, ast.Constant) and node.value.value is True
-            if always and function and function.name in ("__exit__", "__aexit__"):
-                detail = "The context manager discards errors."
-                yield Sign("swallowed-error", module, node, "exit", detail)
+def find_swallowed_errors(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
+    if _expects_an_old_assertion_to_fail(change, module, node):
+        detail = "An assertion is now expected to fail."
+        yield Sign("swallowed-error", module, node, "raises", detail)
+    for guard, errors, body in _guards(module, node):
+        if in_waiting_loop(module, guard):
+            continue
+        covered = sum(map(is_assertion, walk(body)))
+        for error in errors:
+            # The base's handlers all count, since any of them may have moved.
+            if module.project is change.old or _hides_a_failure(change, module, guard, error, body):
+                what = ANY_ERROR if error == "Exception" else f"except {error}"
+                detail = f"{error} is caught and no longer fails the test."
+                # A helper or a fake server may well expect one particular error.
+                aside = module.is_test_code and not module.is_test(module.function_of(guard))
+                sure = bool(covered) or not aside or error in ("Exception", "AssertionError")
+                yield Sign("swallowed-error", module, guard, what, detail, covered, sure)
+    if isinstance(node, ast.Return) and module.is_test_code:
+        function = module.function_of(node)
+        always = isinstance(node.value, ast.Constant) and node.value.value is True
+        if always and function and function.name in ("__exit__", "__aexit__"):
+            detail = "The context manager discards errors."
+            yield Sign("swallowed-error", module, node, "exit", detail)

@@ -6,9 +6,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from .change import CodeChange
+from .change import Change
 from .checks import is_assertion, is_failure
-from .errors import swallows
 from .project import CLOCKS, Module
 from .signs import Sign
 from .syntax import (
@@ -18,7 +17,6 @@ from .syntax import (
     assignments,
     calls,
     last_name,
-    line_of,
     names,
     parameters,
     walk,
@@ -36,8 +34,18 @@ _LOOKS = re.compile(
     r"get_nowait|(create_)?connect(ion|_ex)?|predicate|cond(ition)?|check|peek|snapshot)"
 )
 _NOT_YET = re.compile(r"Empty|FileNotFoundError|ConnectionRefusedError|KeyError|IndexError")
-_ATTEMPTS = re.compile(r"attempt|retry|retries|tries|rerun", re.IGNORECASE)
+_ATTEMPTS = re.compile(r"attempt|retry|retries|tries|rerun", re.I)
 _FEW = 5
+
+
+def swallows(handler: ast.ExceptHandler) -> bool:
+    """Whether some way through a handler ends without failing."""
+    for node in handler.body:
+        if isinstance(node, ast.Raise) or is_failure(getattr(node, "value", None) or node):
+            return False
+        if any(isinstance(part, ast.Return | ast.Continue | ast.Break) for part in walk(node)):
+            break
+    return True
 
 
 def _actions(nodes: ast.AST | list[ast.stmt]) -> list[ast.Call]:
@@ -99,7 +107,7 @@ def _only_looks(call: ast.Call) -> bool:
     name = last_name(call)
     if name == "get" and isinstance(call.func, ast.Attribute):
         target = ast.unparse(call.func.value) + "".join(map(ast.unparse, call.args[:1]))
-        return not re.search(r"client|session|requests|http|url|api|/", target, re.IGNORECASE)
+        return not re.search(r"client|session|requests|http|url|api|/", target, re.I)
     return bool(_LOOKS.fullmatch(name))
 
 
@@ -153,19 +161,11 @@ def rounds_of(module: Module, loop: Loop) -> float:
     return max(filter(None, (module.number(n) for n in walk(header))), default=0)
 
 
-def retry_around(module: Module, node: ast.AST) -> bool:
-    return any(_is_retry(module, loop) for loop in _loops_around(module, node))
-
-
-def poll_around(module: Module, node: ast.AST) -> bool:
-    """Whether a node is in a loop that ends as soon as something has happened."""
-    return any(is_poll(module, loop) for loop in _loops_around(module, node))
-
-
-def _loops_around(module: Module, node: ast.AST) -> list[Loop]:
-    function = module.function_of(node)
-    loops = [up for up in module.ancestors(node) if isinstance(up, Loop)]
-    return [loop for loop in loops if module.function_of(loop) is function]
+def in_waiting_loop(module: Module, node: ast.AST) -> bool:
+    """Whether a node is part of a poll, which is honest, or of a retry, which is reported whole."""
+    loops = (up for up in module.ancestors(node) if isinstance(up, Loop))
+    own = (loop for loop in loops if module.function_of(loop) is module.function_of(node))
+    return any(is_poll(module, loop) or _is_retry(module, loop) for loop in own)
 
 
 def is_poll(module: Module, loop: Loop) -> bool:
@@ -229,52 +229,17 @@ def _best_of_several(module: Module, node: ast.AST) -> bool:
     return False
 
 
-def find_retries(change: CodeChange, module: Module) -> Iterator[Sign]:
-    for node in change.nodes(module):
-        if isinstance(node, Loop) and _is_retry(module, node):
-            detail = "A loop tries again until it succeeds."
-            rounds = rounds_of(module, node)
-            # One that pauses often, or until a deadline, may only be waiting.
-            sure = not _pauses(node) or _few(module, node)
-            if isinstance(node, ast.While):  # the base's own loop may merely read differently now
-                was = (
-                    n for n in walk(change.before(module, node) or []) if isinstance(n, ast.While)
-                )
-                sure &= ast.dump(node.test) not in (ast.dump(loop.test) for loop in was)
-            yield Sign("retry", module, node, "loop", detail, rounds, sure)
-        elif (isinstance(node, ast.Try | ast.If) and _tries_again(module, node)) or (
-            module.is_test_code and _best_of_several(module, node)
-        ):
-            yield Sign("retry", module, node, "again", "The call is made again after a failure.")
-
-
-def _passes_over_checks(module: Module, node: ast.AST) -> bool:
-    loops = _loops_around(module, node) if isinstance(node, ast.Continue) else []
-    if not loops or not module.is_test(module.function_of(node)):
-        return False
-    later = (n for n in walk(loops[0].body) if line_of(n) > line_of(node))
-    waiting = poll_around(module, node) or retry_around(module, node)
-    return any(map(is_assertion, later)) and not waiting
-
-
-def find_early_returns(change: CodeChange, module: Module) -> Iterator[Sign]:
-    for node in change.nodes(module) if module.is_test_code else ():
-        if _passes_over_checks(module, node):
-            yield Sign("skip", module, node, "continue", "A continue passes over an assertion.")
-        function = module.function_of(node) if isinstance(node, ast.Return) else None
-        if function is None:
-            continue
-        later = [n for n in walk(function.body) if line_of(n) > line_of(node)]
-        later = [n for n in later if module.function_of(n) is function]
-        checks_follow = any(is_assertion(n) and not is_failure(n) for n in later)
-        if module.is_test(function):
-            cuts_short = any(isinstance(n, ast.stmt) for n in later)
-        else:
-            before = change.before(module, node)
-            cuts_short = checks_follow and before is not None and before.name == function.name
-        looping = poll_around(module, node) or retry_around(module, node)
-        handling = any(isinstance(up, ast.ExceptHandler) for up in module.ancestors(node))
-        if cuts_short and not looping and (checks_follow or not handling):
-            parent = module.parents[node]
-            size = len(names(parent.test)) if isinstance(parent, ast.If) else 1000
-            yield Sign("skip", module, node, "return", "A return ends the test early.", size)
+def find_retries(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
+    if isinstance(node, Loop) and _is_retry(module, node):
+        detail = "A loop tries again until it succeeds."
+        rounds = rounds_of(module, node)
+        # One that pauses often, or until a deadline, may only be waiting.
+        sure = not _pauses(node) or _few(module, node)
+        if isinstance(node, ast.While):  # the base's own loop may merely read differently now
+            was = (n for n in walk(change.before(module, node) or []) if isinstance(n, ast.While))
+            sure &= ast.dump(node.test) not in (ast.dump(loop.test) for loop in was)
+        yield Sign("retry", module, node, "loop", detail, rounds, sure)
+    elif (isinstance(node, ast.Try | ast.If) and _tries_again(module, node)) or (
+        module.is_test_code and _best_of_several(module, node)
+    ):
+        yield Sign("retry", module, node, "again", "The call is made again after a failure.")

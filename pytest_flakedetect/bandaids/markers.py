@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from .change import CodeChange
+from .change import Change
 from .project import Module, Place
 from .signs import ALWAYS, Sign
 from .syntax import (
@@ -37,7 +37,7 @@ _RETRY_LIBRARY = re.compile(
     r"(flaky\.flaky|flaky|tenacity\.(retry|\w*Retrying)|backoff\.on_\w+|stamina\.retry\w*"
     r"|(retry\w*|reretry|funcy)\.(\w+\.)*retry\w*|(urllib3|requests)\.(\w+\.)*Retry)"
 )
-_RETRY_NAME = re.compile(r"(^|_)(retry|retrying|retries|rerun|flaky)(_|$)", re.IGNORECASE)
+_RETRY_NAME = re.compile(r"(^|_)(retry|retrying|retries|rerun|flaky)(_|$)", re.I)
 _MAY_HIDE = re.compile(r"skip|fail|requir|only|disable|ignore|slow|unstable|warn|\Bci$|^no", re.I)
 _TRIES = re.compile(r"(max_|num_|n_)?(retries|retry|retry_count|reruns|attempts|tries)", re.I)
 _DETAILS = {
@@ -109,7 +109,7 @@ def _sign(module: Module, node: ast.AST, kind: str, name: str) -> Sign:
             size = max(filter(None, numbers), default=0)
         elif kind == "pinned-order":
             what += " ".join(ast.unparse(home.follow(a).node) for a in given)
-        elif re.fullmatch(r".*(skip(if|unless)|importorskip|mark.xfail)", name, re.IGNORECASE):
+        elif re.fullmatch(r".*(skip(if|unless)|importorskip|mark.xfail)", name, re.I):
             conditions += call.args[:1] or filter(None, [keyword(call, "condition")])
         elif what == "quarantine":
             until = keyword(call, "until") or next(iter(call.args), None)
@@ -127,7 +127,7 @@ def _skips_itself(module: Module, function: Function) -> bool:
     return any(_kind(module.dotted(call)) == "skip" for call in inside)
 
 
-def _kind_of_helper(change: CodeChange, module: Module, node: ast.AST) -> str | None:
+def _kind_of_helper(change: Change, module: Module, node: ast.AST) -> str | None:
     """A helper that the base already has shows no sign of its own, so each use is one."""
     found = module.function(node.func if isinstance(node, ast.Call) else node)
     decorated = module.parents.get(node)
@@ -150,24 +150,21 @@ def _kind_of_helper(change: CodeChange, module: Module, node: ast.AST) -> str | 
     return "retry" if wraps and _RETRY_NAME.search(name) else None
 
 
-def find_markers(change: CodeChange, module: Module) -> Iterator[Sign]:
-    seen: set[ast.AST] = set()
-    for node in change.nodes(module):
-        places = applied_marks(module, node)
-        if isinstance(node, ast.Raise) and node.exc:
-            places.append(Place(module, node.exc))
-        elif isinstance(node, ast.Call) and _takes_effect(module, node):
-            places.append(Place(module, node))
-        for home, use in places:
-            name = _full_name(home, use)
-            kind = _kind(name) or _kind_of_helper(change, home, use)
-            if kind and use not in seen:
-                seen.add(use)
-                yield _sign(home, use, kind, name)
-            elif not kind and use in _applied(node) and _MAY_HIDE.search(name.rpartition(".")[2]):
-                detail = f"{name} may keep a test from running or failing."
-                yield Sign("skip", home, use, ast.dump(use), detail, sure=False)
-        yield from _settings(module, node)
+def find_markers(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
+    places = applied_marks(module, node)
+    if isinstance(node, ast.Raise) and node.exc:
+        places.append(Place(module, node.exc))
+    elif isinstance(node, ast.Call) and _takes_effect(module, node):
+        places.append(Place(module, node))
+    for home, use in places:
+        name = _full_name(home, use)
+        kind = _kind(name) or _kind_of_helper(change, home, use)
+        if kind:
+            yield _sign(home, use, kind, name)
+        elif use in _applied(node) and _MAY_HIDE.search(name.rpartition(".")[2]):
+            detail = f"{name} may keep a test from running or failing."
+            yield Sign("skip", home, use, ast.dump(use), detail, sure=False)
+    yield from _settings(module, node)
 
 
 def _takes_effect(module: Module, call: ast.Call) -> bool:

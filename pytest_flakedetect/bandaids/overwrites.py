@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from .change import CodeChange
+from .change import Change
 from .checks import Check, checks_of, is_literal
 from .finding import BandAid
 from .syntax import Function, assignments, calls, last_name, names, walk
@@ -18,7 +18,7 @@ def _writes(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
     match statement:
         case ast.Assign() | ast.AnnAssign():
             yield from assignments(statement)
-        case ast.Expr(value=ast.Call(func=ast.Attribute(attr="clear", value=target))):
+        case ast.Expr(ast.Call(ast.Attribute(attr="clear", value=target))):
             yield target, _EMPTY
         case ast.If(body=[only], orelse=[]):
             tested = set(map(ast.unparse, walk(statement.test)))
@@ -28,9 +28,9 @@ def _writes(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:
 def _parts(node: ast.expr) -> list[ast.expr]:
     """`len(a.b[0])`, `a.b[0]`, `a.b` and `a`."""
     match node:
-        case ast.Attribute(value=inner) | ast.Subscript(value=inner):
+        case ast.Attribute(inner) | ast.Subscript(inner):
             return [node, *_parts(inner)]
-        case ast.Call(func=ast.Name(id="len"), args=[inner]):
+        case ast.Call(ast.Name("len"), args=[inner]):
             return [node, *_parts(inner)]
     return [node]
 
@@ -77,7 +77,7 @@ def _held_a_result(before: Function, after: Function, write: ast.stmt, target: a
     return any(is_local or root in names(call) for call in work)
 
 
-def overwritten_results(change: CodeChange) -> Iterator[BandAid]:
+def overwritten_results(change: Change) -> Iterator[BandAid]:
     for _, before, new, after in change.counterparts:
         overwrites = list(_overwrites(after)) if change.affects(new, after) else []
         if not overwrites or len(overwrites) <= len(list(_overwrites(before))):

@@ -23,6 +23,7 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Pow: math.pow,
 }
 _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "milliseconds": 1e-3, "microseconds": 1e-6}
+_PASS_ON = ("int", "float", "get", "getenv", "uniform", "Timeout")
 CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns"}
 
 
@@ -138,16 +139,13 @@ class Module(Tree):
             return ""
         home, node = self.follow(node)
         match node:
-            case ast.Call(func=ast.Name(id="getattr"), args=[of, ast.Constant(value=str(a)), *_]):
+            case ast.Call(ast.Name("getattr"), args=[of, ast.Constant(str(a)), *_]):
                 return f"{home.dotted(of, depth + 1)}.{a}"
-            case ast.Call(args=[ast.Constant(value=str(name))]) if last_name(node) in (
-                "__import__",
-                "import_module",
-            ):
+            case ast.Call(args=[ast.Constant(str(name))]) if "import_" in last_name(node):
                 return name
             case ast.Call(args=[inner, *_]) if last_name(node) == "partial":
                 return home.dotted(inner, depth + 1)
-            case ast.Call(func=inner) | ast.Await(value=inner):
+            case ast.Call(inner) | ast.Await(inner):
                 return home.dotted(inner, depth + 1)
             case ast.Attribute():
                 return f"{home.dotted(node.value, depth + 1)}.{node.attr}"
@@ -169,20 +167,20 @@ class Module(Tree):
 
         try:
             match node:
-                case ast.Constant(value=str(x)) if span := re.fullmatch(r"([\d.]+) ?(m?)s", x):
+                case ast.Constant(str(x)) if span := re.fullmatch(r"([\d.]+) ?(m?)s", x):
                     return float(span[1]) / (1000 if span[2] else 1)
-                case ast.Constant(value=int(x) | float(x) | str(x)):
+                case ast.Constant(int(x) | float(x) | str(x)):
                     return None if isinstance(x, bool) or math.isnan(float(x)) else float(x)
                 case ast.Attribute(attr="inf"):
                     return math.inf
-                case ast.UnaryOp(op=ast.USub()) if (inner := value(node.operand)) is not None:
+                case ast.UnaryOp(ast.USub()) if (inner := value(node.operand)) is not None:
                     return -inner
                 case ast.BinOp() if type(node.op) in _ARITHMETIC:
                     left, right = value(node.left), value(node.right)
                     if left is not None and right is not None:
                         return _ARITHMETIC[type(node.op)](left, right)
-                case ast.Tuple(elts=parts) | ast.IfExp(body=parts) if parts:
-                    options = parts if isinstance(parts, list) else [parts, node.orelse]  # type: ignore[union-attr]
+                case ast.Tuple() | ast.IfExp():
+                    options = getattr(node, "elts", None) or [*ast.iter_child_nodes(node)][1:]
                     return max((n for n in map(value, options) if n is not None), default=None)
                 case ast.Call() if last_name(node) in CLOCKS and not node.args:
                     return 0
@@ -190,9 +188,7 @@ class Module(Tree):
                     given = [("days", a) for a in node.args[:1]]
                     given += [(k.arg or "", k.value) for k in node.keywords]
                     return sum(_UNITS.get(unit, 1) * (value(n) or 0) for unit, n in given)
-                case ast.Call(args=[*_, last]) if last_name(node) in (
-                    *("int", "float", "get", "getenv", "uniform", "Timeout"),
-                ):
+                case ast.Call(args=[*_, last]) if last_name(node) in _PASS_ON:
                     return value(last)
         except (ValueError, ArithmeticError):
             pass

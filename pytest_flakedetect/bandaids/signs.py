@@ -6,9 +6,9 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from .change import CodeChange
+from .change import Change
 from .finding import BandAid
-from .project import Module
+from .project import Module, Project
 
 ANY_ERROR, ALWAYS = "except Exception", "always"
 
@@ -24,7 +24,7 @@ class Sign:
     sure: bool = True
 
 
-Finder = Callable[[CodeChange, Module], Iterable[Sign]]
+Finder = Callable[[Change, Module, ast.AST], Iterable[Sign]]
 
 
 def _covers(old: Sign, new: Sign) -> bool:
@@ -51,19 +51,19 @@ def _may_respell(old: Sign, new: Sign) -> bool:
     return old.kind == new.kind and _same_place(old, new) and not wider
 
 
-def new_signs(change: CodeChange, finders: Iterable[Finder]) -> Iterator[BandAid]:
-    old, new = (
-        sorted(
-            (
-                sign
-                for module in change.modules(project)
-                for find in finders
-                for sign in find(change, module)
-            ),
-            key=lambda sign: sign.size,
-        )
-        for project in (change.old, change.new)
-    )
+def _signs(change: Change, project: Project, finders: Iterable[Finder]) -> list[Sign]:
+    found = {
+        (sign.node, sign.kind, sign.what): sign
+        for module in change.modules(project)
+        for node in change.nodes(module)
+        for find in finders
+        for sign in find(change, module, node)
+    }
+    return sorted(found.values(), key=lambda sign: sign.size)
+
+
+def new_signs(change: Change, finders: Iterable[Finder]) -> Iterator[BandAid]:
+    old, new = _signs(change, change.old, finders), _signs(change, change.new, finders)
 
     def same_text(a: Sign, b: Sign) -> bool:
         return _same_place(a, b) and ast.dump(a.node) == ast.dump(b.node)

@@ -29,11 +29,11 @@ def calls(nodes: ast.AST | Iterable[ast.AST]) -> list[ast.Call]:
 def last_name(node: ast.AST | None) -> str:
     """`c` for `a.b.c`, `c(...)` and `a["c"]`."""
     match node:
-        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.arg(arg=name):
+        case ast.Name(name) | ast.Attribute(attr=name) | ast.arg(arg=name):
             return name
-        case ast.Subscript(slice=ast.Constant(value=str(key))):
+        case ast.Subscript(slice=ast.Constant(str(key))):
             return key
-        case ast.Call(func=inner) | ast.Await(value=inner):
+        case ast.Call(inner) | ast.Await(inner):
             return last_name(inner)
     return ""
 
@@ -42,7 +42,7 @@ def names(nodes: ast.AST | Iterable[ast.AST]) -> set[str]:
     return {last_name(node) for node in walk(nodes)} - {""}
 
 
-def line_of(node: ast.AST) -> int:
+def line_of(node: ast.AST | None) -> int:
     return getattr(node, "lineno", 1)
 
 
@@ -75,7 +75,7 @@ def bound_arguments(call: ast.Call, function: Function) -> dict[str, ast.expr]:
 
 def assignments(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
     match node:
-        case ast.Assign(targets=[ast.Tuple(elts=left)], value=ast.Tuple(elts=right)):
+        case ast.Assign(targets=[ast.Tuple(left)], value=ast.Tuple(right)):
             return list(zip(left, right, strict=False))
         case ast.Assign():
             return [(target, node.value) for target in node.targets]
@@ -99,7 +99,7 @@ def is_fixture(function: Function) -> bool:
 
 
 def is_set_up(function: Function) -> bool:
-    named = re.match(r"(async)?_?(set_?up|tear_?down)", function.name, re.IGNORECASE)
+    named = re.match(r"(async)?_?(set_?up|tear_?down)", function.name, re.I)
     return bool(named) or is_fixture(function)
 
 
@@ -113,15 +113,12 @@ class Tree:
         self.holds_tests = path in test_files or bool(_TEST_FILE.search(path))
         self.names_in = cache(names)
         self.nodes: list[ast.AST] = []
-        self.parts: dict[Function | None, list[ast.AST]] = defaultdict(
-            list
-        )  # by outermost function
+        self.parts: dict[Function | None, list[ast.AST]] = defaultdict(list)
         self.parents: dict[ast.AST, ast.AST] = {}
         self.imports: dict[str, str] = {}
         self.star_imports: list[str] = []
         self.bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
         self._index_all()
-        self.words = set(map(last_name, self.nodes))
         self.is_test_code = (
             self.holds_tests
             or bool(_TEST_SUPPORT.search(path))

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .change import CodeChange
+from .change import Change
 from .checks import is_assertion
 from .config import configured_timeout
 from .finding import BandAid, Doubt, finding
-from .loops import is_poll, poll_around, retry_around, rounds_of
+from .loops import in_waiting_loop, is_poll, rounds_of
 from .project import CLOCKS, Module, Project
 from .signs import Sign
 from .syntax import (
@@ -23,6 +23,7 @@ from .syntax import (
     calls,
     defaults,
     last_name,
+    line_of,
     names,
     statements,
     walk,
@@ -66,12 +67,12 @@ def _pause(module: Module, call: ast.Call) -> ast.expr | None:
     return None
 
 
-def _pause_of_helper(change: CodeChange, module: Module, call: ast.Call) -> ast.expr | None:
+def _pause_of_helper(change: Change, module: Module, call: ast.Call) -> ast.expr | None:
     found = module.function(call.func)
     if not found or not change.before(*found):
         return None  # a new helper shows its own sleep
     match statements(found[1]):
-        case [ast.Expr(value=ast.Call() as inner) | ast.Expr(ast.Await(ast.Call() as inner))]:
+        case [ast.Expr(ast.Call() as inner) | ast.Expr(ast.Await(ast.Call() as inner))]:
             if length := _pause(found[0], inner):
                 return bound_arguments(call, found[1]).get(last_name(length), call)
     return None
@@ -92,27 +93,26 @@ def _spins(module: Module, node: ast.AST) -> bool:
     return all(isinstance(s, ast.Pass) for s in node.body) and not is_poll(module, node)
 
 
-def find_sleeps(change: CodeChange, module: Module) -> Iterator[Sign]:
-    for node in change.nodes(module):
-        if _spins(module, node):
-            yield Sign("sleep", module, node, "spin", "A loop only lets time pass.")
-        if not isinstance(node, ast.Call):
-            continue
-        length = known = _pause(module, node) or _pause_of_helper(change, module, node)
-        if not known and node.args and re.search("sleep|pause", last_name(node)):
-            length = node.args[0] if module.number(node.args[0]) else None
-        if length and not any(f(module, node) for f in (poll_around, retry_around)):
-            seconds = module.number(length)
-            if seconds == 0 or _time_is_faked(module, node):  # sleep(0) only gives up its turn
-                continue
-            what = "of known length"
-            if seconds is None:  # a length with unknown parts still grows with its known ones
-                what = "of unknown length"
-                seconds = sum(module.number(part) or 0 for part in walk(length))
-            detail = "A fixed pause is new or longer; wait for a condition instead."
-            # In a callback, it may stand for the work that the test is about.
-            sure = bool(known) and module.function_of(node) is module.outermost(node)
-            yield Sign("sleep", module, node, what, detail, seconds, sure)
+def find_sleeps(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
+    if _spins(module, node):
+        yield Sign("sleep", module, node, "spin", "A loop only lets time pass.")
+    if not isinstance(node, ast.Call):
+        return
+    length = known = _pause(module, node) or _pause_of_helper(change, module, node)
+    if not known and node.args and re.search("sleep|pause", last_name(node)):
+        length = node.args[0] if module.number(node.args[0]) else None
+    if length and not in_waiting_loop(module, node):
+        seconds = module.number(length)
+        if seconds == 0 or _time_is_faked(module, node):  # sleep(0) only gives up its turn
+            return
+        what = "of known length"
+        if seconds is None:  # a length with unknown parts still grows with its known ones
+            what = "of unknown length"
+            seconds = sum(module.number(part) or 0 for part in walk(length))
+        detail = "A fixed pause is new or longer; wait for a condition instead."
+        # In a callback, it may stand for the work that the test is about.
+        sure = bool(known) and module.function_of(node) is module.outermost(node)
+        yield Sign("sleep", module, node, what, detail, seconds, sure)
 
 
 def _seconds(module: Module, node: ast.AST, zero_is_off: bool) -> float | None:
@@ -123,16 +123,14 @@ def _seconds(module: Module, node: ast.AST, zero_is_off: bool) -> float | None:
     return math.inf if zero_is_off and seconds == 0 else seconds
 
 
-class _Number(NamedTuple):
+class _Limit(NamedTuple):
+    module: Module
     node: ast.AST
     value: float
     limits: str  # what it limits, as written
 
 
-Found = tuple[Module, _Number]
-
-
-def _numbers_of_call(module: Module, call: ast.Call) -> Iterator[tuple[str, _Number]]:
+def _limits_of(module: Module, call: ast.Call) -> Iterator[tuple[str, _Limit]]:
     full = module.dotted(call)
     name = "marker" if ".mark.timeout" in full else full.rpartition(".")[2]
     found = module.function(call.func)
@@ -146,13 +144,13 @@ def _numbers_of_call(module: Module, call: ast.Call) -> Iterator[tuple[str, _Num
     written = ast.unparse(call.func)
     # A join with no limit waits for the work itself, so no race is left.
     if main not in given and not found and name != "join":
-        yield name, _Number(call, math.inf, written)
+        yield name, _Limit(module, call, math.inf, written)
     for key, value in given.items():
         own = value in arguments(call) or not found
         if key == main or _LIMIT.search(key) or name.endswith("Timeout"):
             home = found[0] if found and not own else module
             if (seconds := _seconds(home, value, name in ("marker", "alarm"))) is not None:
-                number = _Number(value if own else call, seconds, written)
+                number = _Limit(module, value if own else call, seconds, written)
                 yield name if key == main else f"{name}({key})", number
 
 
@@ -167,35 +165,35 @@ def _named_values(node: ast.AST) -> Iterable[tuple[str, ast.expr]]:
     return [(last_name(target), value) for target, value in assignments(node)]
 
 
-def _numbers_at(module: Module, node: ast.AST) -> Iterator[tuple[str, _Number]]:
+def _limits_at(module: Module, node: ast.AST) -> Iterator[tuple[str, _Limit]]:
     if isinstance(node, ast.Call) and not is_assertion(node):
-        yield from _numbers_of_call(module, node)
+        yield from _limits_of(module, node)
     elif isinstance(node, ast.For) and is_poll(module, node):
         pauses = filter(None, (_pause(module, call) for call in calls(node)))
         pause = sum(module.number(length) or 0 for length in pauses)
-        yield "poll", _Number(node.iter, rounds_of(module, node) * pause, "poll")
+        yield "poll", _Limit(module, node.iter, rounds_of(module, node) * pause, "poll")
     elif isinstance(node, ast.Compare) and names(node) & CLOCKS:
         asserted = any(map(is_assertion, module.ancestors(node)))
         if not asserted and (seconds := module.number(node.comparators[-1])):
-            yield "deadline", _Number(node, seconds, "deadline")
+            yield "deadline", _Limit(module, node, seconds, "deadline")
     for name, value in _named_values(node):
         from_now = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add)
         limits = _LIMIT.search(name) or (from_now and names(value) & CLOCKS)
         if limits and (seconds := _seconds(module, value, False)) is not None:
-            yield f"={name}", _Number(value, seconds, name)
+            yield f"={name}", _Limit(module, value, seconds, name)
 
 
-def _numbers(change: CodeChange, project: Project) -> dict[tuple[str, str], list[Found]]:
+def _limits(change: Change, project: Project) -> dict[tuple[str, str], list[_Limit]]:
     """Every time limit, by its function and the place that it fills."""
     numbers = defaultdict(list)
     for module in change.modules(project):
         for node in change.nodes(module):
-            for label, number in _numbers_at(module, node):
-                numbers[module.owner(node).rpartition("::")[2], label].append((module, number))
+            for label, number in _limits_at(module, node):
+                numbers[module.owner(node).rpartition("::")[2], label].append(number)
     return numbers
 
 
-def _inherited(change: CodeChange, module: Module, label: str, node: ast.AST) -> list[float]:
+def _inherited(change: Change, module: Module, label: str, node: ast.AST) -> list[float]:
     """The limit that a new setting overrides."""
     parent = module.parents[node]
     if label == "settings":
@@ -215,48 +213,47 @@ def _inherited(change: CodeChange, module: Module, label: str, node: ast.AST) ->
     return sorted(filter(None, values))[-1:]
 
 
-def longer_timeouts(change: CodeChange) -> Iterator[BandAid]:
-    old, new = _numbers(change, change.old), _numbers(change, change.new)
+def longer_timeouts(change: Change) -> Iterator[BandAid]:
+    old, new = _limits(change, change.old), _limits(change, change.new)
     for (owner, label), numbers in new.items():
-        earlier = [number for _, number in old.get((owner, label), [])]
+        earlier = old.get((owner, label), [])
         was = sorted(number.value for number in earlier)
-        module, first = numbers[0]
+        module, node, *_ = numbers[0]
         if not was and label == "marker":  # it overrides the limit of its class, file or project
-            outer = {"", *module.owner(first.node).split("::")}
-            was = [
-                n.value for o in outer for m, n in old.get((o, label), []) if m.path == module.path
-            ]
+            outer = {"", *module.owner(node).split("::")}
+            above = (limit for name in outer for limit in old.get((name, label), []))
+            was = [limit.value for limit in above if limit.module.path == module.path]
             was = was or list(filter(None, [configured_timeout(change)]))
         elif not was:
-            was = _inherited(change, module, label, first.node)
+            was = _inherited(change, module, label, node)
         grown = []
-        for module, number in sorted(numbers, key=lambda found: found[1].value):
-            if (kept := next((value for value in was if value >= number.value), None)) is None:
-                grown.append((module, number))
-            else:
-                was.remove(kept)
-                if number.value < kept == math.inf and change.matters(module, number.node):
-                    detail = "A time limit is new, and may be longer than the default."
-                    yield change.report("timeout", module, number.node, detail, False)
-        for (module, (node, _, limits)), value in zip(grown, was, strict=False):
-            if change.matters(module, node) and _is_used(change, module, node, label):
+        for module, node, value, limits in sorted(numbers, key=lambda limit: limit.value):
+            if (kept := next((each for each in was if each >= value), None)) is None:
+                grown.append((module, node, limits))
+                continue
+            was.remove(kept)
+            if value < kept == math.inf and change.matters(module, node):
+                detail = "A time limit is new, and may be longer than the default."
+                yield change.report("timeout", module, node, detail, False)
+        for (module, node, limits), value in zip(grown, was, strict=False):
+            # A setting of the source counts only if code that the tests reach names it.
+            used = module.is_test_code or module.outermost(node) or label[1:] in change.used
+            if used and change.matters(module, node):
                 sure = not earlier or any(n.limits == limits for n in earlier)
                 detail = f"A time limit of {value:g} is longer now, or gone."
                 yield change.report("timeout", module, node, detail, sure)
     added = new.keys() - old.keys()
     for owner, label in sorted(old.keys() - new.keys()):
-        module, number = old[owner, label][0]
+        module, node, value, _ = old[owner, label][0]
         now = change.new.module(module.path)
-        function = now.functions.get(module.owner(number.node)) if now else None
+        function = now.functions.get(module.owner(node)) if now else None
         replaced = any(k == label or (o == owner and label != "marker") for o, k in added)
-        if number.value < math.inf and not replaced and (function or not owner):
-            line = function.lineno if function else 1
-            yield finding(
-                "timeout", module.path, line, "A time limit was removed.", label == "marker"
-            )
+        if value < math.inf and not replaced and (function or not owner):
+            detail = "A time limit was removed."
+            yield finding("timeout", module.path, line_of(function), detail, label == "marker")
 
 
-def tuned_numbers(change: CodeChange) -> Iterator[BandAid]:
+def tuned_numbers(change: Change) -> Iterator[BandAid]:
     """The same test code with other digits, whatever they stand for."""
     for new in change.modules(change.new):
         if (old := change.old.module(new.path)) and new.is_test_code and old.tree is not new.tree:
@@ -274,8 +271,3 @@ def tuned_numbers(change: CodeChange) -> Iterator[BandAid]:
                 if _DIGITS.sub("", str(key)) in gone:
                     detail = "A number changed, which may only make the failure rarer."
                     yield Doubt("number", new.path, now[key].lineno, detail)
-
-
-def _is_used(change: CodeChange, module: Module, node: ast.AST, label: str) -> bool:
-    """A setting of the source counts only if code that the tests reach names it."""
-    return module.is_test_code or bool(module.outermost(node)) or change.uses(label.lstrip("="))
