@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 from .change import Change
-from .checks import Check, Reader
+from .checks import Check, read_checks
 from .finding import BandAid, finding
 from .project import Module
 from .strength import RANKS, Strength, always_holds, compare, words
@@ -150,15 +150,14 @@ def weakened_assertions(change: Change) -> Iterator[BandAid]:
             (old.is_test(before) or is_set_up(before) or shared) and change.affects(new, after)
         ):
             continue
-        results = {name for name, _ in _results(before) & _results(after)}
-        reader = Reader(results)
-        was = list(reader.checks(old, before))
-        now = list(reader.checks(new, after))
+        # A variable that holds the same result on both sides is not spelled out.
+        results = {name: ast.Name(name) for name, _ in _results(before) & _results(after)}
+        was, now = [*read_checks(old, before, results)], [*read_checks(new, after, results)]
         if lost := {check.text for check in _missing(was, now)}:
             # A check may move, word for word, into a fixture or a new test.
             homes = (new.tests.keys() - old.tests.keys()) | (
                 new.functions.keys() & parameters(after)
             )
-            moved = (c for name in sorted(homes) for c in reader.checks(new, new.functions[name]))
+            moved = (c for name in sorted(homes) for c in read_checks(new, new.functions[name], {}))
             now += [check for check in moved if check.text in lost and len(now) < len(was)]
             yield from _compare(change, was, new, after, now)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 from fnmatch import fnmatch
@@ -36,8 +35,8 @@ class Change:
         culprits: Collection[str],
         read: Callable[[str], bytes | None],
     ) -> None:
-        def side(index: int) -> Callable[[str], bytes | None]:
-            return lambda path: changes[path][index] if path in changes else read(path)
+        def content(side: int, path: str) -> bytes | None:
+            return changes[path][side] if path in changes else read(path)
 
         self.victims = {_split(test) for test in tests}
         self.culprits = {_split(culprit) for culprit in culprits}
@@ -45,7 +44,7 @@ class Change:
         test_files = {path for path, _ in self.targets if path.endswith(".py")}
         self.changed = sorted(path for path, (old, new) in changes.items() if old != new)
         load = cache(partial(Tree, test_files))  # both sides share a file that is the same
-        self.old, self.new = Project(side(0), load), Project(side(1), load)
+        self.old, self.new = (Project(partial(content, side), load) for side in (0, 1))
         self._python = [path for path in self.changed if path.endswith(".py")]
         for path in self._python:  # what cannot be read on one side is left out on both
             self.old.module(path), self.new.module(path)
@@ -54,8 +53,8 @@ class Change:
         self.renamed = [test for path in self._python for test in self._undo_renaming(path)]
         self._reached: set[tuple[str, str]] = set()
         self.used: set[str] = set()
-        for project in (self.old, self.new):
-            self._reach(project, test_files)
+        self._reach(self.old, test_files)
+        self._reach(self.new, test_files)
         # Unchanged files take part because a changed constant changes what they do.
         self.paths = sorted({*self._python, *test_files, *(path for path, _ in self._reached)})
         self._old_tests = {t.name for old in self.modules(self.old) for t in old.tests.values()}
@@ -89,12 +88,8 @@ class Change:
 
     def nodes(self, module: Module) -> list[ast.AST]:
         """All but those of functions that mean the same on both sides, which saves most time."""
-        return [
-            node
-            for function, nodes in module.parts.items()
-            if function is None or self.affects(module, function)
-            for node in nodes
-        ]
+        parts = module.parts.items()
+        return [n for f, nodes in parts if f is None or self.affects(module, f) for n in nodes]
 
     def _undo_renaming(self, path: str) -> Iterator[Function]:
         """A renamed test gets its old name back, so that it is compared with its old self."""
@@ -132,9 +127,7 @@ class Change:
 
     def _reach(self, project: Project, test_files: set[str]) -> None:
         """Follow calls by bare name, since the type of an object is not known."""
-        conftests = [
-            posixpath.join(up, "conftest.py") for f in test_files for up in folders_above(f)
-        ]
+        conftests = [f"{up}/conftest.py".lstrip("/") for f in test_files for up in folders_above(f)]
         modules = list(filter(None, map(project.module, sorted({*test_files, *conftests}))))
         changed = list(filter(None, map(project.module, self._python)))
         # The list grows as it goes, unless only tests changed: then their own imports are enough.
@@ -216,8 +209,7 @@ class Change:
         return finding(kind, home.path, line_of(edited), detail, sure)
 
     def _is_edited(self, place: Place) -> bool:
-        old = self.old.module(place.module.path)
-        lines = place.module.lines_of(place.node)
-        return old is None or any(
-            place.module.lines.count(line) > old.lines.count(line) for line in lines
+        now, old = place.module, self.old.module(place.module.path)
+        return not old or any(
+            now.lines.count(n) > old.lines.count(n) for n in now.lines_of(place.node)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -170,89 +170,83 @@ def _of_call(call: ast.Call) -> Iterator[Check]:
 
 
 def checks_of(node: ast.AST) -> list[Check]:
+    node = node.value if isinstance(node, ast.Expr) else node
     if isinstance(node, ast.Assert):
         return [*_claims(node.test)]
     return [*_of_call(node)] if isinstance(node, ast.Call) and is_assertion(node) else []
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Lists a function's checks, with those of the helpers that it calls."""
+def read_checks(
+    module: Module, function: Function, given: Mapping[str, ast.expr], depth: int = 0
+) -> Iterator[Check]:
+    """A function's checks, with those of its helpers. `given` says what some names stand for."""
 
-    results: Collection[str] = ()  # variables that mean the same before and after the change
+    def spell(node: ast.expr) -> ast.expr:
+        return _spell_out(module, node, given, 0)
 
-    def checks(
-        self,
-        module: Module,
-        function: Function,
-        given: Mapping[str, ast.expr] | None = None,
-        depth: int = 0,
-    ) -> Iterator[Check]:
-        def spell(node: ast.expr) -> ast.expr:
-            return self._spell_out(module, node, given or {}, 0)
+    for node in (part for statement in function.body for part in ast.walk(statement)):
+        found: list[Check] = []
+        awaited: list[Check] = []
+        if isinstance(node, ast.If):
+            last = node.body[-1]
+            if is_failure(last.value if isinstance(last, ast.Expr) else last):
+                found = [*_claims(spell(node.test), False)]
+            elif isinstance(last, ast.Break | ast.Return) and _may_fail(module, node):
+                awaited = [*_claims(spell(node.test))]
+        elif isinstance(node, ast.While):
+            awaited = [*_claims(spell(node.test), False)]
+        elif isinstance(node, ast.Assert) and not is_failure(node):
+            found = [*_claims(spell(node.test))]
+        elif isinstance(node, ast.Call):
+            helper = module.function(node.func)
+            if helper and helper[0].is_test_code and not is_fixture(helper[1]):
+                if depth < _DEEPEST and helper[0].function_of(helper[1]) is None:
+                    values = {k: spell(v) for k, v in bound_arguments(node, helper[1]).items()}
+                    for check in read_checks(*helper, values, depth + 1):
+                        yield replace(check, guards=check.guards + _guards(module, node))
+            elif is_assertion(node):
+                found = checks_of(spell(node))
+            if _WAITS.search(last_name(node)):
+                conditions = [a.body for a in node.args if isinstance(a, ast.Lambda)]
+                awaited = [c for body in conditions or [node] for c in _claims(spell(body))]
+        for check in found + awaited:
+            loops = [up for up in module.ancestors(node) if isinstance(up, ast.For)]
+            yield replace(
+                check,
+                node=node,
+                path=module.path,
+                guards=_guards(module, node),
+                loops=len(loops),
+                cases=module.count(loops[0].iter) if loops else None,
+                waits=check in awaited,
+            )
 
-        for node in (part for statement in function.body for part in ast.walk(statement)):
-            found: list[Check] = []
-            awaited: list[Check] = []
-            if isinstance(node, ast.If) and node.body[-1:]:
-                last = node.body[-1]
-                if is_failure(last.value if isinstance(last, ast.Expr) else last):
-                    found = [*_claims(spell(node.test), False)]
-                elif isinstance(last, ast.Break | ast.Return) and _may_fail(module, node):
-                    awaited = [*_claims(spell(node.test))]
-            elif isinstance(node, ast.While):
-                awaited = [*_claims(spell(node.test), False)]
-            elif isinstance(node, ast.Assert) and not is_failure(node):
-                found = [*_claims(spell(node.test))]
-            elif isinstance(node, ast.Call):
-                helper = module.function(node.func)
-                if helper and helper[0].is_test_code and not is_fixture(helper[1]):
-                    if depth < _DEEPEST and helper[0].function_of(helper[1]) is None:
-                        values = {k: spell(v) for k, v in bound_arguments(node, helper[1]).items()}
-                        for check in self.checks(*helper, values, depth + 1):
-                            yield replace(check, guards=check.guards + _guards(module, node))
-                elif is_assertion(node):
-                    found = checks_of(spell(node))
-                if _WAITS.search(last_name(node)):
-                    conditions = [a.body for a in node.args if isinstance(a, ast.Lambda)]
-                    awaited = [c for body in conditions or [node] for c in _claims(spell(body))]
-            for check in found + awaited:
-                loops = [up for up in module.ancestors(node) if isinstance(up, ast.For)]
-                yield replace(
-                    check,
-                    node=node,
-                    path=module.path,
-                    guards=_guards(module, node),
-                    loops=len(loops),
-                    cases=module.count(loops[0].iter) if loops else None,
-                    waits=check in awaited,
-                )
 
-    def _spell_out(
-        self, module: Module, node: ast.expr, given: Mapping[str, ast.expr], depth: int
-    ) -> ast.expr:
-        """A copy with variables replaced by their values, so that their names do not matter."""
-        if isinstance(node, ast.Name) and (node.id in given or node.id in self.results):
-            return given.get(node.id, node)
-        if isinstance(node, ast.JoinedStr):  # before Python 3.12, not every value can go inside
-            return node
-        found = module.definition(node) if depth < _DEEPEST else None
-        if found and isinstance(found.node, ast.expr) and _stands_for(*found):
-            return self._spell_out(found.module, found.node, given, depth + 1)
-        if isinstance(node, ast.Name) and node.id in module.imports:
-            return ast.Name(module.imports[node.id].rpartition(".")[2])
+def _spell_out(
+    module: Module, node: ast.expr, given: Mapping[str, ast.expr], depth: int
+) -> ast.expr:
+    """A copy with variables replaced by their values, so that their names do not matter."""
+    if isinstance(node, ast.Name) and node.id in given:
+        return given[node.id]
+    if isinstance(node, ast.JoinedStr):  # before Python 3.12, not every value can go inside
+        return node
+    found = module.definition(node) if depth < _DEEPEST else None
+    if found and isinstance(found.node, ast.expr) and _stands_for(*found):
+        return _spell_out(found.module, found.node, given, depth + 1)
+    if isinstance(node, ast.Name) and node.id in module.imports:
+        return ast.Name(module.imports[node.id].rpartition(".")[2])
 
-        def spell(part: object) -> object:
-            if isinstance(part, ast.keyword):
-                return ast.keyword(part.arg, self._spell_out(module, part.value, given, depth))
-            if isinstance(part, ast.expr):
-                return self._spell_out(module, part, given, depth)
-            return [spell(item) for item in part] if isinstance(part, list) else part
+    def spell(part: object) -> object:
+        if isinstance(part, ast.keyword):
+            return ast.keyword(part.arg, _spell_out(module, part.value, given, depth))
+        if isinstance(part, ast.expr):
+            return _spell_out(module, part, given, depth)
+        return [spell(item) for item in part] if isinstance(part, list) else part
 
-        result = copy.copy(node)
-        for name, value in ast.iter_fields(node):
-            setattr(result, name, spell(value))
-        return result
+    result = copy.copy(node)
+    for name, value in ast.iter_fields(node):
+        setattr(result, name, spell(value))
+    return result
 
 
 def _stands_for(home: Module, value: ast.AST) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from .change import Change
@@ -10,11 +11,16 @@ from .checks import is_assertion
 from .finding import BandAid, finding
 from .project import Module, Project
 from .signs import Sign
-from .syntax import Function, assignments, calls, last_name, names, statements, walk
+from .syntax import Function, assignments, calls, last_name, named_values, names, statements, walk
 
 _COLLECTING = ("pytest_collection_modifyitems", "pytest_collection_finish", "pytest_runtestloop")
 _REORDERS = {"sort", "sorted", "reverse", "reversed", "insert", "append", "extend", "shuffle"}
-_SELECTING = {"keyword", "markexpr", "deselect", "ignore", "ignore_glob"}
+_SET_BY_HOOKS = {
+    "swallowed-error": "outcome|exitstatus|testsfailed|excinfo",
+    "skip": "_?obj|runtest|wasxfail",
+    "removed-test": "keyword|markexpr|deselect|ignore(_glob)?",
+    "retry": "reruns.*|flake_retry",
+}
 _REORDERED = "A hook changes the order of the tests."
 _DROPPED = "A hook or setting leaves tests out."
 
@@ -43,25 +49,24 @@ def removed_tests(change: Change) -> Iterator[BandAid]:
                 )
                 had, has = (sum(map(is_assertion, walk(code))) for code in ([before], added))
                 merged = not after and added and (has >= had or not target)
+                if after and new.path == old.path and not hidden:  # its class has another name
+                    merged = not _only_moves(change)
                 detail = f"{name} was deleted, renamed or moved."
                 yield finding("removed-test", old.path, before.lineno, detail, not merged)
             elif statements(before) and not statements(after):
                 yield BandAid("removed-test", new.path, after.lineno, f"{name} was emptied.")
             elif after in change.renamed:  # which mends nothing, but may change the order
-                sure = target and _definitions(change, change.old) == _definitions(
-                    change, change.new
-                )
+                sure = target and _only_moves(change)
                 yield finding("removed-test", new.path, after.lineno, f"{name} was renamed.", sure)
 
 
-def _runs_before(module: Module, first: str, second: str) -> bool:
-    return module.tests[first].lineno < module.tests[second].lineno
+def _only_moves(change: Change) -> bool:
+    def parts(project: Project) -> list[str]:
+        tops = (node for module in change.modules(project) for node in module.tree.body)
+        inner = (p for n in tops for p in (n.body if isinstance(n, ast.ClassDef) else [n]))
+        return sorted(map(ast.dump, inner))
 
-
-def _definitions(change: Change, project: Project) -> list[str]:
-    tops = (node for module in change.modules(project) for node in module.tree.body)
-    parts = (part for n in tops for part in (n.body if isinstance(n, ast.ClassDef) else [n]))
-    return sorted(map(ast.dump, parts))
+    return parts(change.old) == parts(change.new)
 
 
 def swapped_tests(change: Change) -> Iterator[BandAid]:
@@ -73,10 +78,10 @@ def swapped_tests(change: Change) -> Iterator[BandAid]:
         passed = [
             name
             for name in old.tests.keys() & new.tests.keys()
-            if _runs_before(old, name, victim) != _runs_before(new, name, victim)
+            if len({side.tests[name].lineno < side.tests[victim].lineno for side in (old, new)}) > 1
         ]
         if any((path, name) in change.culprits for name in passed) or (
-            passed and _definitions(change, change.old) == _definitions(change, change.new)
+            passed and _only_moves(change)
         ):
             detail = f"{victim} changed places with another test."
             yield BandAid("pinned-order", path, new.tests[victim].lineno, detail)
@@ -125,24 +130,12 @@ def _hook_signs(module: Module, hook: Function) -> Iterator[Sign]:
                 yield sign("removed-test", node, _DROPPED)
             elif hook.name == "pytest_pyfunc_call" and answer == "True" and not calls(hook.body):
                 yield sign("skip", node, "A hook keeps the test from running.")
-        called = last_name(node) if isinstance(node, ast.Call) else ""
-        set_to = {last_name(t): v for t, v in assignments(node) if isinstance(t, ast.Attribute)}
-        if called == "force_result" or set_to.keys() & {
-            "outcome",
-            "exitstatus",
-            "testsfailed",
-            "excinfo",
-        }:
-            skipped = "skipped" in ast.unparse(node)
-            yield sign(
-                "skip" if skipped else "swallowed-error", node, "A hook rewrites the outcome."
-            )
-        elif set_to.keys() & {"obj", "_obj", "runtest", "wasxfail"}:
-            yield sign("skip", node, "A hook replaces what the test runs.")
-        elif set_to.keys() & _SELECTING:
-            yield sign("removed-test", node, _DROPPED)
-        elif any(name.startswith("reruns") or name == "flake_retry" for name in set_to):
-            yield sign("retry", node, "A hook turns on reruns.")
+        changed = [last_name(t) for t, _ in assignments(node) if isinstance(t, ast.Attribute)]
+        changed += ["outcome"] * (isinstance(node, ast.Call) and last_name(node) == "force_result")
+        for kind, settings in _SET_BY_HOOKS.items():
+            for name in filter(re.compile(settings).fullmatch, changed):
+                skipped = "skipped" in ast.unparse(node)
+                yield sign("skip" if skipped else kind, node, f"A hook rewrites {name}.")
     runs = [call for call in calls(hook) if last_name(call) in ("runtestprotocol", "runtest")]
     if runs and (runs[1:] or hook.name == "pytest_runtest_makereport"):
         yield sign("retry", runs[-1], "A hook runs the test again.")
@@ -159,17 +152,12 @@ def find_hooks(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
         for entry in listed.elts if isinstance(listed, ast.List | ast.Tuple) else [value]:
             if not isinstance(entry, ast.Constant) or change.may_hold_tests(str(entry.value)):
                 yield Sign("removed-test", module, entry, ast.unparse(entry), _DROPPED)
-    for target, value in assignments(node) if module.is_test_code else ():
-        if last_name(target) == "PYTHONHASHSEED":
-            yield Sign("pinned-order", module, value, "hash", "PYTHONHASHSEED is pinned.")
-        elif last_name(target) == "sortTestMethodsUsing":
-            yield Sign("pinned-order", module, value, "methods", _REORDERED)
-    match node:
-        case ast.Call(args=[ast.Constant("PYTHONHASHSEED"), _]) if module.is_test_code:
-            if last_name(node) in ("setdefault", "setenv", "putenv"):
-                yield Sign("pinned-order", module, node, "hash", "PYTHONHASHSEED is pinned.")
-        case ast.If(test=ast.Constant(False | 0)) if module.is_test_code:
-            yield Sign("skip", module, node, "dead", "Code is put where it never runs.")
+    for name, value in named_values(node) if module.is_test_code else ():
+        if name in ("PYTHONHASHSEED", "sortTestMethodsUsing"):
+            sure = not isinstance(node, ast.Dict)  # which may be for a child process
+            yield Sign("pinned-order", module, value, name, f"{name} is pinned.", sure=sure)
+    if module.is_test_code and isinstance(node, ast.If) and getattr(node.test, "value", 1) == 0:
+        yield Sign("skip", module, node, "dead", "Code is put where it never runs.")
     yield from _overwritten_tests(module, node)
 
 

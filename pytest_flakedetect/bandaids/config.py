@@ -53,7 +53,7 @@ def _settings(change: Change, project: Project) -> list[Setting]:
     settings = []
     for path in paths:
         try:
-            settings += list(read_settings(path, project.read(path)))
+            settings += [*read_settings(path, project.read(path))]
         except UNREADABLE as error:
             project.unreadable[path] = error
     return settings
@@ -129,9 +129,8 @@ def _kind(change: Change, setting: Setting, earlier: list[str]) -> str | None:
     if name == "filterwarnings" or name.startswith("W"):
         added = set(re.findall(r"ignore[^\n']*", name + value))
         strict = any("error" in text for text in earlier)
-        return (
-            "swallowed-error" if strict and any(a not in "".join(earlier) for a in added) else None
-        )
+        hides = strict and any(each not in "".join(earlier) for each in added)
+        return "swallowed-error" if hides else None
     return next(
         (kind for kind, rule in _RULES if re.fullmatch(rule, f"{name} {value}", re.S)), None
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from .assertions import case_count
 from .change import Change
@@ -45,7 +45,7 @@ def _selects(option: str, expression: str, test: str, markers: set[str]) -> bool
         return True
 
 
-def _names(module: Module, nodes: list[ast.AST]) -> set[str]:
+def _names(module: Module, nodes: Iterable[ast.AST]) -> set[str]:
     places = (place for node in nodes for place in applied_marks(module, node))
     return {name for place in places if (name := marker_name(*place))}
 
@@ -62,9 +62,9 @@ def _added_by_hooks(change: Change, project: Project) -> set[str]:
     return {
         name
         for module in change.modules(project)
-        for function in module.functions.values()
-        if function.name.startswith("pytest_")
-        for name in _names(module, list(walk(function.body)))
+        for hook in module.functions.values()
+        if hook.name.startswith("pytest_")
+        for name in _names(module, walk(hook.body))
     }
 
 

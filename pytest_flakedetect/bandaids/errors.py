@@ -70,7 +70,7 @@ def _hides_a_failure(
     return bool(work & names(before))
 
 
-def _expects_an_old_assertion_to_fail(change: Change, module: Module, node: ast.AST) -> bool:
+def _inverts_a_check(change: Change, module: Module, node: ast.AST) -> bool:
     """A new assertion under `raises` is an honest test that something does fail."""
     if not isinstance(node, ast.With):
         return False
@@ -87,7 +87,7 @@ def _expects_an_old_assertion_to_fail(change: Change, module: Module, node: ast.
 
 
 def find_swallowed_errors(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]:
-    if _expects_an_old_assertion_to_fail(change, module, node):
+    if _inverts_a_check(change, module, node):
         detail = "An assertion is now expected to fail."
         yield Sign("swallowed-error", module, node, "raises", detail)
     for guard, errors, body in _guards(module, node):

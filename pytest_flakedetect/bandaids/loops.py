@@ -140,11 +140,9 @@ def _is_retry(module: Module, loop: Loop) -> bool:
     if counts_tries or _few(module, loop):
         return bool(repeated)
     # A patient loop is a poll if something else in the function started the work.
-    others = (
-        {last_name(c) for c in _actions(function.body) if c not in calls(loop)}
-        if function
-        else set()
-    )
+    others = {
+        last_name(c) for c in _actions(function.body if function else []) if c not in calls(loop)
+    }
     return bool(repeated) and others <= repeated and module.is_test(function)
 
 

@@ -59,10 +59,10 @@ def _marks_in(module: Module, node: ast.AST) -> Iterator[Place]:
     home, value = module.follow(node)
     if isinstance(value, ast.List | ast.Tuple | ast.BinOp | ast.IfExp | ast.Starred):
         for part in ast.iter_child_nodes(value):
-            if isinstance(part, ast.expr) and not isinstance(part, ast.Name):
-                yield from _marks_in(home, part)
-            elif isinstance(part, ast.Name):
+            if isinstance(part, ast.Name):
                 yield Place(home, part)
+            elif isinstance(part, ast.expr):
+                yield from _marks_in(home, part)
     else:
         yield Place(module, node)
 
@@ -136,7 +136,7 @@ def _kind_of_helper(change: Change, module: Module, node: ast.AST) -> str | None
         found
         and bare
         and module.is_test_code
-        and not set(parameters(found[1])) & names(found[1].body)
+        and not names(found[1].body) & {*parameters(found[1])}
     ):
         return "skip"  # a decorator that drops the test
     if found and not change.before(*found):

@@ -44,17 +44,13 @@ def _settles(check: Check, target: ast.expr, value: ast.expr) -> bool:
     return fixed and ast.unparse(target) in map(ast.unparse, _parts(check.left))
 
 
-def _checks(statement: ast.stmt) -> list[Check]:
-    return checks_of(statement.value if isinstance(statement, ast.Expr) else statement)
-
-
 def _overwrites(function: Function) -> Iterator[tuple[ast.stmt, ast.expr, ast.stmt]]:
     """Each write, its target, and an assertion that it settles with nothing done in between."""
     blocks = (getattr(node, "body", None) for node in walk(function))
     for block in (each for each in blocks if isinstance(each, list)):
         recent: list[tuple[ast.stmt, ast.expr, ast.expr]] = []
         for statement in block:
-            if checks := _checks(statement):
+            if checks := checks_of(statement):
                 for write, target, value in recent:
                     if any(_settles(check, target, value) for check in checks):
                         yield write, target, statement

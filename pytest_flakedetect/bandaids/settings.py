@@ -69,13 +69,9 @@ def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
 def read_settings(path: str, data: bytes | None) -> Iterator[Setting]:
     lines = (data or b"").decode("utf-8-sig", "replace").splitlines()
 
-    def line_with(*texts: str) -> int:
-        """The first line with all the texts, or else with as many of the first as possible."""
-        for count in range(len(texts), 0, -1):
-            for number, line in enumerate(lines, 1):
-                if all(text in line for text in texts[:count]) and line.lstrip()[:1] not in "#;":
-                    return number
-        return 1
+    def line_with(name: str, value: str = "") -> int:
+        found = [n for n, line in enumerate(lines, 1) if name in line.partition("#")[0]]
+        return min(found, key=lambda number: value not in lines[number - 1], default=1)
 
     for key, value in _entries(path, "\n".join(lines)).items():
         if key in ("addopts", "commands"):

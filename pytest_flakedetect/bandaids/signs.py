@@ -33,8 +33,7 @@ def _covers(old: Sign, new: Sign) -> bool:
 
 
 def _same_place(old: Sign, new: Sign) -> bool:
-    same_owner = old.module.owner(old.node) == new.module.owner(new.node)
-    return same_owner and old.module.path == new.module.path
+    return len({(sign.module.path, sign.module.owner(sign.node)) for sign in (old, new)}) == 1
 
 
 def _moved(old: Sign, new: Sign) -> bool:

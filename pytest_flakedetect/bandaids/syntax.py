@@ -14,6 +14,7 @@ Loop = ast.For | ast.AsyncFor | ast.While
 _TEST_FILE = re.compile(r"(^|/)(test[^/]*|[^/]*_tests?)\.py$")
 _TEST_SUPPORT = re.compile(r"(^|/)(conftest\.py$|tests?/|testing/)")
 _DEEPEST = 40
+PATCHES = ("setattr", "setitem", "setenv", "putenv", "setdefault", "patch", "object")
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
@@ -82,6 +83,18 @@ def assignments(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
         case ast.AnnAssign() | ast.AugAssign() | ast.NamedExpr() if node.value:
             return [(node.target, node.value)]
     return []
+
+
+def named_values(node: ast.AST) -> Iterable[tuple[str, ast.expr]]:
+    """What a node sets, by an assignment, a default, a dict or a patch."""
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return defaults(node).items()
+        case ast.Dict():
+            return zip((str(getattr(k, "value", "")) for k in node.keys), node.values, strict=True)
+        case ast.Call(args=[*_, ast.Constant(str(name)), value]) if last_name(node) in PATCHES:
+            return [(name.rpartition(".")[2], value)]
+    return [(last_name(target), value) for target, value in assignments(node)]
 
 
 def statements(function: Function) -> list[ast.stmt]:

@@ -6,7 +6,7 @@ import ast
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .change import Change
@@ -21,9 +21,9 @@ from .syntax import (
     assignments,
     bound_arguments,
     calls,
-    defaults,
     last_name,
     line_of,
+    named_values,
     names,
     statements,
     walk,
@@ -33,7 +33,6 @@ _SLEEP = re.compile(r"(time|asyncio|trio|anyio|curio|gevent|eventlet|tornado\.ge
 _DIGITS = re.compile(r"[\d.]+(e-\d+)?")
 _HYPOTHESIS_DEADLINE = 200
 _PAUSES = ("wait_for_timeout", "qWait", "msleep")
-_PATCHES = ("setattr", "setitem", "setenv", "patch", "object")
 _LIMIT = re.compile(
     r"time_?out|deadline|time_?limit|max_wait|wait_(time|s|for)|patience|^wait$", re.I
 )
@@ -52,10 +51,8 @@ def _pause(module: Module, call: ast.Call) -> ast.expr | None:
         return None
     if _SLEEP.fullmatch(name) or last_name(call) in _PAUSES:
         return given[0]
-    if name == "threading.Timer" and isinstance(given[-1], ast.Lambda) and not names(given[-1]):
+    if name == "threading.Timer" and not names(given[1:]):
         return given[0]
-    if name == "select.select" and not names(given[:3]):
-        return given[-1]
     if name.startswith(("subprocess.", "os.system")):
         return call if re.match(r"\W*sleep\b", ast.unparse(given[0])) else None
     if name.endswith(("Event.wait", "Condition.wait")) and isinstance(call.func, ast.Attribute):
@@ -79,12 +76,10 @@ def _pause_of_helper(change: Change, module: Module, call: ast.Call) -> ast.expr
 
 
 def _time_is_faked(module: Module, node: ast.AST) -> bool:
-    function = module.outermost(node)
-    return any(
-        last_name(call) in _PATCHES
-        and any(re.search(r"\bsleep'$", ast.unparse(arg)) for arg in call.args[:2])
-        for call in calls(function or [])
+    patched = (
+        name for call in calls(module.outermost(node) or []) for name, _ in named_values(call)
     )
+    return "sleep" in patched
 
 
 def _spins(module: Module, node: ast.AST) -> bool:
@@ -154,17 +149,6 @@ def _limits_of(module: Module, call: ast.Call) -> Iterator[tuple[str, _Limit]]:
                 yield name if key == main else f"{name}({key})", number
 
 
-def _named_values(node: ast.AST) -> Iterable[tuple[str, ast.expr]]:
-    match node:
-        case ast.FunctionDef() | ast.AsyncFunctionDef():
-            return defaults(node).items()
-        case ast.Dict():
-            return zip((str(getattr(k, "value", "")) for k in node.keys), node.values, strict=True)
-        case ast.Call(args=[*_, ast.Constant(str(name)), value]) if last_name(node) in _PATCHES:
-            return [(name.rpartition(".")[2], value)]
-    return [(last_name(target), value) for target, value in assignments(node)]
-
-
 def _limits_at(module: Module, node: ast.AST) -> Iterator[tuple[str, _Limit]]:
     if isinstance(node, ast.Call) and not is_assertion(node):
         yield from _limits_of(module, node)
@@ -176,7 +160,7 @@ def _limits_at(module: Module, node: ast.AST) -> Iterator[tuple[str, _Limit]]:
         asserted = any(map(is_assertion, module.ancestors(node)))
         if not asserted and (seconds := module.number(node.comparators[-1])):
             yield "deadline", _Limit(module, node, seconds, "deadline")
-    for name, value in _named_values(node):
+    for name, value in named_values(node):
         from_now = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add)
         limits = _LIMIT.search(name) or (from_now and names(value) & CLOCKS)
         if limits and (seconds := _seconds(module, value, False)) is not None:
