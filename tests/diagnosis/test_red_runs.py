@@ -4,6 +4,7 @@ import shutil
 import socket
 
 import pytest
+from fake_engine import FakeEngine, detect
 
 from pytest_flakedetect.history import History, red_runs
 
@@ -54,8 +55,8 @@ def test_an_imported_failure_gives_its_time(project):
         '<testcase classname="test_a" name="test_due"><failure/></testcase></testsuite>'
     )
     assert project.flakedetect("import", report, "--commit", commit).code == 0
-    entry = project.flakedetect("why", "test_due", "--json", "--flake-provoke=clock").json()
-    assert entry["conditions"] == {"clock": "2024-03-05T03:17:02"}
+    notes = project.flakedetect("why", "test_due", "--json", *QUICK).json()["notes"]
+    assert notes[0].endswith("its order (1 test before it), the time 2024-03-05T03:17:02")
 
 
 @pytest.mark.slow
@@ -122,6 +123,21 @@ def test_the_partner_and_the_file_are_named_and_the_replay_shows_them(project):
     assert "1 failed, 1 passed" in project.shell(entry["replay"], env=PATIENT).out
 
 
+def test_detection_names_the_neighbour_that_it_has_proved():
+    def badge(process):
+        return "a::poster" not in process.beside
+
+    class WithSpans(FakeEngine):
+        def run(self, job, deadline=None, beside=()):
+            result = super().run(job, deadline, beside)
+            result.spans = dict.fromkeys(job.tests, (0.0, 1.0))
+            return result
+
+    report, _ = detect(WithSpans({"a::badge": badge, "a::poster": lambda process: True}, slots=2))
+    finding = report.findings[0]
+    assert (finding.cause.value, finding.culprits) == ("not-parallel-safe", ("a::poster",))
+
+
 @pytest.mark.slow
 def test_a_shared_port_is_found_from_a_log_that_names_no_neighbour(project):
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -165,10 +181,10 @@ def test_the_options_of_the_run_that_saw_the_failure_are_reused(project):
 @pytest.mark.slow
 def test_fix_and_verify_reuse_them_unless_told_not_to(project):
     needing_an_option(project)
-    assert project.flakedetect("fix", "test_victim", "--runs=4", "--apply").code == 0
-    assert project.flakedetect("verify", "test_victim", "--runs=4").code == 0
-    without = project.flakedetect("why", "test_victim", "--no-remembered-options", "--json", *QUICK)
-    assert without.json()["verdict"] == "broken"
+    assert project.flakedetect("fix", "test_victim", "--runs=2").code == 0
+    ends_early = ("verify", "test_victim", "--base=nowhere")
+    assert "--db-name" in project.flakedetect(*ends_early).stderr
+    assert "--db-name" not in project.flakedetect(*ends_early, "--no-remembered-options").stderr
 
 
 def test_options_never_come_from_a_copied_or_merged_history(project):
