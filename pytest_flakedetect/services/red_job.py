@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 
 from pytest_flakedetect.diagnosis.clues import Clue
 from pytest_flakedetect.errors import InputError
@@ -28,8 +29,8 @@ Order = Callable[[str | None], Sequence[str] | None]
 # What GitHub and its `gh`, GitLab, Jenkins, Azure, Buildkite and Compose put before a line.
 _PREFIX = re.compile(
     r"(?:[^\t]*\t[^\t]*\t(?=\ufeff?\d{4}-))?\ufeff?"
-    r"(?:\[?(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.]*(?:Z|[-+]\d\d:?\d\d)?)\]?"
-    r"(?: \d\d[OE][+ ]| |$)|_bk;t=(?P<epoch>\d{13})|\[?\d\d:\d\d:\d\d\]? +)?"
+    r"(?:\[?(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[\d.]*(?P<zone>Z|[-+]\d\d:?\d\d)?\]?"
+    r"(?: \d\d[OE][+ ]| |$)|_bk;t=(?P<epoch>\d{10})\d{3}|\[?\d\d:\d\d:\d\d\]? +)?"
     r"(?:[\w.-]+ +\| |#\d+ [\d.]+ )?(?:##\[\w+\])?"
 )
 _SPELLED_COLOUR = re.compile(r"\^\[\[[0-9;]*m")  # as `gh` writes it
@@ -247,16 +248,23 @@ def _overlapping(results: Sequence[_Result], mine: _Result, began: int) -> tuple
     return tuple(each.test for each in sorted(found, key=lambda e: abs(e.line - mine.line)))
 
 
+@lru_cache(maxsize=1)  # most lines share their second with the one before
+def _moment(iso: str | None, epoch: str | None) -> datetime | None:
+    try:
+        seconds = moment_of(iso) if iso else int(epoch or 0)
+    except ValueError:
+        return None
+    return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
+
+
 def _log(text: str, ids: _Ids, order: Order) -> Iterator[Clue]:
     session = _Session(ids, {})
     for whole in text.splitlines():
         prefix = _PREFIX.match(whole)
         assert prefix is not None
-        line, seconds = whole[prefix.end() :].rstrip(), None
-        with contextlib.suppress(ValueError):
-            stamp = prefix["iso"] or prefix["epoch"]
-            seconds = moment_of(stamp) if stamp else None
-        session.read(line, datetime.fromtimestamp(seconds, timezone.utc) if seconds else None)
+        line = whole[prefix.end() :].rstrip()
+        iso = prefix["iso"] and prefix["iso"] + (prefix["zone"] or "")
+        session.read(line, _moment(iso, prefix["epoch"]))
         if _TOTALS.fullmatch(line):
             yield from session.clues(order)
             # The environment is printed once, and serves every command of the job.
