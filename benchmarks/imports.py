@@ -18,7 +18,8 @@ def write_report(bench: Bench, suite: str, cases: int) -> Path:
     path = bench.scratch / "imports" / f"{suite}-{cases}.xml"
     path.parent.mkdir(exist_ok=True)
     with path.open("w") as file:
-        file.write(f'<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite name="{suite}">')
+        file.write('<?xml version="1.0" encoding="utf-8"?><testsuites>')
+        file.write(f'<testsuite name="{suite}" timestamp="2026-01-31T12:00:00Z">')
         for n in range(cases):
             names = f'classname="tests.unit.test_module_{n // 50}" name="test_case_{n}"'
             body = "" if n % 100 else FAILURE.format(n)
