@@ -1,6 +1,7 @@
 """flakedetect import, and what it leaves in the history."""
 
 import random
+import tracemalloc
 from collections import Counter
 
 import in_process
@@ -12,6 +13,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path, names
 from pytest_flakedetect.history.importing import Added, Batch, store_results
 from pytest_flakedetect.model import Execution, Failure, Outcome, Provenance, Purpose
+from pytest_flakedetect.scores import Filters, Scoreboard
 
 project = in_process.project
 
@@ -173,6 +175,31 @@ def test_each_tests_attempts_come_back_in_order(tmp_path, monkeypatch, seed):
                 ours = [each for each in given if each.test == test]
                 purposes = [Purpose.ORDINARY] + [Purpose.RETRY] * len(ours)
                 assert back == list(zip(purposes, ours, strict=False))
+
+
+def test_reports_that_each_bring_new_ids_cost_in_proportion(tmp_path):
+    def peak_bytes(work, *args):
+        tracemalloc.start()
+        try:
+            work(*args)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    def add(report):
+        new = [Execution(f"t[{report}-{n}]", Outcome.PASSED, 0) for n in range(20)]
+        store_results(history, [Batch.of(new)], ORIGIN, str(report))
+
+    importing, ranking = [], []
+    with History(tmp_path / "h.db") as history:
+        for start in (0, 300):
+            with history.writing():
+                for report in range(start + 1, start + 300):
+                    add(report)
+            importing.append(peak_bytes(add, start))
+            ranking.append(peak_bytes(lambda: Scoreboard(history, Filters()).top()))
+    assert importing[1] < 1.3 * importing[0]
+    assert ranking[1] < 2.4 * ranking[0]
 
 
 def test_a_repeated_report_is_counted_in_words(project):
