@@ -34,6 +34,10 @@ def clean_up_inside(found: Found, editor: Editor) -> None:
         elif not (has_monkeypatch and rewrites.use_monkeypatch(site, leak, editor)):
             restores.append(restore(leak, editor))
     restores = _distinct(restores)
+    calls = [call for each in restores if not each.monkeypatch for call in each.calls]
+    if role is Role.TEST and any(call.saved or call.function == "delattr" for call in calls):
+        editor.use_fixture(function, _fixture(restores, editor, autouse=False))
+        return
     if has_monkeypatch and (lines := [each.monkeypatch for each in restores if each.monkeypatch]):
         editor.begin_with(function, lines)
         editor.take(function, "monkeypatch")
@@ -44,10 +48,6 @@ def clean_up_inside(found: Found, editor: Editor) -> None:
         _after_yield(function, restores, editor)
     elif role is Role.XUNIT:
         _in_teardown(function, restores, editor, first)
-    elif role is Role.TEST and any(
-        c.saved or c.function == "delattr" for r in restores for c in r.calls
-    ):
-        editor.use_fixture(function, _fixture(restores, editor, autouse=False))
     else:
         _register(found[0][0], restores, editor, first)
 
@@ -57,6 +57,11 @@ def clean_up_by_fixture(found: Found, editor: Editor, autouse: bool) -> None:
     name = _fixture(restores, editor, autouse)
     if not autouse:
         editor.use_fixture(found[0][0].function, name)
+
+
+def clear_first(found: Found, editor: Editor) -> None:
+    calls = [call for _, leak in found for call in restore(leak, editor).calls]
+    editor.begin_with(found[0][0].function, [call.statement("") for call in calls])
 
 
 def _fixture(restores: Sequence[Restore], editor: Editor, autouse: bool) -> str:

@@ -13,6 +13,15 @@ from pytest_flakedetect.source.file import Node, read_source
 from pytest_flakedetect.source.scopes import Definition, definitions
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+LINE_WIDTH = 88
+
+
+def _wrapped(line: str, width: int) -> list[str]:
+    """A long call gets its arguments on a line of their own."""
+    call = re.fullmatch(r"(\t*)([\w.]+\()((?:[^()]|\([^()]*\))+)\)", line)
+    if not call or len(line.expandtabs(4)) <= width:
+        return [line]
+    return [call[1] + call[2], f"{call[1]}\t{call[3]}", f"{call[1]})"]
 
 
 class NoRepair(Exception):
@@ -98,6 +107,7 @@ class Editor:
     def insert(self, before: int, lines: Sequence[str], like: ast.stmt | None = None) -> None:
         """Indented like that statement. Each leading tab stands for one step more."""
         indent = self.source.indent(like.lineno) if like else ""
+        lines = [part for line in lines for part in _wrapped(line, LINE_WIDTH - len(indent))]
         stepped = (re.sub(r"^\t+", lambda tabs: self._step * len(tabs[0]), x) for x in lines)
         block = self.source.newline_near(before).join(x and indent + x for x in stepped)
         self.source = splice.insert_line(self.source, before, block) if lines else self.source
@@ -112,7 +122,8 @@ class Editor:
         for place, statement in enumerate(node.body):
             is_docstring = place == 0 and ast.get_docstring(node) is not None
             if not is_docstring and not isinstance(statement, ast.Import | ast.ImportFrom):
-                return self.insert(self._top_of(statement), lines, statement)
+                gap = [""] if lines and isinstance(statement, Definition) else []
+                return self.insert(self._top_of(statement), [*lines, *gap], statement)
             opening = statement
         return self.insert_after(opening or node, lines)
 
@@ -146,9 +157,9 @@ class Editor:
         uses = "monkeypatch" if any(line.startswith("monkeypatch.") for line in body) else ""
         decorator = self.name("pytest", ".fixture") + ("(autouse=True)" if autouse else "")
         while name in bindings(self.source):
-            lines = [line.strip() for line in self.source.lines]
             theirs = next(iter(definitions(self.source, name)), None)
-            if theirs and lines[theirs.lineno : theirs.end_lineno] == [x.strip() for x in body]:
+            lines = self.source.lines[theirs.lineno : theirs.end_lineno] if theirs else []
+            if "".join(map(str.strip, lines)) == "".join(map(str.strip, body)):
                 return name
             name += "_too"
         block = [f"@{decorator}", f"def {name}({uses}):", *(f"\t{line}" for line in body), "", ""]

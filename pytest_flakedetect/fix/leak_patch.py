@@ -15,6 +15,7 @@ from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.fix import cleanups, rewrites
 from pytest_flakedetect.fix.editor import Editor, NoRepair
 from pytest_flakedetect.fix.sites import Role, Site, check_editable, find_site, fixture_decorator
+from pytest_flakedetect.nodeid import file_of
 
 WAYS = 3
 MANY_TESTS = 3  # where this many of a file's tests leak the same, the others probably do too
@@ -24,10 +25,15 @@ Edit = Callable[[], object]
 class Target(NamedTuple):
     site: Site
     leak: Leak
-    tests: int = 1  # how many of the file's tests it took to pollute
+    tests: int = 1  # how many of the file's tests it took to pollute; none, in the victim
 
 
-def targets(root: Path, leaks: Sequence[Leak], culprits: Sequence[str]) -> list[Target]:
+def targets(
+    root: Path, leaks: Sequence[Leak], culprits: Sequence[str], victim: str = ""
+) -> list[Target]:
+    if victim and len(set(map(file_of, culprits))) > 1 and all(x.kind == "cache" for x in leaks):
+        # Tests all over fill it, so the one that needs it empty should see to that.
+        return [Target(find_site(root, "", [victim]), leak, 0) for leak in leaks]
     found: dict[str, Target] = {}
     for leak in leaks:
         site = find_site(root, leak.where, culprits)
@@ -35,6 +41,7 @@ def targets(root: Path, leaks: Sequence[Leak], culprits: Sequence[str]) -> list[
         name, holder = (re.sub(r"\._wrapped\b", "", each) for each in (leak.name, leak.holder))
         name = holder if leak.kind == "started" else name  # without its line, which moves
         tests = sum(test.startswith(f"{site.file}::") for test in culprits)
+        tests = max(1, tests)
         found.setdefault(
             name, Target(site, leak._replace(name=name, holder=holder, where=""), tests)
         )
@@ -58,7 +65,9 @@ def patched(root: Path, wanted: Sequence[Target], way: int) -> dict[str, bytes]:
         common = leakers[site.file, leak.name] >= MANY_TESTS
         groups[site.file, "" if common and leak.module else site.function].append((site, leak))
     for (file, function), found in groups.items():
-        if function:
+        if any(Target(site, leak, 0) in wanted for site, leak in found):
+            cleanups.clear_first(found, editor(file))
+        elif function:
             _apply(list(_edits(found, editor)), way, editor(file))
         else:
             cleanups.clean_up_by_fixture(found, editor(file), autouse=True)
@@ -83,7 +92,7 @@ def _edits(found: cleanups.Found, editor: Callable[[str], Editor]) -> Iterator[E
     if len(held) == 1 and all(leak.kind != "started" and not leak.module for _, leak in found):
         yield from _edits_of_shared(held.pop(), site, inside, editor)
     elif site.role is Role.FIXTURE:
-        yield inside
+        yield partial(_end_with_module, own, site.function, inside)
         yield partial(_narrow, own, site.function, inside)
     else:
         yield inside
@@ -109,6 +118,15 @@ def _edits_of_shared(
         yield narrow.pop()
     copy: Edit = partial(_copy_argument, own, site.function, name)
     yield from (inside, *narrow, copy) if homes else (copy, inside)
+
+
+def _end_with_module(editor: Editor, function: str, then: Edit) -> None:
+    """A teardown at the end of the session would come too late."""
+    for node in ast.walk(fixture_decorator(editor.function(function)) or ast.Pass()):
+        if isinstance(node, ast.Constant) and node.value in ("session", "package"):
+            editor.replace(node, editor.quoted('"module"'))
+            break
+    then()
 
 
 def _narrow(editor: Editor, function: str, then: Edit = lambda: None) -> None:

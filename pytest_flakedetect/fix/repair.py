@@ -14,7 +14,7 @@ from pytest_flakedetect.fix.editor import Editor, NoRepair
 from pytest_flakedetect.fix.formatters import formatted
 from pytest_flakedetect.fix.imports import bindings
 from pytest_flakedetect.fix.leak_patch import Target
-from pytest_flakedetect.fix.sites import check_editable, find_site, place_of
+from pytest_flakedetect.fix.sites import check_editable, find_site, is_added, place_of
 from pytest_flakedetect.model import Cause, Trace
 from pytest_flakedetect.source.file import Source, read_source
 from pytest_flakedetect.source.scopes import definitions
@@ -48,17 +48,13 @@ def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
             tried.append(files)
             yield tree
             # Another test may leak too, or the first leak may have been hiding a second.
-            edited = {(each.site.file, each.site.function) for each in wanted}
-            if gate.objection and place_of(gate.objection[0]) not in edited - _victims(gate):
+            if gate.objection:
                 with contextlib.suppress(NoRepair):
                     more = _targets(gate, tree, _examine(gate, tree, *gate.objection))
         known = {(each.site.file, each.site.function, each.leak.name) for each in wanted}
         more = [x for x in more if (x.site.file, x.site.function, x.leak.name) not in known]
+        more = [each for each in more if not is_added(root, each.site)]
         wanted, way = wanted + more, way + (not more)
-
-
-def _victims(gate: Gate) -> set[tuple[str, str]]:
-    return set(map(place_of, gate.tests))
 
 
 def _examine(gate: Gate, tree: Path, test: str, traces: list[Trace]) -> Baseline:
@@ -78,7 +74,7 @@ def _targets(gate: Gate, tree: Path, baseline: Baseline) -> list[Target]:
     if baseline.finding.cause not in (Cause.POLLUTED, Cause.NOT_IDEMPOTENT):
         return []
     culprits = baseline.finding.culprits or (baseline.test,)
-    return leak_patch.targets(tree / gate.workspace.prefix, baseline.leaks, culprits)
+    return leak_patch.targets(tree / gate.workspace.prefix, baseline.leaks, culprits, baseline.test)
 
 
 def _tree_with(gate: Gate, files: Mapping[str, bytes]) -> Path | None:

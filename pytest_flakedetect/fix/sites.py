@@ -67,6 +67,14 @@ def find_site(root: Path, where: str, culprits: Sequence[str]) -> Site:
     raise NoRepair
 
 
+def is_added(root: Path, site: Site) -> bool:
+    """Whether the statement is one of a patch's own, which this tree lacks."""
+    functions = definitions(read_source(root / site.file, site.file), site.function)
+    nodes = (node for each in functions for node in ast.walk(each) if isinstance(node, ast.stmt))
+    is_whole = site.statement.startswith(("FunctionDef", "AsyncFunctionDef"))
+    return not functions or not (is_whole or site.statement in map(ast.dump, nodes))
+
+
 def _holds(node: ast.stmt, line: str) -> bool:
     return bool(line) and node.lineno <= int(line) <= (node.end_lineno or 0)
 

@@ -230,6 +230,7 @@ class ObjectGraph:
 
     def _enter_object(self, place: Place, value: object) -> None:
         if (held := namespace(value)) is not _NOTHING:
+            self._seen[id(held)] = held  # whoever holds `vars(module)` gives it no second name
             self._hold(place, "attributes", value, held.keys(), held.values())
         for cls in _mro(type(value)):
             for name, slot in _class_dict(cls).items() if "__slots__" in _class_dict(cls) else ():

@@ -7,6 +7,7 @@ import os
 import random
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -126,15 +127,18 @@ class State:
 
     def _put_variable(self, name: str, value: Any) -> None:
         self._environ.pop(name) if value is ABSENT else self._environ.update({name: value})
+        if name == "TZ":  # the C library reads it only when told to
+            getattr(time, "tzset", bool)()
 
     def _module_changes(self) -> Changes:
         now, before = dict(sys.modules), self._modules
         return {
             Leak(
                 f"sys.modules[{name!r}]",
-                "dict" if name in before else "import",
+                "dict" if name in before or _is_stub(now[name]) else "import",
                 "sys",
                 "sys.modules",
+                "" if name in before else "new",
                 own=name in self.own_modules,
             ): partial(_put_module, name, before.get(name, ABSENT))
             for name in (() if before == now else before | now)
@@ -177,6 +181,10 @@ def _call_with(put: Callable[..., object], value: Any) -> None:
 
 def _put_or(put: Callable[[Any], object], usual: object, value: object) -> None:
     put(usual if value is ABSENT else value)
+
+
+def _is_stub(module: object) -> bool:
+    return namespace(module).get("__spec__") is None
 
 
 def _put_module(name: str, module: Any) -> None:
