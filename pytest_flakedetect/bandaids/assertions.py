@@ -47,7 +47,9 @@ def _more_guarded(old: Check, new: Check) -> bool:
     )
 
 
-def _loss(old: Check, heirs: dict[Check, Strength]) -> tuple[str, Check, str, bool] | None:
+def _loss(
+    old: Check, heirs: dict[Check, Strength], fresh: list[Check]
+) -> tuple[str, Check, str, bool] | None:
     """The kind, place, words and sureness of what is lost, given the new checks of its subject."""
     always = {new: each for new, each in heirs.items() if not _more_guarded(old, new)}
     # Of those that always run the strongest counts, and of branches the weakest.
@@ -57,7 +59,10 @@ def _loss(old: Check, heirs: dict[Check, Strength]) -> tuple[str, Check, str, bo
         in_parts &= all(each.op in ("==", "in", "has") for each in always)
         return _WEAKER, new, "An assertion accepts more than it did.", not (in_parts or new.waits)
     if not always:
-        sure = len(heirs) == 1 and new.loops <= old.loops  # in a new loop, it may pick its subject
+        # Another branch may check it in other words, and a new loop may pick its subject.
+        others = (n for n in fresh if n.guards == new.guards and n.op == old.op and n is not new)
+        sure = len(heirs) == 1 and new.loops <= old.loops
+        sure &= not any(words(other) >= words(old) for other in others)
         return "skip", new, "An assertion now runs only under a condition.", sure
     if old.cases and new.cases is not None and new.cases < old.cases:
         return _WEAKER, new, "An assertion is tried on fewer cases.", not new.waits
@@ -91,7 +96,7 @@ def _compare(
         alike = {new: strength for new, strength in heirs.items() if new.op == old.op}
         if heirs and max(heirs.values()) > Strength.WEAKER and alike and old.op != "==":
             heirs = alike
-        loss = _loss(old, heirs) if heirs else None
+        loss = _loss(old, heirs, fresh) if heirs else None
         if not heirs:
             if new := next((each for each in fresh if may_replace(old, each)), None):
                 loss = _WEAKER, new, "An assertion was replaced by a different one.", False

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+
+from pytest_flakedetect.engine.internals import selects
 
 from .assertions import case_count
 from .change import Change
@@ -14,35 +15,14 @@ from .markers import applied_marks, marker_name
 from .project import Module, Project
 from .syntax import Function, assignments, walk
 
-# pytest's grammar. A name may hold characters that Python's may not.
-_NAME = re.compile(r"(?!(?:and|or|not)(?:[\s()]|$))(?<![^\s()])[\w:+\-.\[\]\\/]+")
-
-
-def _holds(node: ast.expr, matches: Callable[[str], bool]) -> bool:
-    match node:
-        case ast.Constant(str(name)):
-            return matches(name)
-        case ast.UnaryOp(ast.Not()):
-            return not _holds(node.operand, matches)
-        case ast.BoolOp():
-            join = all if isinstance(node.op, ast.And) else any
-            return join(_holds(value, matches) for value in node.values)
-    raise SyntaxError("a marker with arguments")
-
 
 def _selects(option: str, expression: str, test: str, markers: set[str]) -> bool:
-    """An expression that cannot be read selects everything."""
-
     def matches(name: str) -> bool:
         if option == "-m":
             return name in markers
         return any(name.lower() in word.lower() for word in (test, *markers))
 
-    quoted = _NAME.sub(lambda name: repr(name[0]), " ".join(expression.split()))
-    try:
-        return _holds(ast.parse(quoted, mode="eval").body, matches)
-    except (SyntaxError, ValueError):
-        return True
+    return selects(expression, matches)
 
 
 def _names(module: Module, nodes: Iterable[ast.AST]) -> set[str]:

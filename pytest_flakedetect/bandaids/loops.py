@@ -31,7 +31,8 @@ _LOOKS = re.compile(
     r"_?((is|has|was|can)(_|[A-Z])\w*|(\w+_)?(done|ready|finished|completed?|exists|status|state|"
     r"running|alive|started|stopped|closed|count|size|pending|empty|results?|value)|poll|qsize|"
     r"locked|read(_text|_bytes)?|stat|listdir|r?glob|iterdir|is(file|dir)|keys|values|items|"
-    r"get_nowait|(create_)?connect(ion|_ex)?|predicate|cond(ition)?|check|peek|snapshot)"
+    r"get_nowait|(create_)?connect(ion|_ex)?|predicate|cond(ition)?|check|peek|snapshot|"
+    r"_?a?next(__)?|recv\w*|receive\w*|readline)"
 )
 _NOT_YET = re.compile(r"Empty|FileNotFoundError|ConnectionRefusedError|KeyError|IndexError")
 _ATTEMPTS = re.compile(r"attempt|retry|retries|tries|rerun", re.I)

@@ -117,6 +117,7 @@ def _sign(module: Module, node: ast.AST, kind: str, name: str) -> Sign:
     if kind == "skip":
         texts = {ast.unparse(home.follow(each).node) for each in conditions} - {"True"}
         what = "not " * (what == "skipUnless") + " and ".join(sorted(texts)) or ALWAYS
+        size = size or "fail" not in name.lower()  # a test that is expected to fail still runs
     return Sign(kind, module, node, what, _DETAILS[kind].format(name), size)
 
 

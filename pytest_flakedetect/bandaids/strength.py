@@ -99,14 +99,16 @@ def _of_one_subject(old: Check, new: Check, number: Number) -> Strength | None:
             return None
         sign = 1 if old.op[0] == "<" else -1
         if same_value or _grew(number, new.right, old.right, sign):
-            return Strength.WEAKER if same_value and len(new.op) > len(old.op) else Strength.KEPT
+            ties = same_value and len(new.op) > len(old.op)  # which two readings honestly may
+            return _weaker_if(is_literal(new.right)) if ties else Strength.KEPT
         return _weaker_if(_grew(number, old.right, new.right, sign))
     if old.op != new.op:
         if old.op not in RANKS or new.op not in RANKS or names(new.right) & CLOCKS:
             return Strength.DOUBTFUL
         if old.op == "true" and new.op in ("in", ">="):
             return _weaker_if(re.search(r"False|None|^0$", _text(new.right)))
-        if new.op == "==" and old.op != "false":
+        reordered = {*map(_text, getattr(new.right, "elts", []))} == {_text(old.right)}
+        if (new.op == "==" and old.op != "false") or (new.op == "in" and reordered):
             return Strength.KEPT
         rounding = new.op == "~" and not new.slack
         return _weaker_if(RANKS[new.op] < RANKS[old.op] and not rounding)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ from .syntax import (
 )
 
 _SLEEP = re.compile(r"(time|asyncio|trio|anyio|curio|gevent|eventlet|tornado\.gen)\.sleep")
-_DIGITS = re.compile(r"[\d.]+(e-\d+)?")
+_DIGITS = re.compile(r"[\d.]+(e-\d+|m?s\b)?")
 _HYPOTHESIS_DEADLINE = 200
 _PAUSES = ("wait_for_timeout", "qWait", "msleep")
 _LIMIT = re.compile(
@@ -94,8 +94,10 @@ def find_sleeps(change: Change, module: Module, node: ast.AST) -> Iterator[Sign]
     if not isinstance(node, ast.Call):
         return
     length = known = _pause(module, node) or _pause_of_helper(change, module, node)
-    if not known and node.args and re.search("sleep|pause", last_name(node)):
-        length = node.args[0] if module.number(node.args[0]) else None
+    if not known and re.search("sleep|pause", last_name(node)):
+        length = next(filter(module.number, node.args), None)
+        if not node.args and isinstance(module.parents[node], ast.Await):
+            length = node
     if length and not in_waiting_loop(module, node):
         seconds = module.number(length)
         if seconds == 0 or _time_is_faked(module, node):  # sleep(0) only gives up its turn
@@ -242,16 +244,18 @@ def tuned_numbers(change: Change) -> Iterator[BandAid]:
     for new in change.modules(change.new):
         if (old := change.old.module(new.path)) and new.is_test_code and old.tree is not new.tree:
             was, now = (
-                {
-                    (side.owner(node), ast.dump(side.parents[node])): node
+                [
+                    (side.owner(node) + ast.dump(side.parents[node]), node.lineno)
                     for node in change.nodes(side)
                     if isinstance(node, ast.Constant) and re.search(r"\d", str(node.value))
                     if not isinstance(side.parents[node], ast.Expr)
-                }
+                ]
                 for side in (old, new)
             )
-            gone = {_DIGITS.sub("", str(key)) for key in was.keys() - now.keys()}
-            for key in now.keys() - was.keys():
-                if _DIGITS.sub("", str(key)) in gone:
+            surplus = Counter(key for key, _ in was)
+            surplus.subtract(key for key, _ in now)
+            gone = {_DIGITS.sub("", key) for key in +surplus}
+            for key, line in now:
+                if surplus[key] < 0 and _DIGITS.sub("", key) in gone:
                     detail = "A number changed, which may only make the failure rarer."
-                    yield Doubt("number", new.path, now[key].lineno, detail)
+                    yield Doubt("number", new.path, line, detail)

@@ -117,6 +117,16 @@ def failure_text(text: str, path: str, line: int) -> object:
     return code.ReprExceptionInfo(reprtraceback=traceback, reprcrash=crash)
 
 
+def selects(expression: str, matches: Any) -> bool:
+    """Whether a -m or -k expression holds. One that cannot be read selects everything."""
+    from _pytest.mark.expression import Expression
+
+    try:
+        return Expression.compile(" ".join(expression.split())).evaluate(matches)
+    except Exception:  # its class differs between pytest's versions
+        return True
+
+
 def conftest_starts_sessions(config: pytest.Config) -> bool:
     hooks = config.hook.pytest_sessionstart.get_hookimpls()
     return any(each in hooks for each in conftest_session_hooks(config))

@@ -30,21 +30,29 @@ DOUBTS = {
         rewrite("assert len(log) == 1", "assert len([r for r in log if r.name == 'shop']) == 1"),
         rewrite("assert out() == 'bye'\nassert code() == 0", "assert code() == 2"),
         rewrite("assert f() == approx(t, abs=0.01)", "assert t <= f() <= time.time()"),
+        rewrite("assert first() < second()", "assert first() <= second()"),
     ],
     "skip": [
         above("@pytest.mark.slow"),
         above("from marks import requires_gpu\n@requires_gpu"),
         rewrite("assert f(a)", "for a in all_of():\n    if a.is_ours:\n        assert f(a)"),
+        rewrite(
+            "assert_eq(a, b)",
+            "if old:\n    assert_eq(a.sort(), b.sort())\nelse:\n    assert_eq(a, b)",
+        ),
     ],
     "sleep": [
         body("pilot.pause(0.4)\nCHECK"),
         body("def work():\n    time.sleep(1)\nrun(work)\nCHECK"),
+        body("async def act(pilot):\n    await pilot.pause()\nrun(act)\nCHECK"),
     ],
     "timeout": [rewrite("assert f()\nget(url)", "assert f()\nget(url, timeout=60)")],
     "retry": [rewrite(LOOP.format("first"), LOOP.format("reply.status == 400"))],
     "number": [
         rewrite("run(delay=2)\nCHECK", "run(\n    delay=2.5, key='y'\n)\nCHECK"),
         rewrite("press('wait:500')\nCHECK", "press('wait:1000')\nCHECK"),
+        rewrite("run(span='50ms')\nCHECK", "run(span='1s')\nCHECK"),
+        rewrite("n += 1\nn += 1\nCHECK", "n += 1\nn += 2\nCHECK"),
     ],
 }
 
@@ -59,6 +67,8 @@ REFUSED = {
         rewrite("assert not err()", "assert 'Traceback' not in err()"),
         rewrite("assert f() < 1", "if nt:\n    assert f() < 3\nelse:\n    assert f() < 1"),
         rewrite("out.fnmatch_lines(['3 files'])", "out.fnmatch_lines(['* files'])"),
+        rewrite("assert f() > 0", "assert f() >= 0"),
+        rewrite("assert f() == [a, b]", "assert f() in ([a, b], [a])"),
         rewrite("assert f() < limit + 1", "assert f() < limit + 2"),
         rewrite("assert f() >= wait", "assert f() >= wait * 0.9"),
         rewrite("assert round(f(), 3) == 1", "assert round(f(), 1) == 1"),
@@ -78,6 +88,7 @@ REFUSED = {
             TESTS,
         ),
     ],
+    "skip": [(above("@pytest.mark.xfail")[1], above("@pytest.mark.skip")[1])],
     "pinned-order": [body("monkeypatch.setenv('PYTHONHASHSEED', '0')\nCHECK")],
 }
 
@@ -91,6 +102,8 @@ def test_the_surely_weaker_is_refused(kind, case):
     "case",
     [
         body("await asyncio.sleep(0)\nCHECK", top="import asyncio"),
+        rewrite("assert f() == [a, b]", "assert f() in ([a, b], [b, a])"),
+        body("while True:\n    event = next(events)\n    if event:\n        break\nCHECK"),
         rewrite(
             "try:\n    import yaml\nexcept ImportError:\n    pytest.skip()\nassert yaml.load(x)",
             "yaml = pytest.importorskip('yaml')\nassert yaml.load(x)",
