@@ -16,6 +16,7 @@ from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.history import History, default_path
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.model import (
+    NO_CONDITIONS,
     Cause,
     Conditions,
     Execution,
@@ -32,6 +33,7 @@ from pytest_flakedetect.model import (
 from pytest_flakedetect.quarantine.policy import today
 from pytest_flakedetect.reports.wording import no_failure_in
 from pytest_flakedetect.scores import Scoreboard
+from pytest_flakedetect.verify.delivery import Delivery, Origin
 from pytest_flakedetect.verify.evidence import RUN_KIND, OrderResult, Verification
 
 DAY = 86_400
@@ -70,7 +72,7 @@ FLAKES = {
     CAPTURE: Flake(0.36, [(70, 0)], TIMEOUT),
     USD: Flake(0.3, [(12, 0)], "AssertionError: assert 'EUR' == 'USD'"),
     FACETS: Flake(0.2, [(89, 0)], "AssertionError: assert ['size', 'brand'] == ['brand', 'size']"),
-    RESERVE: Flake(0.2, [(89, 55), (20, 0)], "OperationalError: deadlock in transaction {}"),
+    RESERVE: Flake(0.2, [(89, 55), (20, 0)], "KeyError: item {} has no price in EUR"),
     RECEIPT: Flake(0.3, [(89, 10)], "ConnectionRefusedError: 127.0.0.1:{}"),
     COUPON: Flake(0.3, [(89, 11)], "AssertionError: assert 2 == 1"),
     node("login", "token_expires"): Flake(0.25, [(89, 42)], "AssertionError: {} ms early"),
@@ -84,6 +86,7 @@ STEADY = [
     for action in ("create", "update", "list", "cancel", "export")
     for case in ("empty", "as_guest", "as_admin", "twice", "in_bulk", "with_unicode")
 ]
+MONTH_END = node("refunds", "cancel_twice")
 TESTS = [*FLAKES, EUR, *STEADY]
 # Test -> its reason, and each day on which the marker was written, with the days that it gave.
 QUARANTINES = {
@@ -140,17 +143,20 @@ def record_day(history, commit, day, chance):
 
 
 def record_diagnoses(history, origin):
-    def finding(test, failures, cause, *culprits, **facts):
-        replay = Reproduction(
-            (*culprits, test), (), Conditions({"hash-seed": 3, "random-seed": 81})
-        )
-        facts |= {"cause": cause, "culprits": culprits, "replay": replay}
-        return Finding(test, Verdict.FLAKY, 20, failures, **facts)
+    def finding(test, failures, cause, *culprits, conditions=NO_CONDITIONS, **facts):
+        seeds = Conditions({"hash-seed": 3, "random-seed": 81})
+        replay = Reproduction((*culprits, test), (), seeds | conditions)
+        facts |= {"cause": cause, "culprits": culprits, "conditions": conditions, "replay": replay}
+        return Finding(test, Verdict.FLAKY if failures else Verdict.FRAGILE, 20, failures, **facts)
 
+    leak = {"state": ("shop.settings['currency']",), "where": "tests/test_prices.py:9"}
+    last_day = Conditions({"clock": f"{today().year + 1}-01-31T12:00:00"})
     findings = [
-        finding(USD, 9, Cause.POLLUTED, EUR, state=("shop.settings['currency']",)),
-        finding(FACETS, 8, Cause.HASH_SEED),
+        finding(USD, 9, Cause.POLLUTED, EUR, **leak),
+        finding(RESERVE, 10, Cause.POLLUTED, EUR, **leak),
+        finding(FACETS, 8, Cause.HASH_SEED, conditions=Conditions({"hash-seed": 3})),
         finding(CAPTURE, 7, Cause.NONDETERMINISTIC),
+        finding(MONTH_END, 0, Cause.CLOCK, conditions=last_day, where="shop/refunds.py:14"),
     ]
     history.put_run(Run(new_uid(), "detect", origin, NOW, NOW, {"seed": 4711}), [], findings)
 
@@ -167,7 +173,8 @@ def record_fixes(history, origin):
     refused.band_aids = [BandAid("sleep", "tests/test_gateway.py", 6, "adds time.sleep(5)")]
     for day, evidence in ((10, accepted), (3, refused)):
         at = NOW - day * DAY
-        history.put_run(Run(new_uid(), RUN_KIND, origin, at, at, evidence.to_json()), ())
+        details = evidence.to_json() | Delivery(Origin.TREE).details()
+        history.put_run(Run(new_uid(), RUN_KIND, origin, at, at, details), ())
 
 
 def make(root):

@@ -228,4 +228,6 @@ REPEATED = {
 
 def from_ini(name: str, ini: Mapping[str, object]) -> Any:
     option = OPTIONS[name]
-    return option.value(str(ini[name]) if name in ini else option.default, name)
+    given = ini.get(name, option.default)
+    text = ",".join(map(str, given)) if isinstance(given, list) else given
+    return option.value(None if text is None else str(text), name)

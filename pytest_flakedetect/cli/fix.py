@@ -34,6 +34,7 @@ from pytest_flakedetect.fix.second_opinion import refusal
 from pytest_flakedetect.model import Reproduction
 from pytest_flakedetect.reports import json_report, notes, proof, terminal, wording
 from pytest_flakedetect.services.pull_request import PullRequest
+from pytest_flakedetect.verify.delivery import Origin
 from pytest_flakedetect.verify.evidence import NOT_REPRODUCED, VERIFIED, Verification
 from pytest_flakedetect.verify.gate import Gate
 from pytest_flakedetect.verify.patches import Patch
@@ -173,7 +174,7 @@ def fix(
     command = None if agent_line is None else Command("--agent", agent_line, agent_timeout)
     agent = Agent(command, tries, say) if command else None
     request = PullRequest(project.root, pr_base) if pr else None
-    ledger = VerificationLog(project, db)
+    ledger = VerificationLog(project, db, Origin.ELSEWHERE if agent or pr else Origin.FIX)
     options = with_remembered(ledger.history, names, pytest_args, forget)
     with ledger.history, Workspace(project.root, options, say) as workspace:
         traces = ledger.failures_of(names)
@@ -206,6 +207,7 @@ def fix(
         advise_on_allowances(evidence, allow)
     if patch and verified and write:
         patch.write_to(workspace.origin.top)
+        ledger.note_written()
         say(f"wrote {', '.join(patch.files)}")
         say("the history counts it as resolved after 20 clean rounds: pytest --flake-detect=20")
     elif verified and not request:

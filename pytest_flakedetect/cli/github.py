@@ -12,7 +12,14 @@ import click
 
 from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.printing import say
-from pytest_flakedetect.cli.project import Command, Project, db_option, find_project, json_option
+from pytest_flakedetect.cli.project import (
+    Command,
+    Project,
+    db_option,
+    find_project,
+    json_option,
+    other_histories,
+)
 from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
 from pytest_flakedetect.errors import InputError
@@ -150,6 +157,8 @@ def issues(
     project = find_project()
     with project.history(db) as history:
         stored_as = _stored_name(history, find_repo(repo))
+        if not _repos(history):
+            say(f"the history {history.path} has no runs. {other_histories(history.path)}")
         tally = _tally(project, history, stored_as, Scope(**scope), source)
         findings = _findings(history, stored_as, tally)
     with ExitStack() as stack:

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_flakedetect.cli.project import other_histories
 from pytest_flakedetect.detection.shards import joint_report
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
@@ -40,7 +41,8 @@ def last_run(history: History, repo: str | None) -> LastRun:
                 if run.kind == "detect" or found.with_verdict(Verdict.FLAKY):
                     return found
     raise InputError(
-        f"The history {history.path} has no finished detection. Run `pytest --flake-detect=20`."
+        f"The history {history.path} has no finished detection. Run `pytest --flake-detect=20`. "
+        + other_histories(history.path)
     )
 
 

@@ -17,6 +17,7 @@ import click
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path, is_url
+from pytest_flakedetect.text import some
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -114,6 +115,17 @@ def _ini(path: Path, text: str, section: str) -> dict[str, Any] | None:
 
     sections = iniconfig.IniConfig(path, text).sections
     return dict(sections[section]) if section in sections else None
+
+
+def other_histories(path: str) -> str:
+    """How to choose another history than this one, and where the nearest are."""
+    patterns = (f"{'*/' * depth}.flakedetect/history.db" for depth in (1, 2))
+    near: list[Path] = []
+    with contextlib.suppress(OSError):
+        near = [each for p in patterns for each in sorted(Path().glob(p))]
+    folders = [str(each.parents[1]) for each in near if str(each.absolute()) != path]
+    found = f" Or run this in a folder that has one: {some(folders)}." if folders else ""
+    return f"Choose another history with --db PATH or FLAKEDETECT_DB.{found}"
 
 
 def db_option(command: Command) -> Command:

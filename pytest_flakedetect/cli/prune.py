@@ -8,8 +8,9 @@ import os
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
-from pytest_flakedetect.cli.scores import now
+from pytest_flakedetect.cli.scores import no_runs_in, now
 from pytest_flakedetect.history import prune as pruning
 from pytest_flakedetect.scores.board import chosen_repos
 from pytest_flakedetect.scores.formulas import DAY
@@ -31,6 +32,8 @@ def prune(days: int, repo: str | None, dry_run: bool, db: str | None, as_json: b
     """Remove old runs from the history, and give their space back."""
     with find_project().history(db) as history:
         chosen_repos(history, repo)  # refuses an unknown name
+        if not history.runs():
+            say(no_runs_in(history.path))
         before = _size(history.path)
         act = pruning.count_runs if dry_run else pruning.prune
         counts = act(history, now() - days * DAY, repo)

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ import click
 from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.imports import read_reports, report_origin
 from pytest_flakedetect.cli.printing import say
-from pytest_flakedetect.cli.project import db_option, find_project, json_option
+from pytest_flakedetect.cli.project import db_option, find_project, json_option, other_histories
 from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import default_path, is_url
@@ -26,6 +26,7 @@ from pytest_flakedetect.scores.formulas import DAY
 from pytest_flakedetect.services.server.protocol import KEY_VARIABLE
 
 if TYPE_CHECKING:
+    from pytest_flakedetect.services.http import Service
     from pytest_flakedetect.services.push import Parcel
 
 _REASONS = {
@@ -40,12 +41,16 @@ _REASONS = {
 class PushTotals:
     sent: int = 0
     recorded: int = 0
+    findings: int = 0
+    findings_refused: bool = False  # the server is of a release that takes none
     left_out: Counter[str] = field(default_factory=Counter)  # runs, by reason
     errors: list[str] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:
         old = self.sent - self.recorded
         yield f"Sent {text.count(self.sent, 'result')}: {self.recorded} new, {old} already there."
+        if self.findings:
+            yield f"Sent {text.count(self.findings, 'finding')}, with causes and replays."
         for reason, runs in self.left_out.items():
             yield f"Left out {text.count(runs, 'run')} {_REASONS.get(reason, reason)}."
 
@@ -90,7 +95,7 @@ def push(
     """
     with extras.needing("push"):
         from pytest_flakedetect.services import http
-        from pytest_flakedetect.services.push import connect, send
+        from pytest_flakedetect.services.push import connect
     if not (key := os.environ.get(KEY_VARIABLE, "").strip()):
         raise InputError(f"{KEY_VARIABLE} is not set. Set it to the key that the server has.")
     if files and days:
@@ -108,10 +113,7 @@ def push(
         parcels = _local_runs(db, repo, now() - days * DAY if days else 0, tally)
     with connect(url, key, http.Patience(tries=retries + 1, max_wait=120, say=say)) as server:
         try:
-            for parcel in parcels:
-                for sent, recorded in send(server, parcel):
-                    tally.sent += sent
-                    tally.recorded += recorded
+            _send_all(server, parcels, tally)
         except http.ServiceError as error:
             tally.errors.append(f"{error} Pushing again adds only what is missing.")
     if as_json:
@@ -120,6 +122,24 @@ def push(
         click.echo("\n".join(tally.lines()))
     if tally.errors:
         raise InputError("\n".join(tally.errors))
+
+
+def _send_all(server: Service, parcels: Iterable[Parcel], tally: PushTotals) -> None:
+    from pytest_flakedetect.services.push import TakesNoFindings, send, send_findings
+
+    for parcel in parcels:
+        for sent, recorded in send(server, parcel):
+            tally.sent += sent
+            tally.recorded += recorded
+        try:
+            for sent, _ in () if tally.findings_refused else send_findings(server, parcel):
+                tally.findings += sent
+        except TakesNoFindings:
+            tally.findings_refused = True
+            say(
+                "warning: the server has no route /findings, so it gets no causes or replays. "
+                "Upgrade it, and push again"
+            )
 
 
 def _reports(
@@ -151,7 +171,8 @@ def _local_runs(
         if not known:
             raise InputError(
                 f"The history {history.path} has no runs to push. Record one with "
-                "pytest --flake-record, or name reports: flakedetect push --url URL FILE..."
+                "pytest --flake-record, or name reports: flakedetect push --url URL FILE... "
+                + other_histories(history.path)
             )
         # Among several repositories --repo chooses, so that they never mix. It renames a lone one.
         for name in known if len(known) == 1 else chosen_repos(history, repo):

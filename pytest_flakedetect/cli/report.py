@@ -10,9 +10,10 @@ import click
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
-from pytest_flakedetect.cli.scores import filter_options, now
+from pytest_flakedetect.cli.scores import filter_options, no_runs_in, now
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.database import HistoryError
+from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.quarantine.scan import scan_project
 from pytest_flakedetect.reports.dashboard import describe, summary, to_html, to_json, to_markdown
 from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds
@@ -44,6 +45,7 @@ def report(
         raise InputError("Choose a format: --html FILE, --markdown or --json.")
     project = find_project()
     limits = Thresholds.from_settings(project.settings)
+    policy = Policy.from_settings(today(), project.settings)
     markers = scan_project(project.root)
     workspace = LocalProject(project.root, markers)
     with project.history(db) as history:
@@ -51,15 +53,17 @@ def report(
             raise InputError(f"{html} is the history itself. Give --html another path.")
         filters = Filters(days, branch, repo)
         board = Scoreboard(history, filters, limits, workspace=workspace, now=now())
-        dashboard = describe(history, board, workspace, markers)
+        dashboard = describe(history, board, workspace, markers, policy)
         if html:
-            write_text(html, to_html(dashboard))
+            write_text(html, to_html(dashboard, history=history.path))
+        if not board.repo and (as_json or markdown):
+            say(no_runs_in(history.path))
         if as_json:
             click.echo(json.dumps(to_json(dashboard)))
         elif markdown:
             click.echo(text.inert(to_markdown(dashboard)), nl=False)
         else:
-            click.echo(summary.headline(dashboard))
+            click.echo(text.inert(summary.headline(dashboard, no_runs_in(history.path))))
             if board.runs:
                 click.echo(summary.change_sentence(dashboard.trend.change))
             click.echo(text.inert(f"Wrote {html}"))

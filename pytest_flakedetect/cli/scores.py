@@ -18,6 +18,7 @@ from pytest_flakedetect.cli.project import (
     db_option,
     find_project,
     json_option,
+    other_histories,
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, is_url
@@ -44,7 +45,7 @@ def no_runs_in(path: str) -> str:
     missing = "" if is_url(path) or os.path.exists(path) else ": there is no such file"
     return (
         f"The history {path} has no runs yet{missing}. Fill it with pytest --flake-detect=20, "
-        "pytest --flake-record or flakedetect import."
+        f"pytest --flake-record or flakedetect import. {other_histories(path)}"
     )
 
 

@@ -10,7 +10,7 @@ import click
 
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import echo_lines, write_text
-from pytest_flakedetect.cli.project import db_option, find_project, json_option
+from pytest_flakedetect.cli.project import db_option, find_project, json_option, other_histories
 from pytest_flakedetect.detection.shards import joint_report
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
@@ -63,6 +63,12 @@ def verdicts(fail_on: str | None, markdown_path: str | None, db: str | None, as_
     # Not the flag in addopts: shards are told `--flake-fail-on=never` so that this gate decides.
     fail_on = fail_on or from_ini("flake_fail_on", project.settings) or "flaky"
     with project.history(db) as history:
+        if not history.repos():
+            raise InputError(
+                f"The history {history.path} has no rounds of the current code, nor any run. Run "
+                "`pytest --flake-detect=N`, or `flakedetect merge` the shards' histories. "
+                + other_histories(history.path)
+            )
         outputs = [history.path, os.path.expanduser(markdown_path or history.path)]
         checkout = Checkout(str(project.root), outputs=outputs)
         leftovers = {k: v for repo in history.repos() for k, v in history.leftovers(repo).items()}

@@ -23,6 +23,7 @@ from pytest_flakedetect.vcs.provenance import Checkout
 from pytest_flakedetect.vcs.worktree import is_inside
 from pytest_flakedetect.verify import evidence as evidence_store
 from pytest_flakedetect.verify import leftovers, patches, scan
+from pytest_flakedetect.verify.delivery import Delivery, Origin, note_written
 from pytest_flakedetect.verify.evidence import NO_BAND_AID, VERIFIED, Verification
 from pytest_flakedetect.verify.gate import DEFAULT_RUNS, Gate
 from pytest_flakedetect.verify.workspace import Workspace
@@ -49,8 +50,10 @@ allow_option = click.option(
 class VerificationLog:
     """The history, for a gate. Trouble with it is a warning, and never costs the verdict."""
 
-    def __init__(self, project: Project, db: str | None) -> None:
+    def __init__(self, project: Project, db: str | None, origin: Origin = Origin.ELSEWHERE) -> None:
         self.history = project.history(db)
+        self._origin = origin
+        self._last_run: str | None = None
         self._own = is_inside(self.history.path, str(project.root))
         self._checkout = Checkout(str(project.root), outputs=[self.history.path])
 
@@ -74,11 +77,26 @@ class VerificationLog:
         for baseline in gate.baselines:
             if sentence := wording.cause_sentence(baseline.finding):
                 evidence.causes[baseline.test] = sentence
+        diagnoses = [baseline.finding for baseline in gate.baselines if baseline.failing]
+        patch = patches.Patch.between(gate.base, candidate, evidence.files)
+        details = Delivery.of_patch(self._origin, patch, gate.workspace.prefix).details()
+        self._last_run = None
         try:
-            evidence_store.store(self.history, self.provenance, evidence)
+            self._last_run = evidence_store.store(
+                self.history, self.provenance, evidence, diagnoses, details
+            )
         except HistoryError as error:
             say(f"warning: {error}")
         return evidence
+
+    def note_written(self) -> None:
+        """The patch that was judged last is now in the checkout."""
+        try:
+            if self._last_run:
+                with self.history:
+                    note_written(self.history, self._last_run)
+        except HistoryError as error:
+            say(f"warning: {error}")
 
 
 def from_rootdir(name: str, project: Project) -> str:
@@ -170,7 +188,7 @@ def verify(
     project = find_project()
     allow = allowances(allow, project)
     names = [from_rootdir(test, project) for test in tests]
-    ledger = VerificationLog(project, db)
+    ledger = VerificationLog(project, db, Origin.ELSEWHERE if patch_file else Origin.TREE)
     options = with_remembered(ledger.history, names, pytest_args, forget or scan_only)
     with ledger.history, Workspace(project.root, options, say) as workspace:
         commit = workspace.origin.commit_of(base)

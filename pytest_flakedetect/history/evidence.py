@@ -7,10 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_flakedetect.history.packing import FAILED_CELLS
-from pytest_flakedetect.model import Outcome, Verdict
+from pytest_flakedetect.model import Cause, Outcome, Verdict
 from pytest_flakedetect.stats import OUTAGE_MIN_TESTS
 
 PASSES_TO_RELEASE = 20
+# The findings of these runs name causes, but are no verdicts on the run's own code: `verify`
+# diagnoses the base.
+DIAGNOSING_KINDS = ("verify", "diagnosis")
 
 Code = tuple[str | None, str, str]  # commit, fingerprint and environment, within one repository
 
@@ -31,6 +34,16 @@ class StoredTrace(NamedTuple):
 def code_of(run: str, commit: str | None, fingerprint: str, environment: str) -> Code:
     """Where nothing identifies the code, only a run's own attempts can be compared."""
     return commit, fingerprint or ("" if commit else run), environment
+
+
+def is_worth_showing(verdict: str, cause: str | None) -> bool:
+    if verdict == Verdict.BROKEN.value:
+        return names_cause(cause)
+    return verdict in (Verdict.FLAKY.value, Verdict.FRAGILE.value)
+
+
+def names_cause(cause: str | None) -> bool:
+    return cause not in (None, Cause.UNKNOWN.value)
 
 
 def cleared_by(verdicts: Mapping[int, str]) -> list[int]:

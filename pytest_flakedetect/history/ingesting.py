@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pytest_flakedetect.history.importing import Batch
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.traces import write_columns
-from pytest_flakedetect.model import Execution, Provenance, Purpose
+from pytest_flakedetect.model import Execution, Finding, Provenance, Purpose
 
 KIND = "ingest"
 PAUSE_SECONDS = 3600
@@ -32,7 +32,7 @@ class Result(NamedTuple):
 
 def ingest(history: History, provenance: Provenance, key: str, results: Iterable[Result]) -> int:
     """The number of results added: 0 if the repository has this `key`. Committed on return."""
-    digest = hashlib.sha256(json.dumps([KIND, provenance.repo, key]).encode()).hexdigest()[:32]
+    digest = _digest(provenance, key)
     ordered = sorted(results, key=lambda result: result.ran_at)
     runs = [run for sitting in _sittings(ordered) for run in _runs(sitting)]
     database = history.database
@@ -52,6 +52,37 @@ def ingest(history: History, provenance: Provenance, key: str, results: Iterable
             ended = max(trace[-1].ran_at for trace in traces)
             database.execute("UPDATE runs SET finished_at = ? WHERE id = ?", ended, run)
     return len(ordered)
+
+
+def add_findings(
+    history: History,
+    provenance: Provenance,
+    key: str,
+    ran_at: float,
+    findings: Sequence[Finding],
+    counts: bool,
+) -> int:
+    """Add them to the run that `key` brought, or to one of their own. Returns how many are new."""
+    digest = _digest(provenance, key)
+    with history.writing():
+        uid = f"{digest}-0"
+        if not counts or history.database.value("SELECT id FROM runs WHERE uid = ?", uid) is None:
+            kind = KIND if counts else "diagnosis"
+            uid = history.start_run(provenance, kind, uid=f"{digest}-{kind}", started_at=ran_at)
+        rows = history.database.rows(
+            "SELECT name FROM findings JOIN runs ON runs.id = run"
+            " JOIN tests ON tests.repo = runs.repo AND number = test WHERE uid = ?",
+            uid,
+        )
+        known = {name for (name,) in rows}
+        new = {one.test: one for one in findings if one.test not in known}
+        if new:
+            history.finish_run(uid, list(new.values()))
+    return len(new)
+
+
+def _digest(provenance: Provenance, key: str) -> str:
+    return hashlib.sha256(json.dumps([KIND, provenance.repo, key]).encode()).hexdigest()[:32]
 
 
 def _sittings(results: Sequence[Result]) -> Iterator[Sequence[Result]]:

@@ -13,6 +13,7 @@ from pytest_flakedetect import extras
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database, HistoryError, is_url
 from pytest_flakedetect.history.database_sqlite import SqliteDatabase
+from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS
 from pytest_flakedetect.history.names import BulkNames, Names
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.history.traces import delete_trace, read_trace, write_trace
@@ -248,9 +249,10 @@ class History:
             rows = self._database.rows(
                 "SELECT test, body FROM findings JOIN runs ON runs.id = run"
                 f" WHERE repo = ? AND code_changed = 0 AND {_SAME_CODE}"
-                " ORDER BY verdict <> ?, started_at, uid",
+                " AND kind NOT IN (?, ?) ORDER BY verdict <> ?, started_at, uid",
                 names.repo,
                 *_code(provenance),
+                *DIAGNOSING_KINDS,
                 Verdict.NOT_RUN.value,
             )
             bodies = {names.by_number[test]: body for test, body in rows}

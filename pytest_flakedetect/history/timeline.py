@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pytest_flakedetect.history import evidence, packing
 from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, StoredTrace, failures_in
 from pytest_flakedetect.judge import verdict_of
-from pytest_flakedetect.model import Cause, Finding, Outcome, Purpose, Verdict
+from pytest_flakedetect.model import Finding, Outcome, Purpose, Verdict
 
 if TYPE_CHECKING:
     from pytest_flakedetect.history.store import History
@@ -169,7 +169,7 @@ class Timeline:
         return counts
 
     def finding(self, test: int) -> tuple[RunFacts, Finding] | None:
-        """The newest flaky or fragile verdict. One without a cause never hides a diagnosed one."""
+        """The newest finding worth showing. One without a cause never hides a diagnosed one."""
         if test not in self._findings:
             return None
         _, run, body = self._findings[test]
@@ -185,7 +185,7 @@ class Timeline:
             *values,
         ):
             verdicts[run][test] = verdict
-            if verdict in (Verdict.FLAKY.value, Verdict.FRAGILE.value):
+            if evidence.is_worth_showing(verdict, cause):
                 findings[run].append((test, cause, body))
         traces: dict[int, list[StoredTrace]] = defaultdict(list)
         for run, _, *columns in sorted(
@@ -205,9 +205,10 @@ class Timeline:
             *values,
         ):
             facts = RunFacts(*columns_of_run)
-            if self._add_run(facts, traces[facts.id], verdicts[facts.id]):
+            only_diagnoses = facts.kind in evidence.DIAGNOSING_KINDS
+            if only_diagnoses or self._add_run(facts, traces[facts.id], verdicts[facts.id]):
                 for test, cause, body in findings[facts.id]:
-                    diagnosed = cause not in (None, Cause.UNKNOWN.value)
+                    diagnosed = evidence.names_cause(cause)
                     if diagnosed or not self._findings.get(test, (False,))[0]:
                         self._findings[test] = (diagnosed, facts, body)
 

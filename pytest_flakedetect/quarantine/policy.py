@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
+from pytest_flakedetect.settings import from_ini
 from pytest_flakedetect.text import count
 
 WARNING_DAYS = 3
@@ -34,6 +35,13 @@ class Policy:
     max_days: int = 14  # 0 sets no limit
     require: frozenset[str] = frozenset()
     warn_only: bool = False  # --flake-expired=warn
+
+    @classmethod
+    def from_settings(cls, day: date, ini: Mapping[str, object]) -> Policy:
+        """For a reader that has the ini values, and starts no pytest."""
+        limits = (from_ini(f"flake_quarantine_{name}", ini) for name in ("max_days", "require"))
+        most, required = limits
+        return cls(day, most, required, from_ini("flake_expired", ini) == "warn")
 
 
 class Status(enum.Enum):

@@ -8,7 +8,14 @@ from pytest_flakedetect import text
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.notes import command, sentences
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.scores.results import Detail, LeftOut, QuarantineState, Score, SeenAt
+from pytest_flakedetect.scores.results import (
+    Detail,
+    Durations,
+    LeftOut,
+    QuarantineState,
+    Score,
+    SeenAt,
+)
 
 NOTES_SHOWN = 5
 _WHOLE = 100_000
@@ -104,9 +111,17 @@ def quarantine_age(state: QuarantineState) -> str:
     )
 
 
+def durations(times: Durations) -> str:
+    values = (times.mean, times.stdev, times.least, times.most)
+    words = (f"{each:.3f}s" if each < 10 else f"{each:.0f}s" for each in values)
+    return "mean {}, deviation {}, {} to {}".format(*words)
+
+
 def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
     yield "status", _STATUSES.get(score.status) or wording.no_failure_in(score.runs)
     yield "life", score.life
+    if score.fragility == "current":
+        yield "fragile", "it fails under a condition that we set, which counts in no rate"
     commits = f"flaky on {score.flaky_commits} of {text.count(score.commits, 'commit')}"
     yield "score", f"{score.score:.2f}, {commits}{', flagged' if score.flagged else ''}"
     if score.runs:
@@ -131,8 +146,7 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
     strip = "".join(_MARKS[one.outcome] for one in reversed(detail.executions))
     yield "recent", strip and f"{strip}   (newest last)"
     if times := detail.durations:
-        spread = f"deviation {times.stdev:.3g}s, {times.least:.3g}s to {times.most:.3g}s"
-        yield "duration", f"mean {times.mean:.3g}s, {spread}, over the last {times.samples}"
+        yield "duration", f"{durations(times)}, over the last {times.samples}"
     for label, sighting in (
         ("last pass", detail.last_pass),
         ("last failure", detail.last_failure),
@@ -142,6 +156,7 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
         yield label, _where(sighting) if sighting else None
     if detail.diagnosis:
         yield "cause", wording.cause_sentence(detail.diagnosis)
+        yield "repair", wording.advice(detail.diagnosis)
         yield from (("note", note) for note in sentences(detail.diagnosis.notes))
     yield "replay", command(detail.score.replay)
     if detail.owner:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_flakedetect import text
-from pytest_flakedetect.detection.garbage import is_complaint
 from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.model import (
     Cause,
@@ -123,16 +122,8 @@ def _section(title: str, findings: list[Finding], colour: str) -> Iterator[Line]
         groups[_story(finding)].append(finding)
     for group in groups.values():
         yield from describe(group, colour)
-        if _may_be_repaired(group[0]):
+        if wording.may_be_repaired(group[0]):
             yield Line(f"  fix:        {shell_line(['flakedetect', 'fix', group[0].test])}")
-
-
-def _may_be_repaired(finding: Finding) -> bool:
-    """`fix` needs no model where a test leaks state that can be named."""
-    by_tests = all("::" in culprit for culprit in finding.culprits)
-    leaks = finding.cause is Cause.POLLUTED and by_tests and bool(finding.state)
-    stays = {Remark.STILL_RUNNING, Remark.LEAVES_GARBAGE} & {n.remark for n in finding.notes}
-    return leaks and not stays and text.is_typeable(finding.test)
 
 
 def _story(finding: Finding) -> object:
@@ -171,9 +162,8 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
         yield Line("  it never passed: it is broken, and the quarantine hides that")
     if first.replay:
         yield Line(f"  replay:     {command(first.replay)}")
-    markable = text.is_typeable(first.test) and note(Remark.UNMARKABLE) not in first.notes
-    excusable = not first.quarantined and not any(map(is_complaint, first.failed_attempts))
-    if first.verdict is Verdict.FLAKY and first.replay and markable and excusable:
+    is_open = first.verdict is Verdict.FLAKY and not first.quarantined
+    if is_open and first.replay and wording.may_be_quarantined(first):
         yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict
+from pytest_flakedetect.detection.garbage import is_complaint
+from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict, note
 from pytest_flakedetect.reports.notes import command, sentences
 from pytest_flakedetect.stats import clean_run_bound, percent_up
-from pytest_flakedetect.text import count, listing, one_line, some
+from pytest_flakedetect.text import count, is_typeable, listing, one_line, some
 
 # Worst first.
 VERDICT_ORDER = (
@@ -61,6 +62,20 @@ def advice(finding: Finding) -> str | None:
         line = f"{finding.where} {factor.verb}; " if finding.where and factor.verb else ""
         return f"{line}usual repair: {factor.advice}"
     return None
+
+
+def may_be_repaired(finding: Finding) -> bool:
+    """`fix` needs no model where a test leaks state that can be named."""
+    by_tests = all("::" in culprit for culprit in finding.culprits)
+    leaks = finding.cause is Cause.POLLUTED and by_tests and bool(finding.state)
+    stays = {Remark.STILL_RUNNING, Remark.LEAVES_GARBAGE} & {n.remark for n in finding.notes}
+    return leaks and not stays and is_typeable(finding.test)
+
+
+def may_be_quarantined(finding: Finding) -> bool:
+    """Whether `quarantine add` can mark the test, and the marker would excuse its failure."""
+    markable = is_typeable(finding.test) and note(Remark.UNMARKABLE) not in finding.notes
+    return markable and not any(map(is_complaint, finding.failed_attempts))
 
 
 def account(finding: Finding) -> list[str]:

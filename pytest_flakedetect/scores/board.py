@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, details
-from pytest_flakedetect.history.timeline import FAIL, PASS, Timeline
+from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS
+from pytest_flakedetect.history.timeline import FAIL, PASS, RunFacts, Timeline
+from pytest_flakedetect.model import Finding
 from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.scores import closeup, results, scoring, trend
@@ -83,6 +85,19 @@ class Scoreboard:
     def score(self, name: str) -> Score:
         return self._score(self._record(name))
 
+    def diagnosis(self, name: str) -> Finding | None:
+        _, finding = self._timeline.finding(self._record(name).number) or (None, None)
+        return finding
+
+    def failing_runs(self, name: str) -> list[RunFacts]:
+        """With the one that last provoked a failure, which is in no rate."""
+        record = self._record(name)
+        runs = [self._timeline.rows[row].run for row in record.failures]
+        diagnosing, _ = self._timeline.finding(record.number) or (None, None)
+        return runs + (
+            [diagnosing] if diagnosing and diagnosing.kind not in DIAGNOSING_KINDS else []
+        )
+
     def executions(self, name: str, limit: int = 20) -> list[results.PastExecution]:
         """Newest first, with skips and what was left out."""
         return closeup.executions(self._history, self._record(name), limit)
@@ -112,7 +127,6 @@ class Scoreboard:
         record = self._record(name)
         score = self._score(record)
         recent = closeup.executions(self._history, record, limit)
-        _, finding = self._timeline.finding(record.number) or (None, None)
         return Detail(
             score,
             executions=tuple(recent),
@@ -122,7 +136,7 @@ class Scoreboard:
             last_failure=self._sighting(record.last(FAIL)),
             first_flaky=self._sighting(next(iter(record.flakes), None)),
             resolved=self._sighting(scoring.resolved_row(record)),
-            diagnosis=finding,
+            diagnosis=self.diagnosis(record.id),
             owner=self._workspace.owner(record.id),
             quarantine=self._workspace.quarantine(record.id),
             standing=closeup.standing(self._history, record, score) if score.quarantined else None,

@@ -66,7 +66,8 @@ def durations(recent: Sequence[PastExecution]) -> Durations | None:
 
 def messages(history: History, record: Record) -> list[Message]:
     rows = record.layout.rows
-    age = {trace: row for row in record.failures for trace, _ in rows[row].sources}
+    counted = [row for row in record.failures if row not in record.after_edit]
+    age = {trace: row for row in counted or record.failures for trace, _ in rows[row].sources}
     stored = details.failures_of(history, record.number, age)
     patterns = {text: normalised(text) for text in {one.failure.message for one in stored}}
     groups: dict[str, list[details.StoredFailure]] = defaultdict(list)

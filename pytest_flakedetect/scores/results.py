@@ -43,6 +43,8 @@ class Score:
     cause: str | None
     replay: Reproduction | None
     probe_findings: int = 0  # flaky verdicts from runs in which only a probe saw it fail
+    # "current" for a fragile verdict, and "earlier" once later code has been through rounds.
+    fragility: str | None = None
 
 
 @dataclass(frozen=True)

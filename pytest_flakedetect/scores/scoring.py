@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from itertools import pairwise
+from itertools import compress, pairwise
 
+from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS
 from pytest_flakedetect.history.timeline import FAIL, PASS
+from pytest_flakedetect.model import Verdict
 from pytest_flakedetect.scores import formulas
 from pytest_flakedetect.scores.formulas import DAY, MONTH, Thresholds, share
 from pytest_flakedetect.scores.records import Record, has_any, last_rows
@@ -73,6 +75,7 @@ def score_of(record: Record, repo: str, limits: Thresholds, now: float, quaranti
         cause=finding.cause.value if finding and finding.cause else None,
         replay=finding.replay if finding else None,
         probe_findings=record.probe_findings(),
+        fragility=_fragility(record),
     )
 
 
@@ -93,6 +96,17 @@ def _status(record: Record, failures: int) -> str:
     if PASS not in record.evidence:
         return "broken"
     return "failed" if failures else "clean"
+
+
+def _fragility(record: Record) -> str | None:
+    run, finding = record.layout.timeline.finding(record.number) or (None, None)
+    if run is None or finding is None or finding.verdict is not Verdict.FRAGILE:
+        return None
+    # On the same source a detection goes on to other probes, so its silence says nothing.
+    source = None if run.kind in DIAGNOSING_KINDS else (run.commit, run.fingerprint)
+    rounds = (row.run for row in compress(record.layout.rows, record.rounds))
+    later = any(one.at > run.at and (one.commit, one.fingerprint) != source for one in rounds)
+    return "earlier" if later else "current"
 
 
 def _life(record: Record) -> str | None:

@@ -23,10 +23,11 @@ class LocalProject:
     """
 
     def __init__(self, root: Path | None, markers: Sequence[Marker] | None = None) -> None:
-        self._root = root
+        self.root = root
         self._markers = markers
         self._is_file = cache(self._holds)
         self._markers_in = cache(self._scan)
+        self._code_owners = cache(lambda path: self._git.code_owners(path))
 
     def file_of(self, test: str) -> str | None:
         path = test.partition("::")[0]
@@ -46,13 +47,13 @@ class LocalProject:
         path = self.file_of(test)
         return _marker_of(test, self._markers_in(path)) if path else None
 
-    def owner(self, test: str) -> Owner | None:
+    def owner(self, test: str, ask_git: bool = True) -> Owner | None:
         marker, path = self.marker(test), self.file_of(test)
         if marker and marker.owner:
             return Owner(marker.owner, "marker")
-        if path and (name := self._git.code_owners(path)):
+        if path and (name := self._code_owners(path)):
             return Owner(name, "CODEOWNERS")
-        if path and (name := self._git.last_author(path)):
+        if path and ask_git and (name := self._git.last_author(path)):
             return Owner(name, "last author")
         return None
 
@@ -74,17 +75,17 @@ class LocalProject:
 
     @cached_property
     def _git(self) -> Authorship:
-        return Authorship(str(self._root))
+        return Authorship(str(self.root))
 
     def _holds(self, path: str) -> bool:
         # Ids come from anyone's reports, so they may name anything.
-        if self._root is None or os.path.isabs(path) or ".." in Path(path).parts:
+        if self.root is None or os.path.isabs(path) or ".." in Path(path).parts:
             return False
-        return os.path.isfile(self._root / path)
+        return os.path.isfile(self.root / path)
 
     def _scan(self, path: str) -> list[Marker]:
         try:
-            return _markers_in(Path(self._root or "", path).read_bytes(), path)
+            return _markers_in(Path(self.root or "", path).read_bytes(), path)
         except OSError:
             return []
 

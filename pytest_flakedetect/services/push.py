@@ -16,9 +16,9 @@ from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.importers.report import ParsedReport
 from pytest_flakedetect.importers.values import MAX_SECONDS, MESSAGE_LIMIT
-from pytest_flakedetect.model import Execution, Outcome, Provenance, Purpose
-from pytest_flakedetect.services.http import Patience, Service
-from pytest_flakedetect.services.server import protocol
+from pytest_flakedetect.model import Execution, Finding, Outcome, Provenance, Purpose
+from pytest_flakedetect.services.http import Patience, Service, ServiceError
+from pytest_flakedetect.services.server import findings, protocol
 
 # A request's id depends on how its run was split, so changing this would send large runs twice.
 PART_BYTES = 4 * 2**20
@@ -39,6 +39,19 @@ class Parcel(NamedTuple):
     provenance: Provenance
     ran_at: float
     executions: Sequence[tuple[Execution, Purpose]]
+    findings: Sequence[Finding] = ()
+    only_diagnoses: bool = False
+
+
+class Sent(NamedTuple):
+    """One request that was acknowledged."""
+
+    items: int
+    new: int
+
+
+class TakesNoFindings(Exception):
+    pass
 
 
 def report_parcel(report: ParsedReport, provenance: Provenance, now: float) -> Parcel:
@@ -67,17 +80,29 @@ def local_parcels(
             left_out["unfinished"] += 1
         elif run.uid in dropped:
             left_out[dropped[run.uid]] += 1
-        elif executions := list(_evidence(history, run)):
+        else:
+            found = history.findings(run.uid)
+            executions = list(_evidence(history, run, found))
+            shown = [
+                one
+                for one in found
+                if evidence.is_worth_showing(one.verdict.value, one.cause and one.cause.value)
+            ]
+            if not (executions or shown):
+                continue
             if run.provenance.commit:
-                yield Parcel(run.uid, run.provenance, run.started_at, executions)
+                only_diagnoses = run.kind in evidence.DIAGNOSING_KINDS
+                origin = (run.uid, run.provenance, run.started_at)
+                yield Parcel(*origin, executions, shown, only_diagnoses)
             else:
                 left_out["no-commit"] += 1
 
 
-def _evidence(history: History, run: Run) -> Iterator[tuple[Execution, Purpose]]:
-    findings = history.findings(run.uid)
-    overruled = evidence.cleared_by({n: one.verdict.value for n, one in enumerate(findings)})
-    cleared = {findings[n].test for n in overruled}
+def _evidence(
+    history: History, run: Run, found: Sequence[Finding]
+) -> Iterator[tuple[Execution, Purpose]]:
+    overruled = evidence.cleared_by({n: one.verdict.value for n, one in enumerate(found)})
+    cleared = {found[n].test for n in overruled}
     for trace in history.traces(run.uid):
         if trace.purpose is Purpose.PROBE:
             continue
@@ -102,8 +127,55 @@ def connect(url: str, key: str, patience: Patience) -> Service:
     )
 
 
-def send(server: Service, parcel: Parcel) -> Iterator[tuple[int, int]]:
-    """For each request that was acknowledged, the results in it and how many of them were new."""
+def send(server: Service, parcel: Parcel) -> Iterator[Sent]:
+    """The results, which every release of the server takes."""
+    ran_at = _time_of(parcel)
+    for number, part in enumerate(_results_in_parts(parcel)):
+        tests = [row | {"ran_at": ran_at} for row in part]
+        yield Sent(len(part), _post(server, "/ingest", _head(parcel, number) | {"tests": tests}))
+
+
+def send_findings(server: Service, parcel: Parcel) -> Iterator[Sent]:
+    """After `send`. Each finding joins the request that held its test's results.
+
+    Raises `TakesNoFindings` for a server from before this route.
+    """
+    if not parcel.findings:
+        return
+    parts = enumerate(_results_in_parts(parcel))
+    part_of = {row["test_name"]: number for number, part in parts for row in part}
+    by_part = defaultdict(list)
+    for finding in parcel.findings:
+        row = findings.to_json(finding) | {"test_name": _fit(finding.test)}
+        by_part[part_of.get(row["test_name"], 0)].append(row)
+    facts = {"ran_at": _time_of(parcel), "counts": not parcel.only_diagnoses}
+    for number, rows in by_part.items():
+        for some in _parts(rows):
+            body = _head(parcel, number) | facts | {"findings": _encodable(some)}
+            try:
+                yield Sent(len(some), _post(server, "/findings", body))
+            except ServiceError as error:
+                if error.status in (404, 405):
+                    raise TakesNoFindings from error
+                raise
+
+
+def _post(server: Service, path: str, body: Payload) -> int:
+    answer = server.json(server.post(path, body, repeatable=True))
+    if not isinstance(answer, dict) or not isinstance(answer.get("recorded"), int):
+        raise server.error(f"did not say what it recorded. {_ADVICE[404]}")
+    return int(answer["recorded"])
+
+
+def _time_of(parcel: Parcel) -> str:
+    return datetime.fromtimestamp(parcel.ran_at, timezone.utc).isoformat()
+
+
+def _results_in_parts(parcel: Parcel) -> Iterator[list[Payload]]:
+    return _parts([_row(execution, purpose) for execution, purpose in parcel.executions])
+
+
+def _head(parcel: Parcel, part: int) -> Payload:
     origin = parcel.provenance
     labels = {
         "repo": origin.repo,
@@ -116,15 +188,7 @@ def send(server: Service, parcel: Parcel) -> Iterator[tuple[int, int]]:
     }
     head = {name: _fit(value) for name, value in labels.items() if value}
     identity = sha256(parcel.identity.encode()).hexdigest()
-    ran_at = datetime.fromtimestamp(parcel.ran_at, timezone.utc).isoformat()
-    rows = [_row(execution, purpose) for execution, purpose in parcel.executions]
-    for number, part in enumerate(_parts(rows)):
-        tests = [row | {"ran_at": ran_at} for row in part]
-        body = {**head, "request_id": f"{identity}-{number}", "tests": tests}
-        answer = server.json(server.post("/ingest", body, repeatable=True))
-        if not isinstance(answer, dict) or not isinstance(answer.get("recorded"), int):
-            raise server.error(f"did not say what it recorded. {_ADVICE[404]}")
-        yield len(part), answer["recorded"]
+    return head | {"request_id": f"{identity}-{part}"}
 
 
 def _row(execution: Execution, purpose: Purpose) -> Payload:
@@ -144,6 +208,14 @@ def _row(execution: Execution, purpose: Purpose) -> Payload:
 
 def _fit(words: str) -> str:
     return protocol.UNFIT_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], words)
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _encodable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_encodable, value))
+    return _fit(value) if isinstance(value, str) else value
 
 
 def _parts(rows: list[Payload]) -> Iterator[list[Payload]]:

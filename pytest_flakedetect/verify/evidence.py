@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.store import Run
-from pytest_flakedetect.model import Provenance, new_uid
+from pytest_flakedetect.model import Finding, Provenance, new_uid
 
 VERIFIED, BAND_AID = "verified", "band-aid"
 NOT_PROVEN, NOT_REPRODUCED = "not-proven", "not-reproduced"
@@ -58,9 +59,18 @@ class Verification:
         return cls(**known)
 
 
-def store(history: History, provenance: Provenance, evidence: Verification) -> None:
-    now = time.time()
-    history.put_run(Run(new_uid(), RUN_KIND, provenance, now, now, evidence.to_json()), ())
+def store(
+    history: History,
+    provenance: Provenance,
+    evidence: Verification,
+    diagnoses: Sequence[Finding] = (),
+    details: Mapping[str, Any] | None = None,
+) -> str:
+    """Returns the run's uid. `diagnoses` are of the base."""
+    now, uid = time.time(), new_uid()
+    fields = {**evidence.to_json(), **(details or {})}
+    history.put_run(Run(uid, RUN_KIND, provenance, now, now, fields), (), diagnoses)
+    return uid
 
 
 def stored(history: History, repo: str | None = None) -> list[tuple[Run, Verification]]:

@@ -33,10 +33,15 @@ def test_options_that_need_detection_are_not_ignored_in_silence(pair):
 def test_the_printed_fix_works_shows_its_progress_and_names_the_next_step(pair):
     found = pair.detect(2, diagnose=True)
     assert "test_a.lookup is a functools cache" in found.out
+    victim = pair.flakedetect("report", "--json").json()["states"][0]
+    assert [step["command"] in found.out for step in victim["steps"]] == [True] * 3
     fixed = pair.shell(re.search(r"(?m)^  fix: +(.*)", found.out)[1] + " --runs=4 --apply")
     assert fixed.code == 0, fixed.out
     assert "rerun: 1 of 4" in fixed.stderr
     assert "pytest --flake-detect=20" in fixed.stderr
+    pair.write("test_a.py", pair.read("test_a.py") + "# edited since\n")
+    victim = pair.flakedetect("report", "--json").json()["states"][0]
+    assert victim["state"] == "fixed, awaiting clean rounds"
     assert pair.detect(2).code == 0
 
 

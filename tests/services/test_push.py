@@ -4,7 +4,9 @@ import json
 import socket
 import threading
 from collections import Counter
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import in_process
 import pytest
@@ -13,7 +15,17 @@ from serving import KEY, serving
 from support import Project
 
 from pytest_flakedetect.history import History
-from pytest_flakedetect.model import Finding, Provenance, Purpose, Verdict
+from pytest_flakedetect.model import (
+    Cause,
+    Conditions,
+    Finding,
+    Provenance,
+    Purpose,
+    Remark,
+    Reproduction,
+    Verdict,
+    note,
+)
 from pytest_flakedetect.services import push
 from pytest_flakedetect.services.http import Patience, ServiceError
 
@@ -47,6 +59,14 @@ def pushed(project, server, *args, **env):
     return project.flakedetect(
         "push", "--url", server.url, *args, env={"INGEST_API_KEY": KEY} | env
     )
+
+
+@contextmanager
+def standing_in(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{proxy.server_port}"
+        proxy.shutdown()
 
 
 def parcel(repo, marks):
@@ -100,6 +120,61 @@ def test_local_runs_keep_their_code_so_a_repair_is_not_flaky(project, server):
         assert [code[1:] for code in theirs] == [run.provenance.code[1:] for run in own.runs()]
 
 
+def diagnosed_past(project, repo):
+    past = Past(project.root / ".flakedetect/history.db")
+    ids = Reproduction(("a.py::p", "a.py::t"), ids_file=".flakedetect/replays/1.txt")
+    leak = {"culprits": ("a.py::p",), "state": ("a.x\udc80",), "where": "a.py:2", "replay": ids}
+    zone = Conditions({"time-zone": "UTC"})
+    findings = [
+        Finding("a.py::t", Verdict.FLAKY, 2, 1, cause=Cause.POLLUTED, **leak),
+        Finding("probed", Verdict.FLAKY, notes=(note(Remark.NEEDS_IMPORTS, ("b.py",)),)),
+        Finding("zoned", Verdict.FRAGILE, cause=Cause.TIME_ZONE, conditions=zone),
+    ]
+    marks = ({"a.py::t": one, "probed": ".", "zoned": ".", "verified": "."} for one in ".F")
+    with past.history:
+        rounds = (trace(each, Purpose.ROUND) for each in marks)
+        past.run(*rounds, kind="detect", findings=findings, repo=repo, days_ago=1)
+        by_verify = [Finding("verified", Verdict.FLAKY, cause=Cause.NONDETERMINISTIC)]
+        past.run(kind="verify", findings=by_verify, repo=repo, commit="c2")
+
+
+def test_the_server_gives_the_local_answers_with_their_causes(project, database):
+    diagnosed_past(project, "causes")
+    with serving(project, database) as server:
+        for recorded in (8, 0):
+            totals = pushed(project, server, "--json").json()
+            assert (totals["recorded"], totals["findings"]) == (recorded, 4)
+        for name in ("probed", "zoned", "verified"):
+            here, there = (
+                project.flakedetect("show", name, "--json").json(),
+                server.show("causes", name),
+            )
+            for field in ("status", "score", "probe_findings", "fragility", "cause", "diagnosis"):
+                assert here[field] == there[field], (name, field)
+        shown = server.show("causes", "a.py::t")
+        assert (shown["replay"], shown["probe_findings"]) == ("pytest a.py::p a.py::t", 0)
+        assert shown["diagnosis"]["where"] == "a.py:2"
+        assert server.get("/api/report").json()["summary"]["runs"] == 1
+
+
+def test_a_server_without_the_route_gets_the_results_and_later_the_causes(project, server):
+    class FirstRelease(BaseHTTPRequestHandler):
+        def do_POST(self):
+            content = self.rfile.read(int(self.headers["Content-Length"]))
+            answer = server.post(content=content) if self.path == "/ingest" else None
+            self.send_response(answer.status_code if answer else 404)
+            self.end_headers()
+            self.wfile.write(answer.content if answer else b'{"error": "Not Found"}')
+
+    diagnosed_past(project, "upgraded")
+    with standing_in(FirstRelease) as url:
+        first = pushed(project, SimpleNamespace(url=url))
+    assert (first.code, first.stdout) == (0, "Sent 8 results: 8 new, 0 already there.\n")
+    assert first.stderr.count("gets no causes") == 1
+    assert "0 new, 8 already there.\nSent 4 findings" in pushed(project, server).stdout
+    assert server.show("upgraded", "a.py::t")["cause"] == "polluted"
+
+
 def test_days_count_back_from_the_given_date(project, server):
     past = Past(project.root / ".flakedetect/history.db")
     with past.history:
@@ -151,12 +226,9 @@ def test_a_lost_answer_is_retried_and_counts_once(server):
             self.end_headers()
             self.wfile.write(json.dumps(answers[-1]).encode())
 
-    with HTTPServer(("127.0.0.1", 0), LossyProxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{proxy.server_port}"
-        with push.connect(url, KEY, Patience(sleep=lambda _: None)) as service:
-            list(push.send(service, parcel("lossy", {"t": "."})))
-        proxy.shutdown()
+    patience = Patience(sleep=lambda _: None)
+    with standing_in(LossyProxy) as url, push.connect(url, KEY, patience) as service:
+        list(push.send(service, parcel("lossy", {"t": "."})))
     assert [answer["recorded"] for answer in answers] == [1, 0, 0]
     assert server.show("lossy")["runs"] == 1
 

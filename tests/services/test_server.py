@@ -13,10 +13,8 @@ from pathlib import Path
 import in_process
 import pytest
 import yaml
-from playwright.sync_api import expect, sync_playwright
 from serving import KEY, body, result, serving
 from support import Project
-from test_dashboard import QUIET_BROWSER
 
 from pytest_flakedetect.cli.serve import serve
 from pytest_flakedetect.errors import InputError
@@ -219,20 +217,26 @@ def test_repositories_and_code_never_mix(server):
     assert server.get("/api/top", repo="one", days="0").json()["field"] == "days"
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_a_browser_reaches_the_dashboard_with_the_key_as_its_password(server):
-    repo = "<b>a&b</b>"
-    server.post(body(*(one | {"test_name": "test_wobbly"} for one in FIVE), repo=repo))
-    server.post(body(result(test="test_elsewhere"), repo="other"))
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium")
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
-        page = browser.new_page(http_credentials={"username": "", "password": KEY})
-        page.goto(server.url)
-        page.get_by_role("link", name=repo).click()
-        expect(page.get_by_text("test_wobbly").first).to_be_visible(timeout=60_000)
-        assert "test_elsewhere" not in page.content()
-        assert KEY not in page.url + page.content()
+def test_a_bad_finding_is_named_and_a_later_releases_is_kept(server):
+    def post(key=KEY, **fields):
+        findings = [{"test_name": "t", "verdict": "flaky", "cause": "file-order"} | fields]
+        request = body(repo="found", request_id="r", ran_at=result()["ran_at"], findings=findings)
+        return server.http.post("/findings", json=request, headers={"X-API-Key": key})
+
+    assert post(key="wrong").status_code == 401
+    for name, value in (
+        *(("verdict", "passed"), ("cause", "fate"), ("culprits", [1]), ("replay", {})),
+        *(("conditions", {"file-order": "?"}), ("notes", ["a"]), ("errors", [{"message": 1}])),
+    ):
+        answer = post(**{name: value})
+        assert answer.status_code == 400
+        assert answer.json()["field"].startswith(f"findings[0].{name}")
+    assert "found" not in server.get("/api/repos").json()
+    notes = [{"text": "new words", "remark": name, "values": []} for name in ("NEW", "RATE")]
+    assert post(notes=notes, conditions={"moon": "full"}).json() == {"recorded": 1}
+    assert post().json() == {"recorded": 0}
+    assert server.show("found")["diagnosis"]["notes"] == ["new words"] * 2
+    assert "file order" in server.get("/", repo="found").text
 
 
 def test_it_refuses_to_start_and_says_why(project):

@@ -4,57 +4,83 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_flakedetect import text
+from pytest_flakedetect.factors import FACTORS, known
+from pytest_flakedetect.factors.base import Factor
+from pytest_flakedetect.model import Finding
 from pytest_flakedetect.reports import scoreboard, wording
 from pytest_flakedetect.reports.dashboard import summary
 from pytest_flakedetect.reports.dashboard.content import Dashboard
-from pytest_flakedetect.reports.notes import command, sentences
-from pytest_flakedetect.scores.results import Day, Detail, Score
+from pytest_flakedetect.reports.dashboard.states import NO_FAILURE, State
+from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.scores.results import Day, Owner, Score
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 CHART_LINES = 4
 NOTES_SHOWN = 100  # of each list that grows with the history
+VICTIMS_SHOWN = 6
 
 
-def to_html(dashboard: Dashboard) -> str:
-    details = {one.score.id: one for one in dashboard.details}
+class Served(NamedTuple):
+    """The page comes from the team's server, which has no checkout."""
+
+    all_repos: str | None  # the address of the list, where there are several
+
+
+def to_html(dashboard: Dashboard, served: Served | None = None, history: str = "") -> str:
+    """`history` names the one that was read, for a page that is empty."""
     unresolved = set(dashboard.unresolved)
-    style, script = _asset("style.css"), _asset("script.js")
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            vars(dashboard),
-            style=style,
-            script=script,
-            policy=(
-                f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-                "base-uri 'none'; form-action 'none'"
-            ),
-            rows=[_row(one, details.get(one.id), one.id in unresolved) for one in dashboard.tests],
-            ranks={score.id: rank for rank, score in enumerate(dashboard.tests)},
-            detail_of=details,
-            step=_axis_step(dashboard.trend.days),
-        )
+    pairs = zip(dashboard.tests, dashboard.states, strict=True)
+    return _render(
+        "page.html",
+        ("frame.js", "address.js", "table.js", "detail.js"),
+        **vars(dashboard),
+        served=served,
+        history=history,
+        rows=[_row(score, state, score.id in unresolved) for score, state in pairs],
+        ranks={score.id: rank for rank, score in enumerate(dashboard.tests)},
+        # Earlier releases kept only a sentence of what `verify` diagnosed.
+        verified={
+            t: why for fix in dashboard.fixes[::-1] for t, why in fix.evidence.causes.items()
+        },
+        victims_with={test: one.victims for one in dashboard.polluters for test in one.victims},
+        step=_axis_step(dashboard.trend.days),
     )
 
 
-def _row(score: Score, detail: Detail | None, is_unresolved: bool) -> dict[str, Any]:
+def notice_html(heading: str, words: str, links: Mapping[str, str]) -> str:
+    """A page of the server's that is no dashboard. `links` maps labels to addresses."""
+    return _render("notice.html", ("frame.js",), heading=heading, words=words, links=links)
+
+
+def _render(template: str, scripts: Sequence[str], **values: Any) -> str:
+    style, script = _asset("style.css"), "\n".join(map(_asset, scripts))
+    policy = (
+        f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    page = _templates().get_template(template)
+    return page.render(values, style=style, script=script, policy=policy)
+
+
+def _row(score: Score, state: State, is_unresolved: bool) -> dict[str, Any]:
     """What the script needs to list a test, and to head its detail."""
     row = {
         "id": score.id,
-        "state": "always failing" if score.always_failing else score.life or score.status,
-        "quarantined": score.quarantined,
-        "failed": score.status != "clean",
+        "state": state.state,
+        "summary": state.summary,
+        "quarantine": state.quarantine,
+        "failed": score.status != "clean" or state.state != NO_FAILURE,
         "unresolved": is_unresolved,
+        "resolved": score.status == "flaky" and not is_unresolved,
         "flagged": score.flagged,
         "score": round(score.score, 4),
         "commits": [score.flaky_commits, score.commits],
@@ -66,13 +92,24 @@ def _row(score: Score, detail: Detail | None, is_unresolved: bool) -> dict[str, 
         "inRounds": score.basis == "rounds",
         "priority": score.priority,
         "urgency": score.urgency,
-        "advice": score.recommendation,
+        "advice": state.advice,
         "strip": score.strip,
         "cause": score.cause,
-        "replay": command(score.replay),
-        "owner": detail.owner.name if detail and detail.owner else None,
+        "culprits": state.diagnosis and " ".join(state.diagnosis.culprits[:4]),
+        "owner": state.owner and state.owner.name,
+        # CODEOWNERS may name several, but an author's name has spaces too.
+        "owners": state.owner and list(map(text.printable, _owners(state.owner))),
     }
     return {name: _printable(value) for name, value in row.items() if value is not None}
+
+
+def _owners(owner: Owner) -> list[str]:
+    return owner.name.split() if owner.source == "CODEOWNERS" else [owner.name]
+
+
+def _factor(finding: Finding) -> Factor | None:
+    by_cause = FACTORS.get(finding.cause.value) if finding.cause else None
+    return next((factor for factor, _ in known(finding.conditions)), by_cause)
 
 
 def _axis_step(days: Sequence[Day]) -> int:
@@ -113,8 +150,14 @@ def _templates() -> Environment:
         counted=text.count,
         one_line=text.one_line,
         cause=wording.cause_sentence,
+        factor=_factor,
+        headline=wording.headline,
+        printable=text.printable,
+        durations=scoreboard.durations,
         age=scoreboard.quarantine_age,
         expiry=summary.expiry,
     )
-    templates.globals.update(CHART_LINES=CHART_LINES, NOTES_SHOWN=NOTES_SHOWN)
+    templates.globals.update(
+        CHART_LINES=CHART_LINES, NOTES_SHOWN=NOTES_SHOWN, VICTIMS_SHOWN=VICTIMS_SHOWN
+    )
     return templates

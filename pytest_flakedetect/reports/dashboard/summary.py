@@ -4,26 +4,31 @@ from __future__ import annotations
 
 from pytest_flakedetect import text
 from pytest_flakedetect.reports import scoreboard
-from pytest_flakedetect.reports.dashboard.content import Dashboard, Fix, Quarantined
+from pytest_flakedetect.reports.dashboard.content import Dashboard, Quarantined
+from pytest_flakedetect.reports.dashboard.states import Fix, State
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
-from pytest_flakedetect.scores.results import Detail, SinceLastReport
+from pytest_flakedetect.scores.results import Score, SinceLastReport
 
 WORST_SHOWN, FIXES_SHOWN, WEEKS_SHOWN = 20, 10, 6
 
 
-def headline(dashboard: Dashboard) -> str:
+NO_RUNS = (
+    "The history has no runs yet. Fill it with pytest --flake-detect=20, "
+    "pytest --flake-record or flakedetect import."
+)
+
+
+def headline(dashboard: Dashboard, no_runs: str = NO_RUNS) -> str:
     totals = dashboard.summary
     if not totals.runs:
         if dashboard.repo and (dashboard.days or dashboard.branch):
             return "No run matches. Widen --days or --branch."
-        return (
-            "The history has no runs yet. Fill it with pytest --flake-detect=20, "
-            "pytest --flake-record or flakedetect import."
-        )
+        return no_runs
     return (
         f"{text.count(totals.flaky, 'flaky test')} among {totals.tests}, in "
         f"{text.count(totals.runs, 'run')}: {totals.flagged} flagged, {totals.resolved} resolved, "
         f"{totals.always_failing} always failing."
+        + (f" Also {totals.fragile} fragile." if totals.fragile else "")
     )
 
 
@@ -60,7 +65,9 @@ def to_markdown(dashboard: Dashboard, limit: int = COMMENT_LIMIT) -> str:
     first = [f"1. {code(test)}: {priorities[test]}\n" for test in dashboard.fix_first]
     moved = {"new": change.added, "gone": change.gone} if change else {}
     changes = [f"- {word}: {code(test)}\n" for word, tests in moved.items() for test in tests]
-    worst = [one for one in dashboard.details if one.score.status != "clean"][:WORST_SHOWN]
+    states = {one.id: one for one in dashboard.states}
+    scores = (one.score for one in dashboard.details)
+    worst = [one for one in scores if one.status != "clean" or one.fragility][:WORST_SHOWN]
     jumps = [f"- {day.day}: {day.label}\n" for day in dashboard.trend.days if day.jump]
     notes = [
         f"- {code(line.text.removeprefix('Left out: '))}\n"
@@ -69,7 +76,7 @@ def to_markdown(dashboard: Dashboard, limit: int = COMMENT_LIMIT) -> str:
     columns = ("Test", "Score", "Flip rate", "Failed", "Advice", "State", "Cause", "Owner")
     sections = [
         Section("### Fix first\n", first),
-        Section(_table("Worst tests", *columns), [_test_row(one) for one in worst]),
+        Section(_table("Worst tests", *columns), [_test_row(one, states[one.id]) for one in worst]),
         Section(_table("Trend", "7 days to", "Runs", "Flaky tests per day"), _weeks(dashboard)),
         Section("### Sudden jumps\n", jumps),
         Section(
@@ -108,27 +115,26 @@ def _weeks(dashboard: Dashboard) -> list[str]:
     ]
 
 
-def _test_row(detail: Detail) -> str:
-    score = detail.score
+def _test_row(score: Score, state: State) -> str:
     return _row(
         cell(score.id),
         f"{score.score:.2f}{' (flagged)' if score.flagged else ''}",
         f"{score.flip_rate:.2f}",
         f"{score.failures} of {score.runs}{' rounds' if score.basis == 'rounds' else ''}",
-        score.recommendation or "-",
-        score.life or score.status,
+        state.advice or "-",
+        "; ".join(filter(None, (state.state, state.quarantine))),
         score.cause or "-",
-        cell(detail.owner.name) if detail.owner else "-",
+        cell(state.owner.name) if state.owner else "-",
     )
 
 
 def _quarantine_row(one: Quarantined) -> str:
     return _row(
         f"{one.state.until} ({expiry(one)})" if one.state.until else expiry(one),
-        cell(text.some(one.tests)),
+        cell(text.some(one.tests) or one.state.path),
         cell(one.state.owner) if one.state.owner else "-",
         scoreboard.quarantine_age(one.state),
-        cell(one.standing.message),
+        cell(one.standing.message if one.status == "active" else one.message),
     )
 
 

@@ -1,1 +1,1 @@
-"""The team server: `protocol` reads a request, `app` answers it, and `listening` serves."""
+"""The team server: `protocol` and `findings` read requests, `app` answers, `listening` serves."""

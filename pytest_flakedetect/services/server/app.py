@@ -3,11 +3,11 @@
 import base64
 import hashlib
 import hmac
-import html
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -20,12 +20,12 @@ from starlette.requests import ClientDisconnect
 from pytest_flakedetect import text
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
-from pytest_flakedetect.history.ingesting import ingest
+from pytest_flakedetect.history.ingesting import add_findings, ingest
 from pytest_flakedetect.reports import dashboard
 from pytest_flakedetect.reports.plain import plain
 from pytest_flakedetect.scores import Filters, Scoreboard, Thresholds
 from pytest_flakedetect.scores.board import chosen_repos
-from pytest_flakedetect.services.server import protocol
+from pytest_flakedetect.services.server import findings, protocol
 
 LOCK_PATIENCE_SECONDS = 30
 _HEADERS = {
@@ -34,6 +34,11 @@ _HEADERS = {
     "X-Frame-Options": "DENY",
 }
 _TOO_LARGE = f"The body is over {protocol.MAX_BODY_BYTES:,} bytes. Send it as several requests."
+
+_FOR_BROWSERS = {
+    401: "The key is missing or wrong. Reload this page, and give the server's "
+    f"{protocol.KEY_VARIABLE} as the password, with any user name."
+}
 
 Opener = Callable[[], History]
 Log = Callable[[str], None]
@@ -104,7 +109,17 @@ def create_app(opener: Opener, key: str, thresholds: Thresholds, log: Log) -> Fa
     async def refuse(request: Request, error: Exception) -> Response:
         if isinstance(error, HistoryError):
             log(str(error))
-        return _refusal(error)
+        status, fields, headers = _refusal(error)
+        path = request.url.path
+        if "text/html" not in request.headers.get("Accept", "") or path.startswith("/api/"):
+            return _json(fields, status, headers)
+        words = _FOR_BROWSERS.get(status, fields["error"])
+        # Relative, since a proxy may serve us below a path.
+        links = {"All repositories": "../" * (path.count("/") - 1) or "./"}
+        page = dashboard.notice_html(
+            HTTPStatus(status).phrase, words, {} if status == 401 else links
+        )
+        return _html(page, status, headers)
 
     for kind in (HTTPException, RequestValidationError, InputError, ClientDisconnect):
         app.add_exception_handler(kind, refuse)
@@ -123,18 +138,31 @@ def _ingestion(writer: Kept, log: Log) -> APIRouter:
         log(f"recorded {recorded} of {text.count(len(submission.results), 'result')} for {repo}")
         return recorded
 
+    def store_findings(body: bytes) -> int:
+        with writer.taken() as history:
+            return add_findings(history, *findings.parse(body))
+
     @router.post("/ingest")
     async def post(request: Request) -> Response:
-        if int(request.headers.get("Content-Length", 0)) > protocol.MAX_BODY_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > protocol.MAX_BODY_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-        return _json({"recorded": await run_in_threadpool(store, bytes(body))}, 201)
+        return _json({"recorded": await run_in_threadpool(store, await _body(request))}, 201)
+
+    @router.post("/findings")
+    async def post_findings(request: Request) -> Response:
+        recorded = await run_in_threadpool(store_findings, await _body(request))
+        return _json({"recorded": recorded}, 201)
 
     return router
+
+
+async def _body(request: Request) -> bytes:
+    if int(request.headers.get("Content-Length", 0)) > protocol.MAX_BODY_BYTES:
+        raise HTTPException(413, _TOO_LARGE)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > protocol.MAX_BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+    return bytes(body)
 
 
 async def _filters(
@@ -166,9 +194,12 @@ def _queries(opener: Opener, thresholds: Thresholds) -> APIRouter:
     @router.get("/")
     def page(filters: Chosen) -> Response:
         with opened(filters) as history:
-            repos = chosen_repos(history, filters.repo)
-        markup = _index(repos, filters) if len(repos) > 1 else dashboard.to_html(gathered(filters))
-        return Response(markup.encode(errors="backslashreplace"), 200, _HEADERS, "text/html")
+            repos = history.repos()
+        if len(repos) > 1 and filters.repo is None:
+            links = {repo: _address(filters._replace(repo=repo)) for repo in repos}
+            return _html(dashboard.notice_html("Flaky tests", "Choose a repository.", links))
+        served = dashboard.Served(_address(filters._replace(repo=None)) if repos[1:] else None)
+        return _html(dashboard.to_html(gathered(filters), served))
 
     @router.get("/api/repos")
     def repos() -> Response:
@@ -209,32 +240,28 @@ def _or_not_found() -> Iterator[None]:
         raise HTTPException(404, str(error)) from error
 
 
-def _index(repos: list[str], filters: Filters) -> str:
-    kept = {name: value for name, value in filters._asdict().items() if value}
-    links = "".join(
-        f'<li><a href="?{html.escape(urlencode(kept | {"repo": repo}, errors="replace"))}">'
-        f"{html.escape(text.one_line(repo))}</a></li>"
-        for repo in repos
-    )
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>Flaky tests</title>'
-        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'">'
-        '<meta name="color-scheme" content="light dark">'
-        f"<h1>Flaky tests</h1><p>Choose a repository.</p><ul>{links}</ul></html>"
-    )
+def _address(filters: Filters) -> str:
+    given = {name: value for name, value in filters._asdict().items() if value}
+    return f"?{urlencode(given, errors='replace')}" if given else "./"
 
 
-def _refusal(error: Exception) -> Response:
+def _refusal(error: Exception) -> tuple[int, dict[str, str], Mapping[str, str] | None]:
+    """The status, the body's fields and the headers."""
     if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code, error.headers)
+        return error.status_code, {"error": error.detail}, error.headers
     if isinstance(error, HistoryError):
         # The cause names hosts and paths, and the health check needs no key.
-        return _json({"error": "The history is unavailable; the server's log says why."}, 503)
+        return 503, {"error": "The history is unavailable; the server's log says why."}, None
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         error = protocol.BadField(str(first["loc"][-1]), f"is not valid: {first['msg']}")
     field = {"field": error.field} if isinstance(error, protocol.BadField) else {}
-    return _json({"error": str(error), **field}, 400)
+    return 400, {"error": str(error), **field}, None
+
+
+def _html(page: str, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    content = page.encode(errors="backslashreplace")
+    return Response(content, status, {**_HEADERS, **(headers or {})}, "text/html")
 
 
 def _json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

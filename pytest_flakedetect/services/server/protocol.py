@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import timezone
 from functools import lru_cache
@@ -43,14 +43,27 @@ class Submission(NamedTuple):
 
 
 def parse(body: bytes) -> Submission:
+    fields = body_of(body)
+    provenance = provenance_of(fields)
+    results = [_result(one) for one in fields.objects("tests")]
+    if not results:
+        raise BadField("tests", "must be a list of at least one result")
+    key = fields.optional_label("request_id") or _digest(provenance, results)
+    return Submission(provenance, key, results)
+
+
+def body_of(body: bytes) -> Fields:
     try:
-        fields = _Fields(json.loads(body), "")
+        return Fields(json.loads(body), "")
     except RecursionError:
         raise BadField("body", "is JSON that is nested too deeply") from None
     except ValueError as error:
         raise BadField("body", f"is malformed JSON ({error})") from None
+
+
+def provenance_of(fields: Fields) -> Provenance:
     fields.number_to_text("ci_run_id")  # CI systems count their runs
-    provenance = Provenance(
+    return Provenance(
         repo=fields.label("repo"),
         branch=fields.label("branch"),
         commit=fields.label("commit_sha"),
@@ -59,23 +72,14 @@ def parse(body: bytes) -> Submission:
         environment=fields.optional_label("environment"),
         pipeline=fields.optional_label("pipeline") or None,
     )
-    tests = fields.required("tests")
-    if not isinstance(tests, list) or not tests:
-        raise BadField("tests", "must be a list of at least one result")
-    results = [_result(_Fields(test, f"tests[{index}]")) for index, test in enumerate(tests)]
-    key = fields.optional_label("request_id") or _digest(provenance, results)
-    return Submission(provenance, key, results)
 
 
-def _result(fields: _Fields) -> Result:
+def _result(fields: Fields) -> Result:
     test, outcome = fields.name("test_name"), fields.choice("status", STATUSES)
     duration = fields.required("duration_ms")
     if type(duration) not in (int, float) or not 0 <= duration < MAX_SECONDS * 1000:
         raise fields.bad("duration_ms", "must be a number of milliseconds, from 0 to below 1e12")
-    written = fields.required("ran_at")
-    ran_at = _moment(written) if isinstance(written, str) and len(written) < 50 else None
-    if ran_at is None:
-        raise fields.bad("ran_at", "must be a time from 1970 on, such as 2026-01-31T12:00:00Z")
+    ran_at = fields.moment("ran_at")
     message = fields.optional_text("failure_message")
     failure = failure_of(message) if message and outcome is Outcome.FAILED else None
     purpose = fields.choice("purpose", _PURPOSES) if fields.has("purpose") else Purpose.ORDINARY
@@ -102,7 +106,7 @@ def _digest(provenance: Provenance, results: list[Result]) -> str:
     return hashlib.sha256(json.dumps([origin, rows]).encode()).hexdigest()
 
 
-class _Fields:
+class Fields:
     """One JSON object. No complaint quotes a value, which could be long or a secret."""
 
     def __init__(self, values: Any, path: str) -> None:
@@ -111,7 +115,10 @@ class _Fields:
         self._values, self._path = values, path
 
     def bad(self, field: str, complaint: str) -> BadField:
-        return BadField(f"{self._path}.{field}" if self._path else field, complaint)
+        return BadField(self._named(field), complaint)
+
+    def _named(self, field: str) -> str:
+        return f"{self._path}.{field}" if self._path else field
 
     def has(self, field: str) -> bool:
         return self._values.get(field) is not None
@@ -139,11 +146,31 @@ class _Fields:
             raise self.bad(field, f"must not be longer than {MAX_LABEL_BYTES} bytes")
         return value
 
-    def optional_text(self, field: str) -> str:
+    def moment(self, field: str) -> float:
+        written = self.required(field)
+        seconds = _moment(written) if isinstance(written, str) and len(written) < 50 else None
+        if seconds is None:
+            raise self.bad(field, "must be a time from 1970 on, such as 2026-01-31T12:00:00Z")
+        return seconds
+
+    def optional(self, field: str, kind: type[T], described: str) -> T | None:
         value = self._values.get(field)
-        if value is not None and not isinstance(value, str):
-            raise self.bad(field, "must be a string")
-        return value or ""
+        if value is not None and not isinstance(value, kind):
+            raise self.bad(field, f"must be {described}")
+        return value
+
+    def optional_text(self, field: str) -> str:
+        return self.optional(field, str, "a string") or ""
+
+    def texts(self, field: str) -> tuple[str, ...]:
+        values = self.optional(field, list, "a list of strings") or []
+        if not all(isinstance(value, str) for value in values):
+            raise self.bad(field, "must be a list of strings")
+        return tuple(values)
+
+    def objects(self, field: str) -> Iterator[Fields]:
+        for index, value in enumerate(self.optional(field, list, "a list") or ()):
+            yield Fields(value, f"{self._named(field)}[{index}]")
 
     def optional_label(self, field: str) -> str:
         return self.optional_text(field) and self.label(field)

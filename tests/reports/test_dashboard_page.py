@@ -1,0 +1,433 @@
+"""The dashboard in a real browser, as a file and from the server. All tests share one tab."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import urlencode
+
+import in_process
+import pytest
+from histories import Past, trace
+from markdown_it import MarkdownIt
+from playwright.sync_api import expect, sync_playwright
+from serving import KEY, body, result, serving
+from support import Project
+
+from pytest_flakedetect.bandaids import BandAid
+from pytest_flakedetect.model import Cause, Conditions, Finding, Provenance, Reproduction, Verdict
+from pytest_flakedetect.quarantine.marker import Marker
+from pytest_flakedetect.reports.dashboard import gather, to_html, to_json, to_markdown
+from pytest_flakedetect.verify.evidence import OrderResult, Verification, store
+
+project = in_process.project
+
+DEMO = Path(__file__).parents[2] / "examples/demo_history.py"
+QUIET_BROWSER = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+]
+MARKUP = "</script></template><!--<img src=x onerror=alert(1)>\"'|`{{7*7}}"
+ROWS = "#tests tbody tr"
+USD, CAPTURE = "tests/test_prices.py::test_total_in_usd", "tests/test_gateway.py::test_capture_card"
+DESKTOP, PHONE = 1280, 390
+both_widths = pytest.mark.parametrize("width", [DESKTOP, PHONE])
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("dashboard") / "project")
+    project.env["FLAKEDETECT_TODAY"] = "2026-03-10"
+    made = project.run(sys.executable, DEMO, "demo")
+    assert made.code == 0, made.out
+    result = project.flakedetect(
+        "report", "--html=../out/a.html", "--json", "--preview", cwd="demo"
+    )
+    assert result.code == 0, result.out
+    return project.root / "out/a.html", result.json()
+
+
+@pytest.fixture
+def past(project):
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        yield past
+
+
+@pytest.fixture(scope="module")
+def tab():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH; on Debian: apt-get install chromium")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
+        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+        page.trouble = []
+        page.on("pageerror", lambda error: page.trouble.append(str(error)))
+        page.on("console", lambda message: page.trouble.append(message.text))
+        page.on("request", lambda r: r.is_navigation_request() or page.trouble.append(r.url))
+        yield page
+
+
+@pytest.fixture
+def width():
+    return DESKTOP
+
+
+@pytest.fixture
+def visit(tab, tmp_path, width):
+    """Opens an address, file or dashboard. A script error, a policy breach or a request fails."""
+
+    def visit(source, **fragment):
+        if not isinstance(source, Path | str):
+            (tmp_path / "page.html").write_text(to_html(source), encoding="utf-8")
+            source = tmp_path / "page.html"
+        url = source if isinstance(source, str) else source.as_uri()
+        tab.goto("about:blank")
+        tab.goto(f"{url}#{urlencode(fragment)}" if fragment else url)
+        return tab
+
+    tab.set_viewport_size({"width": width, "height": 800})
+    tab.trouble.clear()
+    visit.trouble = tab.trouble
+    yield visit
+    assert tab.trouble == []
+
+
+def names(page):
+    return [name.split("::")[-1] for name in page.locator(f"{ROWS} .test").all_text_contents()]
+
+
+def says(part, *facts):
+    """In this order."""
+    words, start = " ".join(part.inner_text().split()), 0
+    for fact in facts:
+        start = words.find(fact, start)
+        assert start >= 0, f"{fact!r} is not in its place in: {words}"
+
+
+def out_of_sight(page, selector):
+    """Those that lie beside the screen, or beside a box that scrolls."""
+    return page.locator(selector).evaluate_all(
+        """all => all.filter(one => {
+            const box = one.getBoundingClientRect();
+            const frame = one.closest(".scroll, nav, dialog, body");
+            const { left, right } = frame.getBoundingClientRect();
+            return !box.width || box.left < left - 1 || box.right > Math.min(right, innerWidth) + 1;
+        }).map(one => one.outerHTML)"""
+    )
+
+
+def test_json_holds_every_section(demo):
+    _, report = demo
+    assert report["summary"]["flaky"] == len(report["unresolved"]) == 4
+    assert len(report["tests"]) == 251
+    assert len(report["trend"]["days"]) == 90
+    assert report["trend"]["change"]["added"] == ["tests/test_prices.py::test_total_in_usd"]
+    assert [one["days_left"] for one in report["quarantines"]] == [-2, 3, 9]
+    assert [one["verdict"] for one in report["fixes"]] == ["band-aid", "verified"]
+    assert [one["reason"] for one in report["left_out"]["runs"]] == ["outage"]
+    assert {one["owner"]["source"] for one in report["details"]} == {"marker", "CODEOWNERS"}
+
+
+def test_the_page_shows_the_trend_grid_quarantines_and_fixes(demo, visit):
+    path, report = demo
+    page = visit(path)
+    expect(page.locator("#summary")).to_contain_text("▼ 2 fewer")
+    bars = page.locator("#trend .bar").evaluate_all("all => all.map(b => b.getBBox().height)")
+    counts = [day["flaky"] for day in report["trend"]["days"] if day["runs"]]
+    assert [round(bar / max(bars) * max(counts)) for bar in bars] == counts
+    expect(page.locator("#trend .jump")).to_have_count(1)
+    expect(page.locator("#trend")).to_contain_text("points at the environment")
+
+    marks = page.locator("#commits tbody .mark").evaluate_all("all => all.map(m => m.classList[1])")
+    assert marks == [cell for row in report["grid"]["rows"] for cell in row["cells"]]
+    expect(page.locator("#quarantines tbody tr")).to_contain_text(
+        ["expired 2 days ago", "earned release", "9 days left"]
+    )
+    expect(page.locator("#quarantines")).to_contain_text("renewed 2 times")
+    expect(page.locator("#left-out")).to_contain_text(["an outage"])
+    for verdict, evidence in (("band-aid", "adds time.sleep(5)"), ("verified", "20 of 20")):
+        page.locator("#fixes summary", has_text=verdict).click()
+        expect(page.locator("#fixes").get_by_text(evidence)).to_be_visible()
+
+
+def test_sorting_filtering_and_details_need_only_a_keyboard(demo, visit):
+    page = visit(demo[0])
+    assert names(page)[0] == demo[1]["tests"][0]["id"].split("::")[-1]
+    page.get_by_label("Which tests to show").select_option("Flaky now")
+    heading = page.locator("#tests").get_by_role("button", name="Score")
+    falling = names(page)
+    heading.press("Enter")
+    assert (names(page), len(falling)) == (falling[::-1], 4)
+    page.keyboard.press("/")
+    page.keyboard.type("CHECKOUT polluted")
+    assert names(page) == ["test_total_in_usd"]
+
+    link = page.locator(f"{ROWS} .test")
+    link.press("Enter")
+    for fact in (
+        "fails after tests/test_prices.py::test_total_in_eur",
+        "PYTHONHASHSEED=3 pytest --flake-replay=81",
+        "assert 'EUR' == 'USD'",
+        "First flaky",
+        "@shop/checkout",
+        "deviation",
+    ):
+        expect(page.get_by_role("dialog")).to_contain_text(fact)
+    page.keyboard.press("Escape")
+    expect(link).to_be_focused()
+    page.get_by_label("Filter tests").fill("prices total_in_eur no failure")
+    expect(page.get_by_role("status")).to_have_text("No test matches. 1 more under “All tests”.")
+
+
+def test_the_page_follows_the_systems_theme_until_one_is_chosen(demo, visit):
+    page = visit(demo[0])
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(15, 18, 24)")
+    page.get_by_role("button", name="Light theme").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
+
+
+def test_the_policy_blocks_any_script_but_our_own(demo, visit, tmp_path):
+    added = "<script>document.title = 'ran'</script></body>"
+    path = tmp_path / "edited.html"
+    path.write_text(demo[0].read_text("utf-8").replace("</body>", added), "utf-8")
+    assert visit(path).title() == "Flaky tests in shop"
+    assert "Content Security Policy" in visit.trouble.pop()
+
+
+def test_names_and_messages_stay_text(past, visit):
+    odd, long = f"a.py::test[{MARKUP}\udc80]", "a.py::test_" + "x" * 10_000
+    origin = {"repo": MARKUP, "branch": MARKUP}
+    finding = Finding(
+        odd,
+        Verdict.FLAKY,
+        cause=Cause.POLLUTED,
+        culprits=(MARKUP,),
+        replay=Reproduction(command=MARKUP),
+    )
+    marks = trace({odd: "F.", long: ".F"}, message=f"{MARKUP}\ud800")
+    past.run(marks, findings=[finding], commit="<i>c</i>", **origin)
+    fix = Verification(
+        "band-aid", [odd], None, "", [MARKUP], [MARKUP], [BandAid("k", "f", 1, MARKUP)]
+    )
+    fix.orders = [OrderResult(odd, MARKUP)]
+    store(past.history, Provenance(MARKUP, None, MARKUP, "", "e"), fix)
+    marker = Marker("a.py", 1, tests=(odd,), reason=MARKUP, owner=MARKUP)
+    dashboard = gather(past.history, branch=MARKUP, markers=[marker])
+
+    page = visit(dashboard)
+    assert page.title() == f"Flaky tests in {MARKUP}"
+    page.locator(f"{ROWS} .test", has_text="onerror").click()
+    for part in ("#detail-name", "#detail-cause", "#detail-replay", ".message pre", "dialog .fix"):
+        expect(page.locator(part)).to_contain_text(MARKUP)
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    page.get_by_role("button", name="Close").click()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.locator(f"{ROWS} .test", has_text="xxx").click()
+    assert page.locator("#detail-name").text_content() == long
+
+    rendered = MarkdownIt().enable("table").render(to_markdown(dashboard))
+    assert "<img" not in rendered.encode().decode()
+    assert rendered.count("<table>") == 4
+    assert long in json.dumps(to_json(dashboard))
+
+
+def test_empty_pages_say_what_to_do(project, past, visit):
+    result = project.flakedetect("report", "--html", "report.html")
+    assert (result.code, "no runs yet" in result.stdout) == (0, True)
+    says(
+        visit(project.root / "report.html").locator("#empty"),
+        "history.db",
+        "--db",
+        "--flake-record",
+    )
+    past.strip("test_a", "..", commit=None)
+    expect(visit(gather(past.history, branch="x")).locator("#empty")).to_contain_text("--branch")
+    page = visit(gather(past.history))
+    expect(page.locator("#fix-first")).to_contain_text("No open flake in 2 runs")
+    expect(page.locator("#left-out")).to_contain_text("2 runs with no commit")
+    assert names(page) == ["test_a"]
+
+
+@pytest.mark.slow
+def test_thousands_of_tests_are_all_reachable_and_few_are_drawn(past, visit):
+    past.run(trace({f"a.py::test_{n:04}": "." if n % 10 else ".F" for n in range(5_000)}))
+    dashboard = gather(past.history)
+    page = visit(dashboard)
+    expect(page.get_by_role("status")).to_have_text("25 of 500 tests.")
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(ROWS)).to_have_count(225)
+    page.get_by_label("Which tests to show").select_option("All tests")
+    page.get_by_label("Filter tests").fill("4990")
+    page.locator(f"{ROWS} .test").click()
+    expect(page.get_by_role("dialog")).to_contain_text("1 of 2 runs")
+    assert "500 flaky tests among 5000" in to_markdown(dashboard)
+
+
+@both_widths
+def test_the_address_holds_the_test_filters_view_and_sort(demo, visit):
+    page = visit(demo[0])
+    page.get_by_label("Which tests to show").select_option("Flaky now")
+    page.get_by_label("Cause").select_option("polluted")
+    page.get_by_label("Filter tests").press_sequentially("tests")
+    page.locator("#tests").get_by_role("button", name="Test", exact=True).click()
+    victims = ["test_total_in_usd", "test_reserve_last_item"]
+    assert names(page) == victims
+    page.locator(f"{ROWS} .test").first.click()
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    page.go_forward()
+    expect(page.locator("#detail-name")).to_have_text(USD)
+
+    page = visit(page.url)  # a colleague opens it
+    expect(page.locator("#detail-name")).to_have_text(USD)
+    page.get_by_role("button", name="Close").click()
+    assert (names(page), "test=" in page.url) == (victims, False)
+    expect(page.get_by_label("Filter tests")).to_have_value("tests")
+    page.get_by_label("Owner").select_option("@shop/warehouse")
+    page.get_by_role("link", name="Quarantines").first.click()
+    expect(page.locator("#quarantines h2")).to_be_in_viewport()
+    assert names(page) == victims[1:]
+
+    page.get_by_role("link", name="Flaky now").click()
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.locator("#view option:checked")).to_have_text("Flaky now (4)")
+    expect(page.locator(ROWS)).to_have_count(4)
+
+    page = visit(demo[0], test="gone", view="nonsense", sort="constructor", owner="nobody")
+    says(page.get_by_role("dialog"), "gone", "no such test")
+    expect(page.locator("#owner option:checked")).to_have_text("nobody (0)")
+
+
+@both_widths
+def test_a_detail_gives_the_state_then_the_cause_then_commands_to_copy(demo, visit):
+    page = visit(demo[0], test=USD)
+    panel = page.get_by_role("dialog")
+    commands = [f"flakedetect {verb} {USD}" for verb in ("fix", "quarantine add")]
+    says(
+        panel,
+        "new",
+        "passes and fails",
+        "polluted",
+        "test_prices.py:9",
+        "Replay",
+        *commands,
+        "Score",
+    )
+    panel.get_by_role("button", name="Copy").nth(1).click()
+    expect(panel.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == commands[0]
+    panel.get_by_role("link", name="test_reserve_last_item").click()
+    says(panel, "relapsed", "Other victims", "test_total_in_usd")
+
+    page = visit(demo[0], test="tests/test_refunds.py::test_cancel_twice")
+    condition = ("31 January 2027", "clock=2027-01-31", "shop/refunds.py:14 reads the clock")
+    says(panel, "fragile", *condition, "read the clock once", "--flake-with=clock=", "verify")
+    assert out_of_sight(page, "dialog :is(pre, button, dd)") == []
+
+
+@both_widths
+def test_the_demos_parts_agree_with_each_other(demo, visit):
+    page, report = visit(demo[0]), demo[1]
+    resolved = report["summary"]["resolved"]
+    says(page.locator("#summary"), "1 fragile", "1 expired", f"Resolved {resolved}")
+    says(page.locator("#view"), f"Resolved ({resolved})")
+    says(page.locator("#polluters"), "total_in_eur", "shop.settings['currency']", "2 victims")
+    says(page.locator("#fix-first"), "quarantine expired")
+    says(page.locator("#fix-first"), "and 1 more victim")
+    search = page.get_by_label("Filter tests")
+    for words, test, advice in (
+        ("expired", "test_capture_card", "fix or renew"),
+        ("always failing", "test_import_csv", "repair"),
+        ("resolved quarantined", "test_receipt_is_sent", "release"),
+    ):
+        search.fill(words)
+        says(page.locator("#tests tbody"), test, words, advice)
+        assert names(page) == [test]
+    search.fill("no failure")
+    page.get_by_role("link", name="All tests").click()
+    says(page.locator(ROWS).first, "no failure")
+
+    page = visit(demo[0], test=CAPTURE)
+    says(page.get_by_role("dialog"), "fix refused", "quarantine expired", "2 days overdue", "Renew")
+    (edited,) = [one for one in report["details"] if one["id"] == CAPTURE]
+    assert edited["left_out"]["failures_after_edit"]
+    assert sum(one["count"] for one in edited["messages"]) == edited["failures"]
+
+
+def test_a_young_history_says_why_nothing_is_flagged(past, visit):
+    past.run(trace({"a.py::test_slow": ".F"}, seconds=1234.0))
+    page = visit(gather(past.history, days=7), test="a.py::test_slow")
+    says(page.get_by_role("dialog"), "Not diagnosed", "flakedetect why", "mean 1234s")
+    says(page.locator("main"), "last 7 days", "Flagged 0 Flagging takes 5 commits: 1 high score")
+    assert "8 days" not in page.locator("main").inner_text()
+
+
+def test_a_selection_that_ends_outside_the_panel_leaves_it_open(demo, visit):
+    page = visit(demo[0], test=USD)
+    page.locator("#detail-state").hover()
+    page.mouse.down()
+    page.mouse.move(100, 300)
+    page.mouse.up()
+    assert page.get_by_role("dialog").is_visible()
+    page.mouse.click(100, 300)
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+@pytest.mark.parametrize("width", [DESKTOP, 900, PHONE])
+def test_nothing_needs_a_sideways_scroll(demo, past, visit, width):
+    page = visit(demo[0])
+    assert out_of_sight(page, "nav a, .stacked td, .grid td .mark, .grid tbody .test") == []
+    long = "tests/test_checkout_and_delivery.py::test_price_in_euros_" + "x" * 40
+    past.strip(long, ".F")
+    fix = Verification("verified", [long], None, "", [long], [long], causes={long: long})
+    fix.orders = [OrderResult(long, f"after {long}", 20, 20, 200, 0)]
+    store(past.history, Provenance("shop", "c1", "main", "", "e"), fix)
+    page = visit(gather(past.history))
+    page.locator("#fixes summary").click()
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert out_of_sight(page, "#fixes td") == []
+
+
+def test_the_server_leads_from_empty_to_a_pushed_cause(project, past, visit):
+    repo, test = "<b>a&b</b>", "a.py::test_wobbly"
+    zone = Conditions({"time-zone": "Asia/Tokyo"})
+    facts = {"conditions": zone, "where": "a.py:3", "replay": Reproduction((test,), (), zone)}
+    finding = Finding(test, Verdict.FRAGILE, cause=Cause.TIME_ZONE, **facts)
+    past.run(trace({test: ".", "a.py::test_other": ".F"}), findings=[finding], repo=repo)
+    with serving(project, str(project.outside / "team.db")) as server:
+        refused = server.http.get("/", headers={"Accept": "text/html"}, auth=("", "wrong"))
+        assert (refused.status_code, "Basic" in refused.headers["WWW-Authenticate"]) == (401, True)
+        (project.root / "refused.html").write_text(refused.text, "utf-8")
+        says(visit(project.root / "refused.html").locator("main"), "wrong", "as the password")
+
+        page = visit(server.url.replace("//", f"//me:{KEY}@"))
+        words = page.locator("#empty pre").nth(1).inner_text().split()
+        assert words == ["flakedetect", "push", "--url", f"{server.url}/"]
+        assert project.flakedetect(*words[1:], env={"INGEST_API_KEY": KEY}).code == 0
+        server.post(body(result(test="test_elsewhere"), repo="other"))
+
+        page = visit(f"{server.url}/?repo=nope")
+        says(page.locator("main"), "Not Found", "no repository 'nope'")
+        assert "404" in visit.trouble.pop()
+        page.get_by_role("link", name="All repositories").click()
+        expect(page.locator(".card")).to_have_css("border-radius", "10px")
+        page.get_by_role("link", name=repo).click()
+        says(page.locator("#summary"), "Quarantines ?", "cannot see")
+        assert "test_elsewhere" not in page.content()
+        page.locator(f"{ROWS} .test", has_text="wobbly").click()
+        page.set_viewport_size({"width": PHONE, "height": 800})
+        page.reload()
+        cause = ("in the time zone Asia/Tokyo", "a.py:3 uses local time", "give each datetime")
+        says(page.get_by_role("dialog"), "fragile", *cause, "time-zone=Asia/Tokyo", "cannot know")
+        page.keyboard.press("Escape")
+        page.locator(f"{ROWS} .test", has_text="other").click()
+        says(page.get_by_role("dialog"), "No cause has reached this server")
+        page.keyboard.press("Escape")
+        assert KEY not in page.url + page.content()
+        page.get_by_role("link", name="All repositories").click()
+        expect(page.get_by_role("link")).to_have_text([repo, "other"])
