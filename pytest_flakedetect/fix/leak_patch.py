@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.fix import cleanups, rewrites
 from pytest_flakedetect.fix.editor import Editor, NoRepair
+from pytest_flakedetect.fix.restores import refilled_whole
 from pytest_flakedetect.fix.sites import Role, Site, check_editable, find_site, fixture_decorator
 from pytest_flakedetect.nodeid import file_of
 
@@ -61,7 +62,9 @@ def patched(root: Path, wanted: Sequence[Target], way: int) -> dict[str, bytes]:
         is_test = site.function.rpartition(".")[2].startswith("test")
         leakers[site.file, leak.name] += tests * (is_test and leak.kind != "started")
     groups: dict[tuple[str, str], list[tuple[Site, Leak]]] = defaultdict(list)
+    wholes = {refilled_whole(leak): leak for _, leak, _ in wanted}
     for site, leak, _ in wanted:
+        leak = wholes.get(leak.holder or leak.name, leak)  # one fixture then serves both
         common = leakers[site.file, leak.name] >= MANY_TESTS
         groups[site.file, "" if common and leak.module else site.function].append((site, leak))
     for (file, function), found in groups.items():

@@ -47,8 +47,7 @@ def restore(leak: Leak, editor: Editor) -> Restore:
             module = editor.name(leak.module)
             return _patched(module.rpartition(".")[2], f"vars({module})", editor)
         case "import":
-            name = editor.quoted(leak.name.removeprefix("sys.modules[")[:-1])
-            return Restore(word, (Call(editor.name("sys", ".modules.pop"), (name, "None")),))
+            return Restore(word, _forgotten(leak.name.split("'")[1], editor))
         case "setting":
             return _setting(leak, editor)
         case "started":  # somewhere that the test's own lines do not show
@@ -84,6 +83,15 @@ def restore(leak: Leak, editor: Editor) -> Restore:
     raise NoRepair
 
 
+def _forgotten(module: str, editor: Editor) -> tuple[Call, ...]:
+    """`from package import module` would still find it in its package."""
+    package, _, last = module.rpartition(".")
+    places = {editor.name("sys", ".modules"): module}
+    if package:
+        places[f"vars({editor.name(package)})"] = last
+    return tuple(Call(f"{at}.pop", (editor.quoted(repr(x)), "None")) for at, x in places.items())
+
+
 def _refuse_insides(leak: Leak) -> None:
     """A library's private state and its functions are for the library to put back."""
     private = re.search(r"\._", leak.name.partition("['")[0])
@@ -100,6 +108,11 @@ def _nested_test_data(leak: Leak) -> re.Match[str] | None:
     is_tests = leak.own and re.search(r"(^|[._])(conf)?tests?($|[._])", leak.module)
     found = re.fullmatch(r"(\.\w+)\[([^]]*)\](\[[^]]*\])*", leak.holder.removeprefix(leak.module))
     return found if is_tests else None
+
+
+def refilled_whole(leak: Leak) -> str:
+    """The name of the structure that is put back whole for this leak's sake, if any."""
+    return leak.module + data[1] if (data := _nested_test_data(leak)) else ""
 
 
 def _patched(word: str, mapping: str, editor: Editor) -> Restore:

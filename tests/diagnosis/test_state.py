@@ -11,7 +11,8 @@ def order(): return {"count": 2}
 
 """
 APP = """
-    import contextvars, itertools
+    import contextvars, itertools, types
+    lazy = types.ModuleType("app.lazy")
     noise, numbers = [], itertools.count()
     pending = contextvars.ContextVar("pending", default=0)
     def counting():
@@ -27,6 +28,7 @@ APP = """
 CASES = {
     "order['count']": ("order", "order['count'] = 0", "order['count']"),
     "app.pending": ("", "app.pending.set(1)", "not app.pending.get()"),
+    "app.lazy.loaded": ("", "app.lazy.loaded = 1", "not hasattr(app.lazy, 'loaded')"),
     "app.count.<closure>.calls": ("", "app.count()", "app.count() == 1"),
     "limits.Overload": ("", "importlib.reload(limits)", "Overload is limits.Overload"),
     "os.getlogin": ("", "mock.patch('os.getlogin').start()", "'Mock' not in repr(os.getlogin)"),

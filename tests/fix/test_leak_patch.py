@@ -104,6 +104,31 @@ def test_a_shared_fixture_is_narrowed_once_for_all_its_users(project):
     assert files["tests/test_a.py"] == project.read("tests/test_a.py")
 
 
+def test_test_data_that_two_tests_change_gets_one_fixture(project):
+    edit = "def test_edit():\n    Table(ROWS)['n'] = 0\n"
+    project.write("test_a.py", f"ROWS = []\n{edit}def test_add():\n    Table(ROWS).add()\n")
+    leaks = [Leak("test_a.ROWS", "list", "test_a", "test_a.ROWS", "", True, "test_a.py:5")]
+    for row in ("test_a.ROWS[0]", "test_a.ROWS[1]"):
+        leaks.append(Leak(f"{row}['n']", "dict", "test_a", row, "", True, "test_a.py:3"))
+    (text,) = repaired(project, leaks, ["test_a.py::test_add", "test_a.py::test_edit"]).values()
+    assert edit in text
+    assert (text.count("def restore_"), text.count("usefixtures('restore_rows')")) == (1, 2)
+
+
+def test_a_module_first_imported_under_a_patch_is_forgotten_by_its_package_too(project):
+    project.write(
+        "bank/__init__.py", "RATE = 2\ndef rate():\n    from . import x\n    return x.RATE"
+    )
+    project.write("bank/x.py", "from bank import RATE\n")
+    polluter = (
+        "def test_a(monkeypatch):\n    monkeypatch.setattr(bank, 'RATE', 0)\n    bank.rate()\n"
+    )
+    project.write("test_a.py", f"import bank\n{polluter}def test_b(): assert bank.rate() == 2\n")
+    leak = Leak("sys.modules['bank.x']", "import", "sys", "sys.modules", "new", True, "test_a.py:4")
+    project.write("test_a.py", repaired(project, [leak], ["test_a.py::test_a"])["test_a.py"])
+    assert "2 passed in" in project.pytest().out
+
+
 def test_what_was_started_is_stopped_once_by_its_own_means(project):
     start = "    with raises(KeyError):\n        clock.start()\n"
     project.write("test_a.py", f"def test_a():\n{start}        fail()\n        clock.stop()\n")

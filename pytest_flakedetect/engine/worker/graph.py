@@ -7,6 +7,7 @@ Only exact built-in operations touch those objects: `isinstance`, `getattr`, `re
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import types
 from collections import Counter, OrderedDict, deque
@@ -245,7 +246,7 @@ class ObjectGraph:
         return type(home) is str and home.partition(".")[0] not in _NEVER_ENTERED
 
     def _add_inside(self, place: Place, name: str, value: object) -> None:
-        if place.depth > 0 and not issubclass(type(value), types.ModuleType):
+        if place.depth > 0 and not _is_listed_module(value):
             self.add(place.within(name), value)
 
     def _slot(self, place: Place, name: str, slot: Any, owner: object) -> None:
@@ -338,6 +339,14 @@ class ObjectGraph:
         if name in self._fresh:  # whatever made it may hold it too
             _refill(new, [])
         _put(holder.target, holder.style, key, old)
+
+
+def _is_listed_module(value: object) -> bool:
+    """Those are reached under their own names. One made by hand is an object like any other."""
+    if not issubclass(type(value), types.ModuleType):
+        return False
+    name = namespace(value).get("__name__")
+    return type(name) is str and sys.modules.get(name) is value
 
 
 def _sort_of(value: object) -> str:
