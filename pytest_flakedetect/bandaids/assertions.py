@@ -55,7 +55,8 @@ def _loss(
     # Of those that always run the strongest counts, and of branches the weakest.
     new = max(always, key=heirs.__getitem__) if always else min(heirs, key=heirs.__getitem__)
     if heirs[new] is Strength.WEAKER:
-        in_parts = len(always) > 1 and old.op == "==" and not isinstance(old.right, ast.Constant)
+        in_parts = old.op == "==" and not isinstance(old.right, ast.Constant)
+        in_parts &= len(always) > 1 or new.loops > old.loops
         in_parts &= all(each.op in ("==", "in", "has") for each in always)
         return _WEAKER, new, "An assertion accepts more than it did.", not (in_parts or new.waits)
     if not always:
@@ -146,23 +147,21 @@ def _results(function: Function) -> set[tuple[str, str]]:
 def weakened_assertions(change: Change) -> Iterator[BandAid]:
     for old, before, new, after in change.counterparts:
         # Helpers are read through the tests that call them, with their arguments filled in.
-        shared = not old.tests and old.function_of(before) is None
+        read = (
+            old.is_test(before) or is_set_up(before) or not (old.tests or old.function_of(before))
+        )
+        added = new.tests.keys() - old.tests.keys()  # a case or a check may move into one
         had, has = case_count(old, before), case_count(new, after)
         if had is not None and has is not None and has < had:
             node = next((values for values, _ in _case_counts(new, after)), after)
-            yield change.report(_WEAKER, new, node, f"{after.name} has fewer cases.")
-        if not (
-            (old.is_test(before) or is_set_up(before) or shared) and change.affects(new, after)
-        ):
+            yield change.report(_WEAKER, new, node, f"{after.name} has fewer cases.", not added)
+        if not (read and change.affects(new, after)):
             continue
         # A variable that holds the same result on both sides is not spelled out.
         results = {name: ast.Name(name) for name, _ in _results(before) & _results(after)}
         was, now = [*read_checks(old, before, results)], [*read_checks(new, after, results)]
         if lost := {check.text for check in _missing(was, now)}:
-            # A check may move, word for word, into a fixture or a new test.
-            homes = (new.tests.keys() - old.tests.keys()) | (
-                new.functions.keys() & parameters(after)
-            )
+            homes = added | (new.functions.keys() & parameters(after))  # or into a fixture
             moved = (c for name in sorted(homes) for c in read_checks(new, new.functions[name], {}))
             now += [check for check in moved if check.text in lost and len(now) < len(was)]
             yield from _compare(change, was, new, after, now)

@@ -126,7 +126,7 @@ def _claims(test: ast.expr, holds: bool = True) -> Iterator[Check]:
         case ast.Call(ast.Attribute(left, "startswith" | "endswith"), [part]):
             yield Check("has", left, part)
         case ast.Call(ast.Name("all"), [ast.GeneratorExp() | ast.ListComp() as each]):
-            yield from _claims(each.elt)
+            yield from (replace(check, loops=1) for check in _claims(each.elt))
         case _:
             yield Check("true", test)
 
@@ -216,7 +216,7 @@ def read_checks(
                 node=node,
                 path=module.path,
                 guards=_guards(module, node),
-                loops=len(loops),
+                loops=len(loops) + check.loops,
                 cases=module.count(loops[0].iter) if loops else None,
                 waits=check in awaited,
             )

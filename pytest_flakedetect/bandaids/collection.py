@@ -43,10 +43,8 @@ def removed_tests(change: Change) -> Iterator[BandAid]:
             hidden = now not in new.tests or _is_collected(old, name) > _is_collected(new, now)
             target = change.is_target(old.path, name)
             if after is None or hidden or (moved and target):
-                kept = change.new.module(old.path)
-                added = (
-                    [kept.tests[n] for n in kept.tests.keys() - old.tests.keys()] if kept else []
-                )
+                kept = getattr(change.new.module(old.path), "tests", {})
+                added = [kept[n] for n in kept.keys() - old.tests.keys()]
                 had, has = (sum(map(is_assertion, walk(code))) for code in ([before], added))
                 merged = not after and added and (has >= had or not target)
                 if after and new.path == old.path and not hidden:  # its class has another name

@@ -59,9 +59,7 @@ def _cuts_short(change: Change, module: Module, node: ast.Return | ast.Continue)
     if any(is_assertion(part) and not is_failure(part) for part in later):
         known = block is module.outermost(node) and change.before(module, node)
         return module.is_test(function) or bool(known)
-    if any(map(is_failure, later)) or any(
-        isinstance(up, ast.ExceptHandler) for up in module.ancestors(node)
-    ):
+    if any(map(is_failure, later)) or ast.ExceptHandler in map(type, module.ancestors(node)):
         return False  # it is the way past a failure
     return module.is_test(function) and kind is Function and bool(later)
 

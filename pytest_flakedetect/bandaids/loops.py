@@ -51,9 +51,7 @@ def swallows(handler: ast.ExceptHandler) -> bool:
 
 def _actions(nodes: ast.AST | list[ast.stmt]) -> list[ast.Call]:
     return [
-        call
-        for call in calls(nodes)
-        if not _HARMLESS.fullmatch(last_name(call)) and last_name(call) not in CLOCKS
+        c for c in calls(nodes) if not _HARMLESS.fullmatch(n := last_name(c)) and n not in CLOCKS
     ]
 
 

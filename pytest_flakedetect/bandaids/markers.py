@@ -38,7 +38,9 @@ _RETRY_LIBRARY = re.compile(
     r"|(retry\w*|reretry|funcy)\.(\w+\.)*retry\w*|(urllib3|requests)\.(\w+\.)*Retry)"
 )
 _RETRY_NAME = re.compile(r"(^|_)(retry|retrying|retries|rerun|flaky)(_|$)", re.I)
-_MAY_HIDE = re.compile(r"skip|fail|requir|only|disable|ignore|slow|unstable|warn|\Bci$|^no", re.I)
+_MAY_HIDE = re.compile(
+    r"skip|fail|requir|only|disable|ignore|slow|unstable|broken|warn|\Bci$|^no", re.I
+)
 _TRIES = re.compile(r"(max_|num_|n_)?(retries|retry|retry_count|reruns|attempts|tries)", re.I)
 _DETAILS = {
     "skip": "{} keeps a test from running or failing.",
@@ -131,20 +133,15 @@ def _skips_itself(module: Module, function: Function) -> bool:
 def _kind_of_helper(change: Change, module: Module, node: ast.AST) -> str | None:
     """A helper that the base already has shows no sign of its own, so each use is one."""
     found = module.function(node.func if isinstance(node, ast.Call) else node)
-    decorated = module.parents.get(node)
-    bare = isinstance(node, ast.Name) and isinstance(decorated, Function)
-    if (
-        found
-        and bare
-        and module.is_test_code
-        and not names(found[1].body) & {*parameters(found[1])}
-    ):
+    up = module.parents.get(node, node)
+    bare = module.is_test_code and isinstance(node, ast.Name) and isinstance(up, Function)
+    if found and bare and not names(found[1].body) & {*parameters(found[1])}:
         return "skip"  # a decorator that drops the test
     if found and not change.before(*found):
         return None
     if found and module.is_test_code and _skips_itself(*found):
         return "skip"
-    wraps = not isinstance(node, ast.Call) or node in _applied(module.parents.get(node, node))
+    wraps = not isinstance(node, ast.Call) or node in _applied(up)
     if isinstance(node, ast.Call) and found:
         wraps |= any(isinstance(a, ast.Lambda) or module.function(a) for a in node.args)
     name = module.dotted(node).rpartition(".")[2]
@@ -187,6 +184,9 @@ def _settings(module: Module, node: ast.AST) -> Iterator[Sign]:
             yield Sign("skip", module, value, name, _DETAILS["skip"].format(name))
         elif name == "__test__" and ast.unparse(value) != "True":
             yield Sign("removed-test", module, value, name, "__test__ hides a test from pytest.")
+        elif module.is_test_code and re.match(r"suppress|ignore(?!_errors)", name, re.I):
+            detail = f"{name} may hide a failure."
+            yield Sign("swallowed-error", module, value, ast.dump(value), detail, sure=False)
         elif _TRIES.fullmatch(name) and (tries := module.number(value) or 0) > 1:
             # A local counter is judged with its loop, which may be a poll.
             local = not isinstance(node, ast.Call) and module.function_of(node)

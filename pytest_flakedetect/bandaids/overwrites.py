@@ -60,14 +60,11 @@ def _overwrites(function: Function) -> Iterator[tuple[ast.stmt, ast.expr, ast.st
             recent = recent + writes if quiet else []
 
 
-def _ends_above(node: ast.AST, other: ast.stmt) -> bool:
-    return isinstance(node, ast.stmt) and (node.end_lineno or node.lineno) < other.lineno
-
-
 def _held_a_result(before: Function, after: Function, write: ast.stmt, target: ast.expr) -> bool:
     """If not, the write only sets up state, which is an honest way to isolate a test."""
     root = last_name(_parts(target)[-1])
-    earlier = [node for node in walk(after.body) if _ends_above(node, write)]
+    steps = (node for node in walk(after.body) if isinstance(node, ast.stmt))
+    earlier = [node for node in steps if (node.end_lineno or 0) < write.lineno]
     work = [call for call in calls(earlier) if last_name(call) in names(before)]
     is_local = any(ast.unparse(name) == root for node in earlier for name, _ in assignments(node))
     return any(is_local or root in names(call) for call in work)

@@ -33,7 +33,7 @@ def _covers(old: Sign, new: Sign) -> bool:
 
 
 def _same_place(old: Sign, new: Sign) -> bool:
-    return len({(sign.module.path, sign.module.owner(sign.node)) for sign in (old, new)}) == 1
+    return len({(s.module.path, s.module.owner(s.node)) for s in (old, new)}) == 1
 
 
 def _moved(old: Sign, new: Sign) -> bool:

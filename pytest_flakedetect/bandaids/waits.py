@@ -34,7 +34,7 @@ _DIGITS = re.compile(r"[\d.]+(e-\d+|m?s\b)?")
 _HYPOTHESIS_DEADLINE = 200
 _PAUSES = ("wait_for_timeout", "qWait", "msleep")
 _LIMIT = re.compile(
-    r"time_?out|deadline|time_?limit|max_wait|wait_(time|s|for)|patience|^wait$", re.I
+    r"time_?out|deadline|time_?limit|max_wait|wait_(time|sec|s$|for$)|patience|^wait$", re.I
 )
 # Where a function without a definition in the project takes its limit.
 _FIRST = "wait join result exception timeout poll Timeout settimeout setdefaulttimeout alarm"

@@ -30,10 +30,17 @@ DOUBTS = {
         rewrite("assert len(log) == 1", "assert len([r for r in log if r.name == 'shop']) == 1"),
         rewrite("assert out() == 'bye'\nassert code() == 0", "assert code() == 2"),
         rewrite("assert f() == approx(t, abs=0.01)", "assert t <= f() <= time.time()"),
+        rewrite("assert f() == wanted", "assert all(each in f() for each in wanted)"),
+        rewrite("assert q == [1] * 5", "for _ in range(5):\n    assert q.get() == 1"),
+        (
+            with_cases("[1, 2]", "[1]")[0],
+            {TESTS: with_cases("[1, 2]", "[1]")[1][TESTS] + "def test_two():\n    assert f(2)\n"},
+        ),
         rewrite("assert first() < second()", "assert first() <= second()"),
     ],
     "skip": [
         above("@pytest.mark.slow"),
+        above("@pytest.mark.broken"),
         above("from marks import requires_gpu\n@requires_gpu"),
         rewrite("assert f(a)", "for a in all_of():\n    if a.is_ours:\n        assert f(a)"),
         rewrite(
@@ -45,6 +52,10 @@ DOUBTS = {
         body("pilot.pause(0.4)\nCHECK"),
         body("def work():\n    time.sleep(1)\nrun(work)\nCHECK"),
         body("async def act(pilot):\n    await pilot.pause()\nrun(act)\nCHECK"),
+    ],
+    "swallowed-error": [
+        above("@settings(suppress_health_check=[too_slow])"),
+        rewrite("same(a, ignore=['id'])\nCHECK", "same(a, ignore=['id', 'total'])\nCHECK"),
     ],
     "timeout": [rewrite("assert f()\nget(url)", "assert f()\nget(url, timeout=60)")],
     "retry": [rewrite(LOOP.format("first"), LOOP.format("reply.status == 400"))],
@@ -102,6 +113,8 @@ def test_the_surely_weaker_is_refused(kind, case):
     "case",
     [
         body("await asyncio.sleep(0)\nCHECK", top="import asyncio"),
+        rewrite("run(wait_for_count=1)\nCHECK", "run(wait_for_count=None)\nCHECK"),
+        body("shutil.rmtree(folder, ignore_errors=True)\nCHECK"),
         rewrite("assert f() == [a, b]", "assert f() in ([a, b], [b, a])"),
         body("while True:\n    event = next(events)\n    if event:\n        break\nCHECK"),
         rewrite(
