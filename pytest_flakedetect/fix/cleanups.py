@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
 from collections.abc import Sequence
 
 from pytest_flakedetect.engine.jobs import Leak
@@ -23,7 +22,6 @@ def clean_up_inside(found: Found, editor: Editor) -> None:
     has_monkeypatch = role is Role.TEST or bool(decorator and "scope" not in editor.text(decorator))
     first = next((f"{each.arg}." for each in node.args.args if "." in function), "")
     restores: list[Restore] = []
-    changes = Counter(site for site, _ in found)  # a plain assignment makes one
     for site, leak in found:
         owner = first if role is Role.XUNIT else ""
         if leak.kind == "started" and (stop := rewrites.stop_for(site, leak, editor, owner)):
@@ -33,9 +31,7 @@ def clean_up_inside(found: Found, editor: Editor) -> None:
                 editor.insert_after(stop[0], [_registered(stop[1], site, first)])
                 if role is Role.TEST:
                     editor.take(function, "request")
-        elif not (
-            has_monkeypatch and changes[site] == 1 and rewrites.use_monkeypatch(site, leak, editor)
-        ):
+        elif not (has_monkeypatch and rewrites.use_monkeypatch(site, leak, editor)):
             restores.append(restore(leak, editor))
     restores = _distinct(restores)
     calls = [call for each in restores if not each.monkeypatch for call in each.calls]

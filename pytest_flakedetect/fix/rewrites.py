@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import re
 
 from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.fix.editor import Editor
@@ -58,11 +59,17 @@ def _monkeypatch_call(statement: ast.stmt, leak: Leak, editor: Editor) -> str | 
             rest += ", raising=False" if leak.detail == "new" else ""
             return f"{verb}attr({text(owner)}, {editor.quoted(repr(name))}{rest})"
         case ast.Subscript(owner, key) if leak.kind in ("environ", "dict"):
-            if not isinstance(key, ast.Constant) or leak.name.endswith(f"[{key.value!r}]"):
+            is_key = not isinstance(key, ast.Constant) or leak.name.endswith(f"[{key.value!r}]")
+            # Another object's `__setitem__` may do anything, and may have no inverse.
+            if is_key and _last_word(text(owner)) == _last_word(leak.holder):
                 if leak.kind == "environ":
                     return f"{verb}env({text(key)}{rest})"
                 return f"{verb}item({text(owner)}, {text(key)}{rest})"
     return None
+
+
+def _last_word(code: str) -> list[str]:
+    return re.findall(r"[^\W\d]\w*", code)[-1:]
 
 
 def stop_for(site: Site, leak: Leak, editor: Editor, owner: str) -> tuple[ast.stmt, Call] | None:

@@ -28,7 +28,7 @@ from pytest_flakedetect.verify.workspace import CopyFailed, Workspace
 DEFAULT_RUNS = 200
 MOST_RUNS = 4_000  # unless the user asks for more
 # Another test is blamed on the change once it fails 7 times of 7, and never in 7 on the base.
-_REPEATS = ((0, 1), (2, 2), (4, 4))
+_REPEATS = (2, 4)  # after the first run on each side
 
 
 def runs_needed(baseline: Baseline) -> int:
@@ -167,12 +167,17 @@ class Gate:
         suspects = {result.job: lost for result in rounds if (lost := losses(result))}
         if suspects:
             self.say("checking whether other failures are new")
-            for more, on_base in _REPEATS:
-                suspects = self._narrow(suspects, self.base, on_base, lambda s, r: s - losses(r))
-                if more:
-                    suspects = self._narrow(suspects, candidate, more, lambda s, r: s & losses(r))
-        new = sorted(set().union(*suspects.values()))
+        suspects = self._narrow(suspects, self.base, 1, lambda s, r: s - losses(r))
         failed = {test for result in rounds for test in result.failures}
+        # One broken test refuses the change, so the quickest order is repeated on its own first.
+        jobs = sorted(suspects, key=lambda job: (not suspects[job] & failed, len(job.tests)))
+        for batch in (jobs[:1], jobs[1:]):
+            left = {job: suspects[job] for job in batch}
+            for times in _REPEATS:
+                left = self._narrow(left, self.base, times, lambda s, r: s - losses(r))
+                left = self._narrow(left, candidate, times, lambda s, r: s & losses(r))
+            if new := sorted(set().union(*left.values())):
+                break
         if broken := next(filter(failed.__contains__, new), None):
             shown = [result for result in rounds if broken in result.failures]
             self.objection = (broken, [trace for result in shown for trace in result.traces])

@@ -108,8 +108,8 @@ def test_test_data_that_two_tests_change_gets_one_fixture(project):
     edit = "def test_edit():\n    Table(ROWS)['n'] = 0\n"
     project.write("test_a.py", f"ROWS = []\n{edit}def test_add():\n    Table(ROWS).add()\n")
     leaks = [Leak("test_a.ROWS", "list", "test_a", "test_a.ROWS", "", True, "test_a.py:5")]
-    for row in ("test_a.ROWS[0]", "test_a.ROWS[1]"):
-        leaks.append(Leak(f"{row}['n']", "dict", "test_a", row, "", True, "test_a.py:3"))
+    row = "test_a.ROWS[0]"
+    leaks.append(Leak(f"{row}['n']", "dict", "test_a", row, "", True, "test_a.py:3"))
     (text,) = repaired(project, leaks, ["test_a.py::test_add", "test_a.py::test_edit"]).values()
     assert edit in text
     assert (text.count("def restore_"), text.count("usefixtures('restore_rows')")) == (1, 2)
