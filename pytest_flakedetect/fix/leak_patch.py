@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.fix import cleanups, rewrites
 from pytest_flakedetect.fix.editor import Editor, NoRepair
+from pytest_flakedetect.fix.reloads import reloads_with
 from pytest_flakedetect.fix.restores import refilled_whole
 from pytest_flakedetect.fix.sites import Role, Site, check_editable, find_site, fixture_decorator
 from pytest_flakedetect.nodeid import file_of
@@ -46,7 +47,18 @@ def targets(
         found.setdefault(
             name, Target(site, leak._replace(name=name, holder=holder, where=""), tests)
         )
-    return list(found.values())
+    return [each for target in found.values() for each in _with_reloads(root, target)]
+
+
+def _with_reloads(root: Path, target: Target) -> Iterator[Target]:
+    site, leak, _ = target
+    yield target
+    if leak.kind != "reloaded":
+        return
+    for other, module in reloads_with(root, site.file, leak.module):
+        if (other.function, module) != (site.function, leak.module):
+            name = leak.name if module == leak.module else module
+            yield Target(other, leak._replace(name=name, module=module, holder=module))
 
 
 def patched(root: Path, wanted: Sequence[Target], way: int) -> dict[str, bytes]:

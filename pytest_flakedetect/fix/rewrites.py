@@ -69,7 +69,7 @@ def _monkeypatch_call(statement: ast.stmt, leak: Leak, editor: Editor) -> str | 
 
 
 def _last_word(code: str) -> list[str]:
-    return re.findall(r"[^\W\d]\w*", code)[-1:]
+    return re.findall(r"[^\W\d]\w*", re.sub(r"\(.*\)", "", code))[-1:]
 
 
 def stop_for(site: Site, leak: Leak, editor: Editor, owner: str) -> tuple[ast.stmt, Call] | None:

@@ -129,6 +129,17 @@ def test_a_module_first_imported_under_a_patch_is_forgotten_by_its_package_too(p
     assert "2 passed in" in project.pytest().out
 
 
+def test_modules_that_are_reloaded_together_are_put_back_together(project):
+    head = "from importlib import reload\nfrom unittest import mock\nimport api, docs, utils\n"
+    test = "def test_{}():\n    reload(api)\n    reload(utils)\n".format
+    unrelated = "def test_c():\n    reload(docs)\n"
+    project.write("test_a.py", head + test("a") + test("b") + unrelated)
+    leak = Leak("api.Error", "reloaded", "api", "api", "code", True, "test_a.py:5")
+    (text,) = repaired(project, [leak], ["test_a.py::test_a"]).values()
+    both = "@mock.patch.dict(vars(utils))\n@mock.patch.dict(vars(api))\n"
+    assert text == head + both + test("a") + both + test("b") + unrelated
+
+
 def test_what_was_started_is_stopped_once_by_its_own_means(project):
     start = "    with raises(KeyError):\n        clock.start()\n"
     project.write("test_a.py", f"def test_a():\n{start}        fail()\n        clock.stop()\n")
