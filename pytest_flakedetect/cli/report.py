@@ -9,7 +9,7 @@ import click
 
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import say, write_text
-from pytest_flakedetect.cli.project import db_option, find_project, json_option
+from pytest_flakedetect.cli.project import db_option, find_project, json_option, other_histories
 from pytest_flakedetect.cli.scores import filter_options, no_runs_in, now
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.database import HistoryError
@@ -55,7 +55,8 @@ def report(
         board = Scoreboard(history, filters, limits, workspace=workspace, now=now())
         dashboard = describe(history, board, workspace, markers, policy)
         if html:
-            write_text(html, to_html(dashboard, history=history.path))
+            source = f"This report read {history.path}. {other_histories(history.path)}"
+            write_text(html, to_html(dashboard, history=source))
         if not board.repo and (as_json or markdown):
             say(no_runs_in(history.path))
         if as_json:

@@ -57,7 +57,7 @@ def _cells(score: Score, with_repo: bool) -> tuple[str, ...]:
         f"{score.flip_rate:.2f}",
         f"{score.failures}/{score.runs}{'*' if score.basis == 'rounds' else ''}",
         str(score.priority),
-        score.recommendation or "-",
+        score.advice or "-",
         score.life or score.status,
         score.strip[-10:],
         text.one_line(name, _WHOLE),
@@ -137,7 +137,7 @@ def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
     if score.probe_findings:
         runs = text.count(score.probe_findings, "run")
         yield "probes", f"only a probe made it fail in {runs}; the rates leave probes out"
-    advice = score.recommendation or "none: too few executions"
+    advice = score.advice or "none: too few executions"
     yield "advice", advice + ("; it often needs a retry" if score.retry_heavy else "")
     yield "priority", f"{score.priority}, {score.urgency}"
 

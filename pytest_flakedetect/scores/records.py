@@ -191,7 +191,13 @@ class Record:
         return None if index < 0 else index
 
     def failing_streak(self) -> int:
-        return self.real.count(FAIL, self.real.rfind(PASS) + 1)
+        passed = self.real.rfind(PASS)
+        streak = self.real.count(FAIL, passed + 1)
+        if streak and passed >= 0 and self.rounds[passed]:
+            # Rounds on one code have no order in time: those of a bad hash seed may all come last.
+            beside = self.layout.timeline.same_code[passed]
+            streak -= sum(row > passed and self.rounds[row] == FAIL for row in beside)
+        return streak
 
 
 def masked(column: bytes, mask: int) -> bytes:

@@ -46,6 +46,13 @@ class Score:
     # "current" for a fragile verdict, and "earlier" once later code has been through rounds.
     fragility: str | None = None
 
+    @property
+    def advice(self) -> str | None:
+        """The recommendation rests on flips, which a broken or a fragile test need not have."""
+        is_fragile = self.fragility == "current" and self.recommendation in (None, "ok")
+        is_red = self.always_failing or self.status == "broken"
+        return "repair" if is_fragile or is_red else self.recommendation
+
 
 @dataclass(frozen=True)
 class SeenAt:

@@ -179,6 +179,8 @@ def test_sorting_filtering_and_details_need_only_a_keyboard(demo, visit):
     expect(link).to_be_focused()
     page.get_by_label("Filter tests").fill("prices total_in_eur no failure")
     expect(page.get_by_role("status")).to_have_text("No test matches. 1 more under “All tests”.")
+    page.get_by_role("link", name="All tests").press("Enter")
+    assert names(page) == ["test_total_in_eur"]
 
 
 def test_the_page_follows_the_systems_theme_until_one_is_chosen(demo, visit):
@@ -312,8 +314,7 @@ def test_a_detail_gives_the_state_then_the_cause_then_commands_to_copy(demo, vis
         panel,
         "new",
         "passes and fails",
-        "polluted",
-        "test_prices.py:9",
+        "Cause polluted State shop.settings['currency'] Line tests/test_prices.py:9",
         "Replay",
         *commands,
         "Score",
@@ -349,7 +350,6 @@ def test_the_demos_parts_agree_with_each_other(demo, visit):
         says(page.locator("#tests tbody"), test, words, advice)
         assert names(page) == [test]
     search.fill("no failure")
-    page.get_by_role("link", name="All tests").click()
     says(page.locator(ROWS).first, "no failure")
 
     page = visit(demo[0], test=CAPTURE)

@@ -36,6 +36,16 @@ def test_flaky_on_one_of_six_commits_is_flagged_and_a_clean_test_scores_zero(pas
     assert past.board().grid(["a", "red", "off"], 3).rows[0].cells == ("flaky", "passed", "passed")
 
 
+def test_rounds_that_fail_last_do_not_make_a_test_always_failing(past):
+    def rounds(marks, **facts):
+        past.run(*(trace({"a": mark}, Purpose.ROUND) for mark in marks), kind="detect", **facts)
+        return past.board().score("a")
+
+    assert not rounds("..FFFFFF", days_ago=1).always_failing
+    broken = rounds("FFFFF", commit="c2")
+    assert (broken.always_failing, broken.advice) == (True, "repair")
+
+
 @pytest.mark.parametrize("in_one_trace", [False, True])
 def test_three_flips_in_five_runs(past, in_one_trace):
     if in_one_trace:

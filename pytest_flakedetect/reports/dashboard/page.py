@@ -36,7 +36,7 @@ class Served(NamedTuple):
 
 
 def to_html(dashboard: Dashboard, served: Served | None = None, history: str = "") -> str:
-    """`history` names the one that was read, for a page that is empty."""
+    """`history` says which one was read and how to choose another, for a page that is empty."""
     unresolved = set(dashboard.unresolved)
     pairs = zip(dashboard.tests, dashboard.states, strict=True)
     return _render(

@@ -33,8 +33,8 @@ QUARANTINE_LABELS = {
     Status.UNKNOWN: "quarantine date unreadable",
 }
 _SETTLED = (RESOLVED, NO_FAILURE, WAS_FRAGILE)
+_CHANCY = (None, Cause.UNKNOWN, Cause.NONDETERMINISTIC, Cause.NOT_PARALLEL_SAFE)
 _ADVICE = {
-    **dict.fromkeys((ALWAYS_FAILING, "broken", FRAGILE), "repair"),
     **dict.fromkeys((NOT_APPLIED, PATCH_VERIFIED), "apply"),
     **dict.fromkeys((RESOLVED, WAS_FRAGILE), "ok"),
     FIXED: "confirm",
@@ -163,10 +163,11 @@ def _by_fix(fix: Fix) -> tuple[str, str]:
 
 
 def _advice(facts: Facts, state: str) -> str | None:
-    marker, advice = facts.quarantine, _ADVICE.get(state, facts.score.recommendation)
+    marker, advice = facts.quarantine, _ADVICE.get(state, facts.score.advice)
     if marker and facts.standing and facts.standing.state == "earned-release":
         return "release"
-    if marker and marker.status in (Status.EXPIRED, Status.EXPIRING) and state not in _ADVICE:
+    is_due = marker and marker.status in (Status.EXPIRED, Status.EXPIRING)
+    if is_due and state not in _ADVICE and advice != "repair":
         return "fix or renew"
     return "fix" if marker and advice == "quarantine" else advice
 
@@ -188,8 +189,9 @@ def _steps(facts: Facts, state: str, fix: Fix | None) -> Iterator[Step]:
     elif state == NOT_APPLIED and fix and fix.origin is Origin.FIX:
         yield ours("Apply", "Verifies the patch again, and writes it.", "fix", "--apply")
     if finding and (replay := command(finding.replay)):
+        purpose = "It may take several tries." if finding.cause in _CHANCY else "Shows the failure."
         cured = state == FIXED or state in _SETTLED
-        yield Step("Replay", "It should pass now." if cured else "Shows the failure.", replay)
+        yield Step("Replay", "It should pass now." if cured else purpose, replay)
     elif state in (ALWAYS_FAILING, "broken"):
         yield Step("Run", "Shows the failure.", shell_line(["pytest", test]))
     elif state not in (*_SETTLED, FIXED):

@@ -116,6 +116,7 @@ def _weeks(dashboard: Dashboard) -> list[str]:
 
 
 def _test_row(score: Score, state: State) -> str:
+    where = state.diagnosis and state.diagnosis.where
     return _row(
         cell(score.id),
         f"{score.score:.2f}{' (flagged)' if score.flagged else ''}",
@@ -123,7 +124,7 @@ def _test_row(score: Score, state: State) -> str:
         f"{score.failures} of {score.runs}{' rounds' if score.basis == 'rounds' else ''}",
         state.advice or "-",
         "; ".join(filter(None, (state.state, state.quarantine))),
-        score.cause or "-",
+        (score.cause or "-") + (f" at {cell(where)}" if where else ""),
         cell(state.owner.name) if state.owner else "-",
     )
 

@@ -111,7 +111,8 @@ function setUpTable(section) {
   function draw(chosen) {
     const query = chosen.get("q") ?? "";
     const words = query.toLowerCase().split(/\s+/);
-    const label = VIEWS.has(chosen.get("view")) ? chosen.get("view") : firstView;
+    const unchosen = query.trim() ? EVERY_TEST : firstView;
+    const label = VIEWS.has(chosen.get("view")) ? chosen.get("view") : unchosen;
     const sorted = headings.some(({ dataset }) => dataset.key === chosen.get("sort")?.replace(/^-/, ""));
     order = sorted ? chosen.get("sort") : FIRST_ORDER;
     if (search.value !== query) search.value = query;
