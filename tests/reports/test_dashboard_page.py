@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -18,6 +19,8 @@ from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.model import Cause, Conditions, Finding, Provenance, Reproduction, Verdict
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.reports.dashboard import gather, to_html, to_json, to_markdown
+from pytest_flakedetect.scores.results import moment
+from pytest_flakedetect.verify.delivery import Delivery, Origin
 from pytest_flakedetect.verify.evidence import OrderResult, Verification, store
 
 project = in_process.project
@@ -359,6 +362,41 @@ def test_the_demos_parts_agree_with_each_other(demo, visit):
     assert sum(one["count"] for one in edited["messages"]) == edited["failures"]
 
 
+@both_widths
+def test_the_page_tells_fixes_apart_and_marks_what_quarantine_check_minds(past, visit):
+    fixes = {
+        "fix refused": ("not-proven", Origin.FIX),
+        "patch verified, not applied": ("verified", Origin.FIX),
+        "fixed, awaiting clean rounds": ("verified", Origin.TREE),
+    }
+    for state, (verdict, origin) in fixes.items():
+        test = f"a.py::test_{state[:5].strip()}"
+        past.strip(test, ".F", days_ago=1)
+        found = [Finding(test, Verdict.FLAKY, cause=Cause.NONDETERMINISTIC)]
+        evidence = Verification(verdict, [test], None, "", ["a.py"])
+        place = Provenance("shop", "c1", "main", "", "e")
+        store(past.history, place, evidence, found, Delivery(origin).details())
+    today = moment(past.now).date()
+    ends = {"expiring": today, "too far ahead": today + timedelta(days=400)}
+    markers = [Marker("b.py", 1, tests=(f"b.py::t{day}",), until=day) for day in ends.values()]
+    markers.append(Marker("b.py", 1, tests=("b.py::computed",)))
+    past.run(trace({marker.tests[0]: ".F" for marker in markers}))
+
+    page = visit(gather(past.history, markers=markers, now=past.now))
+    says(page.locator("#fix-first"), "patch verified, not applied")
+    assert "test_fixed" not in page.locator("#fix-first").inner_text()
+    marks = [f"quarantine {words}" for words in (*ends, "date unreadable")]
+    says(page.locator("#quarantines"), *marks)
+    steps = ("flakedetect verify", "--apply", "--flake-detect=20", "Renew", "Renew", "Check")
+    for state, step in zip([*fixes, *marks], steps, strict=True):
+        page.locator(ROWS, has_text=state).get_by_role("link").click()
+        cause = "nondeterministic" if state in fixes else "“quarantine check”"
+        says(page.get_by_role("dialog"), state, cause, step)
+        page.keyboard.press("Escape")
+    assert out_of_sight(page, ".badge") == []
+
+
+@both_widths
 def test_a_young_history_says_why_nothing_is_flagged(past, visit):
     past.run(trace({"a.py::test_slow": ".F"}, seconds=1234.0))
     page = visit(gather(past.history, days=7), test="a.py::test_slow")
