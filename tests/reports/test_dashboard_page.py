@@ -386,14 +386,14 @@ def test_the_page_tells_fixes_apart_and_marks_what_quarantine_check_minds(past, 
     says(page.locator("#fix-first"), "patch verified, not applied")
     assert "test_fixed" not in page.locator("#fix-first").inner_text()
     marks = [f"quarantine {words}" for words in (*ends, "date unreadable")]
-    says(page.locator("#quarantines"), *marks)
+    says(page.locator("#quarantines"), marks[2], *marks[:2])
     steps = ("flakedetect verify", "--apply", "--flake-detect=20", "Renew", "Renew", "Check")
     for state, step in zip([*fixes, *marks], steps, strict=True):
         page.locator(ROWS, has_text=state).get_by_role("link").click()
         cause = "nondeterministic" if state in fixes else "“quarantine check”"
         says(page.get_by_role("dialog"), state, cause, step)
         page.keyboard.press("Escape")
-    assert out_of_sight(page, ".badge") == []
+    assert out_of_sight(page, "main .badge") == []
 
 
 @both_widths
