@@ -44,11 +44,11 @@ class Bench:
         subprocess.run([*install, "-p", folder / "bin/python", *TOOLS[tool], *extras], check=True)
         return folder / "bin"
 
-    def generate(self, name: str, *options: object) -> Path:
+    def generate(self, name: str, *options: object, script: str = "make_suite.py") -> Path:
         folder = self.scratch / name
         if not folder.exists():
-            script = HERE / "planted/make_suite.py"
-            subprocess.run([sys.executable, script, folder, *map(str, options)], check=True)
+            maker = HERE / "planted" / script
+            subprocess.run([sys.executable, maker, folder, *map(str, options)], check=True)
             self.commit(folder)
         return folder
 
@@ -121,6 +121,24 @@ class Bench:
                     )
                 time.sleep(0.02)
         return peak
+
+    def peak_of_all(self, folder: Path, *command: object) -> float:
+        """In megabytes, with all descendants. A page that they share counts once. Linux only."""
+        words, peak, quiet = [str(word) for word in command], 0, subprocess.DEVNULL
+        with subprocess.Popen(words, cwd=folder, env=self.environment, stdout=quiet) as process:
+            while process.poll() is None:
+                peak = max(peak, _kilobytes(str(process.pid)))
+                time.sleep(0.05)
+        return peak / 1024
+
+
+def _kilobytes(pid: str) -> int:
+    with contextlib.suppress(OSError):
+        sizes = re.findall(r"\nPss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        children = [child for each in lists for child in each.read_text().split()]
+        return sum(map(int, sizes)) + sum(map(_kilobytes, children))
+    return 0
 
 
 def spread(values: Sequence[float], unit: str, digits: int = 1) -> str:

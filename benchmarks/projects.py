@@ -80,6 +80,8 @@ class Checkout:
         test, culprits, cause = entry["id"], entry["culprits"], entry["cause"]
         if entry["verdict"] == "broken":
             return self.fails(test)
+        if entry["verdict"] == "fragile" and entry["conditions"]:  # only we can set those
+            return self.run("sh", "-c", entry["replay"]).returncode == 1 and not self.fails(test)
         if cause == "not-idempotent":
             return self.run("python", "-c", TWICE, test).returncode == 0
         if cause == "polluted":
@@ -115,6 +117,7 @@ def examine(requirement: str, scratch: Path, options: list[str]) -> bool:
             confirmed = checkout.confirms(entry)
             all_confirmed &= confirmed
             shown = [entry[key] for key in ("verdict", "id", "cause", "culprits", "state")]
+            shown += filter(None, (entry["conditions"], entry["where"]))
             print(" ", "confirmed" if confirmed else "NOT CONFIRMED", *shown, flush=True)
     return all_confirmed
 

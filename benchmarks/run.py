@@ -9,6 +9,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+import applications
 import detection
 import history
 import imports
@@ -17,7 +18,7 @@ from harness import Bench
 
 SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario
-    for module in (detection, imports, history, server)
+    for module in (detection, applications, imports, history, server)
     for scenario in module.SCENARIOS
 }
 

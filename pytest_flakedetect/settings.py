@@ -140,7 +140,7 @@ OPTIONS = {option.name: option for option in (
     Option("flake_no_probes", None, _switch, "false", "Skip the probes."),
     Option("flake_probe_budget", "SECONDS", _seconds, None,
            "Plan every probe, and stop after this long. Default: no clock, "
-           "but a share that costs about what the rounds did."),
+           "but a share that costs at most what the rounds did."),
     Option("flake_provoke", "LIST", _some_of(*PROVOKED), ",".join(PROVOKED),
            "Which conditions the probes set, or none."),
     Option("flake_no_diagnose", None, _switch, "false", "Skip the search for causes."),

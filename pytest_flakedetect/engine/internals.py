@@ -127,9 +127,9 @@ def selects(expression: str, matches: Any) -> bool:
         return True
 
 
-def conftest_starts_sessions(config: pytest.Config) -> bool:
+def conftest_start_hooks(config: pytest.Config) -> list[Any]:
     hooks = config.hook.pytest_sessionstart.get_hookimpls()
-    return any(each in hooks for each in conftest_session_hooks(config))
+    return [each.function for each in conftest_session_hooks(config) if each in hooks]
 
 
 def finish_conftest_sessions(

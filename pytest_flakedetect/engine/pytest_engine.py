@@ -191,7 +191,7 @@ class PytestEngine:
         )
 
     def note_session_hooks(self, starts: bool) -> None:
-        """Each round must run a conftest.py's hooks itself."""
+        """Each round runs conftest.py's finish hooks itself, and with `starts` its start hooks."""
         self._forking.has_hooks = True
         if starts and not self._forking.insists:
             self._forking.stage = min(self._forking.stage, Stage.CONFIGURED)

@@ -59,6 +59,7 @@ class Sensor:
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
         self._profile = cProfile.Profile()
+        self.steps = 0  # the calls that the last `take` covered
 
     @contextlib.contextmanager
     def sensing(self) -> Iterator[None]:
@@ -69,13 +70,11 @@ class Sensor:
         finally:
             self._profile.disable()
 
-    def steps(self) -> int:
-        return sum(entry.callcount for entry in self._profile.getstats())
-
     def take(self) -> dict[str, Contact]:
         """What the project's code has reached since the last call, by factor."""
         entries: list[Any] = self._profile.getstats()
         self._profile.clear()
+        self.steps = sum(entry.callcount for entry in entries)
         callees = {id(entry.code): entry.calls or () for entry in entries}
         calls: dict[str, Counter[str]] = defaultdict(Counter)
         direct: dict[str, Counter[str]] = defaultdict(Counter)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
@@ -25,6 +26,11 @@ class Contact(NamedTuple):
     calls: Mapping[str, int]  # by the watched function's name
     lines: Sequence[str] = ()  # the project's own, as "file:line"
     direct: Mapping[str, int] = {}  # those made by the project, or by a library's thin wrapper
+
+    def joined(self, other: Contact) -> Contact:
+        calls = Counter(self.calls) + Counter(other.calls)
+        direct = Counter(self.direct) + Counter(other.direct)
+        return Contact(calls, list(dict.fromkeys((*self.lines, *other.lines))), direct)
 
 
 class Aim(NamedTuple):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import inspect
 import os
 import random
+import re
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.turns import Conduct
+from pytest_flakedetect.engine.worker.effects import noting_effects
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
@@ -42,6 +45,9 @@ from pytest_flakedetect.reports import terminal, wording
 from pytest_flakedetect.reports.progress import LiveProgress
 from pytest_flakedetect.settings import AUTO
 from pytest_flakedetect.suite import Suite
+
+# What differs from session to session, or reaches a server unseen by audit events.
+_PER_SESSION = re.compile(r"getpid|uuid|random|secrets|token_|^time|now$|connect")
 
 
 def plan_of(config: pytest.Config, option: str = "flake_detect") -> Plan:
@@ -94,6 +100,7 @@ class EngineSession(abc.ABC):
         random.seed(self._import_seed)
         self._sensor = Sensor(Sites(self.invocation.root))
         self._import_contacts: dict[str, dict[str, Contact]] = {}
+        self._start_cannot_be_shared = False
 
     @contextlib.contextmanager
     def sensing_imports(self, file: str = "") -> Generator[None, None, None]:
@@ -110,6 +117,17 @@ class EngineSession(abc.ABC):
         self._files += [collector.path] * is_file
         with self.sensing_imports(file) if is_file else contextlib.nullcontext():
             return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionstart(self) -> Generator[None, None, None]:
+        """A hook that only sets up its own process is like an import, and forks may follow it."""
+        hooks = internals.conftest_start_hooks(self.config)
+        if not hooks:
+            return (yield)
+        with noting_effects() as effects:
+            yield
+        names = (name for hook in hooks for name in inspect.unwrap(hook).__code__.co_names)
+        self._start_cannot_be_shared = bool(effects) or any(map(_PER_SESSION.search, names))
 
     # After xdist has resolved -n, and before pytest's own implementation runs the session.
     def pytest_cmdline_main(self, config: pytest.Config) -> None:
@@ -226,7 +244,7 @@ class EngineSession(abc.ABC):
             config.add_cleanup(self.engine.close)  # before the gateways close
             self.engine.use_workers(workers.identities(config, len(specs)), hosts)
         if internals.conftest_session_hooks(config):
-            self.engine.note_session_hooks(internals.conftest_starts_sessions(config))
+            self.engine.note_session_hooks(self._start_cannot_be_shared)
             # A serial round runs these hooks itself, and must not find ours half done.
             if not self._specs:
                 internals.finish_conftest_sessions(session, but=reporting_at_finish(config))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -27,7 +28,8 @@ STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
 BATCH = 50
 PAIRS_PER_LEAKER = 20
 # In nominal seconds.
-LEAST_ALLOWANCE, LEAST_PROVOKING = 12.0, 60.0
+LEAST_ALLOWANCE, LEAST_FOR_DELAYS = 12.0, 60.0
+SHARE = 1 / 8  # of the rounds' cost, for a list that would cost more than the rounds
 SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
 
 
@@ -123,14 +125,19 @@ class Planner:
         if self._trials.engine.forking:
             lines.append((iter([p for _, p in aimed if p.kind is not Kind.PROVOKED]), 4))
         rounds = costs.of_rounds(each.job for each in self._observed.rounds)
+        waits = {p.key for p in provoking if FACTORS[p.factor].delay(p.job.conditions[p.factor])}
         chosen, in_all = [], 0
-        for some, left in (
-            ([(iter(provoking), 1)], max(LEAST_PROVOKING, rounds / 2)),
-            (lines, max(LEAST_ALLOWANCE, rounds)),
+        for some, least in (
+            ([((p for p in provoking if p.key not in waits), 1)], LEAST_ALLOWANCE),
+            ([((p for p in provoking if p.key in waits), 1)], LEAST_FOR_DELAYS),
+            (lines, LEAST_ALLOWANCE),
         ):
-            for probe in self._ranked(some, done_before):
-                in_all += 1
-                if (cost := costs.of(probe.job)) <= left or everything:
+            priced = [(probe, costs.of(probe.job)) for probe in self._ranked(some, done_before)]
+            in_all += len(priced)
+            fits = everything or sum(cost for _, cost in priced) <= rounds
+            left = math.inf if fits else max(least, rounds * SHARE)
+            for probe, cost in priced:
+                if cost <= left:
                     chosen.append(probe)
                     left -= cost
         return chosen, in_all

@@ -58,8 +58,9 @@ class LiveProgress:
 
     def _rounds_line(self) -> str:
         # The first round of --flake-changed decides how many follow.
-        total = f"of {self._rounds} rounds" if self._rounds > 1 else "round"
-        line = f"{self._rounds_done} {total} done"
+        line = f"{self._rounds_done} of {self._rounds} rounds done"
+        if self._rounds == 1:
+            line = "1 round done" if self._rounds_done else "first round"
         if self._failing:
             line += f", {text.count(len(self._failing), 'test')} failed so far"
         if self._done and self._rounds_done < self._rounds:
@@ -69,7 +70,9 @@ class LiveProgress:
 
     def _show(self, describe: Callable[[], str], force: bool) -> None:
         now = time.monotonic()
-        if force or now - self._shown >= (REDRAW_SECONDS if self._is_terminal else PLAIN_SECONDS):
+        # A log gets fewer lines as the run goes on.
+        gap = REDRAW_SECONDS if self._is_terminal else max(PLAIN_SECONDS, (now - self._began) / 3)
+        if force or now - self._shown >= gap:
             self._shown = now
             line = text.inert(text.one_line(f"flakedetect: {describe()}"))
             if self._is_terminal:

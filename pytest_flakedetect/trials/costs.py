@@ -1,7 +1,7 @@
 """What a job costs, in nominal seconds that do not follow the machine's load.
 
-Anything quick has a fixed price. Only what is clearly slow is measured, without its wait for a
-core, and then rounded coarsely.
+Anything quick has a fixed price, or one for each call that it makes. Only what is clearly slower
+than that is measured, without its wait for a core, and then rounded coarsely.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Engine, Job, Watched
 
 TEST, FORK, START = 0.001, 0.01, 0.5
+CALL = 0.5e-6
 
 
 def _rounded(seconds: float, usual: float, slow_from: float, step: int = 4) -> float:
@@ -27,7 +28,8 @@ class Costs:
 
     def learn(self, watched: Mapping[str, Watched]) -> None:
         for test, seen in watched.items():
-            self._tests[test] = _rounded(seen.seconds, TEST, 0.125)
+            counted = _rounded(seen.steps * CALL, TEST, 2 * TEST)
+            self._tests[test] = _rounded(seen.seconds, counted, max(0.125, 4 * counted))
             dear = {name: _rounded(s, 0.0, 0.032) for name, s in seen.fixture_seconds.items()}
             self._fixtures[test] = {name: seconds for name, seconds in dear.items() if seconds}
 

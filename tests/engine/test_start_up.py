@@ -64,6 +64,23 @@ def test_session_hooks_run_in_each_round_and_conftest_is_imported_once(project):
     assert not (project.root / "service").exists()
 
 
+@pytest.mark.parametrize(("value", "imports"), [("'on'", 1), ("str(os.getpid())", 3)])
+def test_a_start_hook_that_does_the_same_each_time_is_shared_like_an_import(
+    project, value, imports
+):
+    project.write("conftest.py", f"import os\ndef pytest_sessionstart(): os.environ['M'] = {value}")
+    project.write(
+        "test_a.py",
+        """
+        import os, script
+        PID, MODE = os.getpid(), os.environ["M"]
+        def test_a(): script.count(f"imported-by-{PID}")
+        """,
+    )
+    assert project.detect(3, ONE_INTERPRETER).code == 0
+    assert len(list(project.outside.glob("counters/imported-by-*"))) == imports
+
+
 def test_a_finish_hook_alone_costs_no_collection(project):
     project.write(
         "conftest.py", "import shutil\ndef pytest_unconfigure(): shutil.rmtree('m', True)"
@@ -106,7 +123,7 @@ def test_libraries_are_imported_once_unless_they_need_the_project(project):
 
 def test_a_library_that_minds_the_fork_is_no_false_alarm(project):
     (project.outside / "heavy.py").write_text("import os\nPID = os.getpid()\n")
-    project.write("conftest.py", "def pytest_sessionstart(): pass")
+    project.write("conftest.py", "import os\ndef pytest_sessionstart(): os.getpid()")
     project.write("test_a.py", "import os, heavy\ndef test_a(): assert heavy.PID == os.getpid()")
     result = project.detect(2, ONE_INTERPRETER)
     assert (result.code, result.report["isolation"]) == (0, "spawn")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pytest_flakedetect.engine import internals, messages
@@ -32,6 +33,25 @@ _CACHES = ("__pycache__", ".pytest_cache", "pytest-cache-files-", ".hypothesis",
 
 class Escape(PermissionError):
     """A test in a copy of the project tried to write into the original."""
+
+
+@contextlib.contextmanager
+def noting_effects() -> Iterator[list[str]]:
+    """Lists what the code inside does that may reach beyond this process."""
+    seen: list[str] = []
+    events = set(_EVENTS)
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event in events and (
+            event != "open" or (args[2] & _WRITING and type(args[0]) is not int)
+        ):
+            seen.extend([event] * (not any(cache in str(args[0]) for cache in _CACHES)))
+
+    sys.addaudithook(hook)
+    try:
+        yield seen
+    finally:
+        events.clear()  # a hook cannot be removed
 
 
 def fixture_at_work() -> tuple[bool, str]:

@@ -6,6 +6,7 @@ Only exact built-in operations touch those objects: `isinstance`, `getattr`, `re
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
@@ -27,6 +28,7 @@ Changes = dict[Leak, Undo]
 ABSENT: Any = object()
 LARGEST_CONTAINER = 2_000  # a larger one is watched by its length alone
 MOST_VALUES = 400_000  # of the project's, and as many of libraries'
+_BLOCK_SIZE = 100
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
 _CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, bytearray)
 _CACHED_FUNCTION = type(functools.lru_cache(print))
@@ -151,6 +153,32 @@ class _Gauge:
     old: object
 
 
+class _Block:
+    """Holders that are compared together. Most tests change few blocks, or none."""
+
+    def __init__(self) -> None:
+        self.holders: list[_Holder] = []
+        self._views: list[Collection[Any]] = []
+        self._flat: list[Any] = []
+        self._lengths: list[int] = []
+
+    def add(self, holder: _Holder) -> None:
+        self.holders.append(holder)
+        self._views.append(holder.values)
+        self._flat += holder.old_values
+        self._lengths.append(len(holder.old_values))
+
+    def accept(self) -> None:
+        self._flat = [value for holder in self.holders for value in holder.old_values]
+        self._lengths = [len(holder.old_values) for holder in self.holders]
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Decided without a loop in Python."""
+        same_lengths = self._lengths == list(map(len, self._views))
+        return same_lengths and all(map(is_, chain.from_iterable(self._views), self._flat))
+
+
 class ObjectGraph:
     """Walked breadth first, so that each object has its shortest name."""
 
@@ -159,13 +187,10 @@ class ObjectGraph:
         self.context = copy_context()  # a variable cannot be unset, so undoing makes a new one
         self._paths = {x.name[: n + 1] for x in only or () for n in range(len(x.name))}
         self._fresh = {leak.name for leak in only or () if leak.detail == "fresh"}
-        self._holders: list[_Holder] = []
+        self._blocks = [_Block()]
         self._gauges: list[_Gauge] = []
         self._queue: deque[tuple[Place, Any]] = deque()
         self._seen: dict[int, object] = {}
-        self._views: list[Collection[Any]] = []
-        self._flat: list[Any] | None = None
-        self._lengths: list[int] = []
         self._values: Counter[bool] = Counter()
 
     def add(self, place: Place, value: object) -> None:
@@ -269,10 +294,10 @@ class ObjectGraph:
 
     def _hold(self, place: Place, style: str, target: object, keys: Any, values: Any) -> None:
         holder = _Holder(place, style, target, keys, values, list(keys), list(values))
-        self._holders.append(holder)
-        self._views.append(values)
+        if len(self._blocks[-1].holders) == _BLOCK_SIZE:
+            self._blocks.append(_Block())
+        self._blocks[-1].add(holder)
         self._values[place.own] += len(holder.old_values)
-        self._flat = None
         self._descend(holder)
 
     def _descend(self, holder: _Holder) -> None:
@@ -290,23 +315,14 @@ class ObjectGraph:
             if (now := gauge.read()) is not gauge.old and not alike(gauge.old, now):
                 found[gauge.leak] = partial(gauge.put, gauge.old)
                 gauge.old = now if accept else gauge.old
-        try:
-            if not self._is_unchanged():
-                for holder in self._holders:
+        with contextlib.suppress(RuntimeError):  # a thread is changing something as we look
+            for block in [each for each in self._blocks if not each.is_unchanged]:
+                for holder in block.holders:
                     found.update(self._compare(holder, accept))
-                if accept:
-                    self.walk()
-                    self._flat = list(chain.from_iterable(self._views))
-                    self._lengths = list(map(len, self._views))
-        except RuntimeError:  # a thread is changing something as we look
-            self._flat = None
+                block.accept()
+            if accept:
+                self.walk()
         return found
-
-    def _is_unchanged(self) -> bool:
-        """The usual case, decided without a loop in Python."""
-        if self._flat is None or self._lengths != list(map(len, self._views)):
-            return False
-        return all(map(is_, chain.from_iterable(self._views), self._flat))
 
     def _compare(self, holder: _Holder, accept: bool) -> Iterator[tuple[Leak, Undo]]:
         old_keys, old_values, place = holder.old_keys, holder.old_values, holder.place

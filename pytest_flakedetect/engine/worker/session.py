@@ -62,7 +62,7 @@ class RoundSession:
         self._safe_stage = Stage.SPAWN
         self._hazard: str | None = None
         self._bare_seconds = 0.0
-        self._starts_sessions = self._is_ready = self._is_dismissed = False
+        self._is_ready = self._is_dismissed = False
         self._identity = pickle.loads(bytes.fromhex(spec.identity))
         self._finder = sequencing.ItemFinder()
         self._collection_errors: dict[str, Failure] = {}
@@ -92,9 +92,7 @@ class RoundSession:
         # From these stages on, each fork's end would undo what the interpreter has done.
         undone = stage is Stage.CONFIGURED or self._spec.has_hooks
         hazard = fork_safety.fork_hazard(self._handles)
-        if stage is Stage.COLLECTED and self._starts_sessions:
-            hazard = "a conftest.py has a pytest_sessionstart hook"
-        elif not hazard and undone and self._effects.has_left_something:
+        if not hazard and undone and self._effects.has_left_something:
             hazard = "start-up changes things outside its process, which each session may undo"
         self._hazard = hazard
         self._safe_stage = self._safe_stage if hazard else stage
@@ -209,8 +207,7 @@ class RoundSession:
             reporter = manager.unregister(name="terminalreporter")
             manager.register(_SilentTerminal(reporter), "terminalreporter")
         self._pass(Stage.CONFIGURED, session.config)
-        self._starts_sessions = internals.conftest_starts_sessions(session.config)
-        if self._starts_sessions:
+        if internals.conftest_start_hooks(session.config):
             self._effects.hold()
         return (yield)
 

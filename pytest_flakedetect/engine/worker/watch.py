@@ -23,8 +23,7 @@ class Watch:
         seeder = applied.settings.get(RANDOM_SEED)
         self._settings = applied.settings
         self._state = StateWatch(root, seeder if isinstance(seeder, Seeder) else None)
-        self._sensor = Sensor(applied.sites)
-        self._steps = 0
+        self._set_up_sensor, self._sensor = Sensor(applied.sites), Sensor(applied.sites)
         for setting in self._settings.values():
             setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
@@ -35,17 +34,16 @@ class Watch:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
-        with self._sensor.sensing():
+        with self._set_up_sensor.sensing():
             return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        began, steps = self._clock(), self._sensor.steps()
+        began = self._clock()
         try:
             with self._sensor.sensing():
                 return (yield)
         finally:
-            self._steps = self._sensor.steps() - steps
             self._seconds = self._clock() - began
             names = map(internals.shared_fixture_name, internals.fixtures_in_use(item))
             self._in_use = {name: self._set_ups.get(name, 0.0) for name in names if name}
@@ -62,10 +60,10 @@ class Watch:
     def take(self, made_files: Iterable[str], reached_out: bool) -> messages.Watched:
         """What the last test did."""
         contacts = self._sensor.take()
-        for name, setting in self._settings.items():
-            if ways := dict.fromkeys(setting.used(), 1):
-                sensed = contacts.get(name, Contact({}))
-                contacts[name] = sensed._replace(calls={**sensed.calls, **ways})
-        taken = (self._seconds, self._in_use, self._steps, reached_out)
+        used = {name: Contact(dict.fromkeys(s.used(), 1)) for name, s in self._settings.items()}
+        for name, more in (*self._set_up_sensor.take().items(), *used.items()):
+            if more.calls:
+                contacts[name] = contacts.get(name, Contact({})).joined(more)
+        taken = (self._seconds, self._in_use, self._sensor.steps, reached_out)
         self._seconds, self._in_use = 0.0, {}
         return messages.Watched(self._state.changes(made_files), contacts, *taken)
