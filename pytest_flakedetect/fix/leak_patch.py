@@ -47,18 +47,17 @@ def targets(
         found.setdefault(
             name, Target(site, leak._replace(name=name, holder=holder, where=""), tests)
         )
-    return [each for target in found.values() for each in _with_reloads(root, target)]
+    every = (each for target in found.values() for each in _with_reloads(root, target))
+    return list({(x.site.file, x.site.function, x.leak.name): x for x in every}.values())
 
 
 def _with_reloads(root: Path, target: Target) -> Iterator[Target]:
     site, leak, _ = target
-    yield target
     if leak.kind != "reloaded":
+        yield target
         return
-    for other, module in reloads_with(root, site.file, leak.module):
-        if (other.function, module) != (site.function, leak.module):
-            name = leak.name if module == leak.module else module
-            yield Target(other, leak._replace(name=name, module=module, holder=module))
+    for each, module in ((site, leak.module), *reloads_with(root, site.file, leak.module)):
+        yield Target(each, Leak(module, "reloaded", module, module, own=leak.own))
 
 
 def patched(root: Path, wanted: Sequence[Target], way: int) -> dict[str, bytes]:

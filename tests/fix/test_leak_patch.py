@@ -135,7 +135,8 @@ def test_modules_that_are_reloaded_together_are_put_back_together(project):
     unrelated = "def test_c():\n    reload(docs)\n"
     project.write("test_a.py", head + test("a") + test("b") + unrelated)
     leak = Leak("api.Error", "reloaded", "api", "api", "code", True, "test_a.py:5")
-    (text,) = repaired(project, [leak], ["test_a.py::test_a"]).values()
+    leaks = [leak, leak._replace(name="api.Client")]
+    (text,) = repaired(project, leaks, ["test_a.py::test_a"]).values()
     both = "@mock.patch.dict(vars(utils))\n@mock.patch.dict(vars(api))\n"
     assert text == head + both + test("a") + both + test("b") + unrelated
 
