@@ -26,7 +26,7 @@ def test_a_polluter_is_found_replayed_and_kept_in_the_history(project):
     assert "1 failed, 1 passed" in project.shell(entry["replay"]).out
 
     assert entry["id"] in project.flakedetect("top").stdout
-    assert "polluted" in project.flakedetect("show", entry["id"]).stdout
+    assert entry["culprits"][0] in project.flakedetect("show", entry["id"]).stdout
     assert project.flakedetect("report", "--html", "page.html").code == 0
     assert entry["id"] in project.read("page.html")
 
@@ -48,6 +48,25 @@ def test_a_leftover_file_is_proved_in_a_copy_whatever_its_name(project):
     assert "nullable.log" in result.stdout
     assert "NUL" not in result.stdout.partition("flaky tests")[2]
     assert (project.root / "nullable.log").exists()
+
+
+def test_probes_provoke_a_failure_that_replays(project):
+    project.write(
+        "test_a.py",
+        """
+        import os, time
+        def test_listing(tmp_path):
+            for name in "abc": (tmp_path / name).touch()
+            assert os.listdir(tmp_path) == ["a", "b", "c"]
+        def test_clock(): assert time.localtime().tm_year >= 2026
+        """,
+    )
+    result = project.detect(1, probes=True, diagnose=True)
+    assert result.verdicts == {"test_listing": "fragile", "test_clock": "passed"}, result.out
+    assert result.report["probes"]["done"] == result.report["probes"]["planned"]
+    entry = result.entry("test_listing")
+    assert (entry["cause"], entry["where"]) == ("file-order", "test_a.py:4")
+    assert "1 failed" in project.shell(entry["replay"]).out
 
 
 def test_awkward_ids_replay_in_powershell_and_leave_its_variables_alone(project):
