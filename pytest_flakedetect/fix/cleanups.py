@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from pytest_flakedetect.engine.jobs import Leak
-from pytest_flakedetect.fix import rewrites
+from pytest_flakedetect.fix import inverses, rewrites
 from pytest_flakedetect.fix.editor import Editor
 from pytest_flakedetect.fix.restores import Call, Restore, restore
 from pytest_flakedetect.fix.sites import Role, Site, fixture_decorator
@@ -22,17 +22,22 @@ def clean_up_inside(found: Found, editor: Editor) -> None:
     has_monkeypatch = role is Role.TEST or bool(decorator and "scope" not in editor.text(decorator))
     first = next((f"{each.arg}." for each in node.args.args if "." in function), "")
     restores: list[Restore] = []
+    stops: set[Call] = set()
     for site, leak in found:
-        owner = first if role is Role.XUNIT else ""
-        if leak.kind == "started" and (stop := rewrites.stop_for(site, leak, editor, owner)):
+        if leak.kind == "started":
+            stop = rewrites.stop_for(site, leak, editor, first if role is Role.XUNIT else "")
+        else:
+            stop = inverses.opposite(site, leak, editor)
+        if stop:
             if role in (Role.FIXTURE, Role.XUNIT):
                 restores.append(Restore("", (stop[1],)))
-            else:
+            elif stop[1] not in stops:
+                stops.add(stop[1])
                 editor.insert_after(stop[0], [_registered(stop[1], site, first)])
                 if role is Role.TEST:
                     editor.take(function, "request")
         elif not (has_monkeypatch and rewrites.use_monkeypatch(site, leak, editor)):
-            restores.append(restore(leak, editor))
+            restores.append(inverses.set_back(site, leak, editor) or restore(leak, editor))
     restores = _distinct(restores)
     calls = [call for each in restores if not each.monkeypatch for call in each.calls]
     is_long = any(each.calls[1:] for each in restores)

@@ -109,6 +109,9 @@ def _edits(found: cleanups.Found, editor: Callable[[str], Editor]) -> Iterator[E
         yield partial(_end_with_module, own, site.function, inside)
         yield partial(_narrow, own, site.function, inside)
     else:
+        if all(refilled_whole(leak) for _, leak in found):
+            for name in _parameters_used(site, own):
+                yield partial(_copy_argument, own, site.function, name)
         yield inside
         if site.function.rpartition(".")[2].startswith("test"):
             yield partial(cleanups.clean_up_by_fixture, found, own, autouse=False)
@@ -132,6 +135,14 @@ def _edits_of_shared(
         yield narrow.pop()
     copy: Edit = partial(_copy_argument, own, site.function, name)
     yield from (inside, *narrow, copy) if homes else (copy, inside)
+
+
+def _parameters_used(site: Site, editor: Editor) -> list[str]:
+    """The one parameter on the leaking line. pytest holds it, so refilling its list is no use."""
+    function = editor.function(site.function)
+    marks = " ".join(x for x in map(editor.text, function.decorator_list) if "parametrize" in x)
+    names = (each.arg for each in function.args.args if re.search(rf"\b{each.arg}\b", marks))
+    return [name for name in names if f"Name(id={name!r}" in site.statement][:1]
 
 
 def _end_with_module(editor: Editor, function: str, then: Edit) -> None:

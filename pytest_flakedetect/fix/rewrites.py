@@ -61,7 +61,8 @@ def _monkeypatch_call(statement: ast.stmt, leak: Leak, editor: Editor) -> str | 
         case ast.Subscript(owner, key) if leak.kind in ("environ", "dict"):
             is_key = not isinstance(key, ast.Constant) or leak.name.endswith(f"[{key.value!r}]")
             # Another object's `__setitem__` may do anything, and may have no inverse.
-            if is_key and _last_word(text(owner)) == _last_word(leak.holder):
+            is_holder = _last_word(text(owner)) == _last_word(leak.holder)
+            if is_key and (is_holder or isinstance(owner, ast.Name)):
                 if leak.kind == "environ":
                     return f"{verb}env({text(key)}{rest})"
                 return f"{verb}item({text(owner)}, {text(key)}{rest})"

@@ -1,7 +1,8 @@
 """Leaked state is named only once undoing it has cured the victim, and with its line."""
 
 PRELUDE = """\
-import importlib, os
+import importlib, os, contextvars as cv
+from contextvars import copy_context as context
 from unittest import mock
 import pytest
 import app, limits
@@ -28,6 +29,7 @@ APP = """
 CASES = {
     "order['count']": ("order", "order['count'] = 0", "order['count']"),
     "app.pending": ("", "app.pending.set(1)", "not app.pending.get()"),
+    "ContextVar('made')": ("", "cv.ContextVar('made').set('x')", "'x' not in context().values()"),
     "app.lazy.loaded": ("", "app.lazy.loaded = 1", "not hasattr(app.lazy, 'loaded')"),
     "app.count.<closure>.calls": ("", "app.count()", "app.count() == 1"),
     "limits.Overload": ("", "importlib.reload(limits)", "Overload is limits.Overload"),

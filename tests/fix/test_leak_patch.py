@@ -141,6 +141,35 @@ def test_modules_that_are_reloaded_together_are_put_back_together(project):
     assert text == head + both + test("a") + both + test("b") + unrelated
 
 
+@pytest.mark.parametrize(
+    ("line", "undoing"),
+    [
+        (
+            "lib.set_option('rows', 2)",
+            ["= lib.get_option('rows')", "set_option('rows', saved_rows)"],
+        ),
+        ("lib.done.connect(f, weak=False)", ["addfinalizer(lambda: lib.done.disconnect(f))"]),
+    ],
+)
+def test_a_librarys_private_state_is_put_back_by_its_own_calls(project, line, undoing):
+    project.write("test_a.py", f"import lib\ndef test_a():\n    {line}\n")
+    names = ("lib._held['a']", "lib._held['b']")
+    leaks = [Leak(name, "dict", "lib", "lib._held", where="test_a.py:3") for name in names]
+    (text,) = repaired(project, leaks, ["test_a.py::test_a"]).values()
+    assert [text.count(each) for each in undoing] == [1] * len(undoing), text
+    assert "_held" not in text
+
+
+def test_a_parameter_from_a_shared_list_is_copied(project):
+    test = "@pytest.mark.parametrize('body', BODIES)\ndef test_{}(body): {}\n".format
+    head = "import pytest\nBODIES = [{'a': 1}]\n"
+    project.write("test_a.py", head + test("a", "body.pop('a')") + test("b", "assert body"))
+    holder = "test_a.BODIES[0]"
+    leak = Leak(f"{holder}['a']", "dict", "test_a", holder, "", True, "test_a.py:4")
+    project.write("test_a.py", repaired(project, [leak], ["test_a.py::test_a[body0]"])["test_a.py"])
+    assert "2 passed in" in project.pytest().out
+
+
 def test_what_was_started_is_stopped_once_by_its_own_means(project):
     start = "    with raises(KeyError):\n        clock.start()\n"
     project.write("test_a.py", f"def test_a():\n{start}        fail()\n        clock.stop()\n")

@@ -215,7 +215,7 @@ class ObjectGraph:
         elif kind is ContextVar:
             default = _or_absent(partial(Context().run, value.get))
             leak = place.leak("contextvar", detail="unset" if default is ABSENT else "")
-            self._gauge(leak, partial(value.get, default), partial(self._set_variable, value))
+            self._gauge(leak, partial(value.get, default), partial(self.set_variable, value))
             self._add_inside(place, f"{place.name}.get()", value.get(default))
         elif kind is tuple:
             for number, item in enumerate(value[:50]):
@@ -286,7 +286,7 @@ class ObjectGraph:
         self._gauges.append(_Gauge(leak, read, put, read()))
         self._values[leak.own] += 10  # it costs as much to compare
 
-    def _set_variable(self, variable: ContextVar[Any], value: object) -> None:
+    def set_variable(self, variable: ContextVar[Any], value: object) -> None:
         values, self.context = {**self.context, variable: value}, Context()
         for each, held in values.items():
             if held is not ABSENT:

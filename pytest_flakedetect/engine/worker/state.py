@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -121,6 +122,13 @@ class State:
                     leak = Leak(f"{holder}.{name}", "attribute", "decimal", holder)
                     yield leak, now, partial(_put_or, partial(setattr, context, name), usual)
         yield from _read_logging()
+        yield from self._read_context()
+
+    def _read_context(self) -> Iterator[Reading]:
+        """A variable that a test caused to be made is in nothing that was there before."""
+        for variable, value in copy_context().items():
+            put = partial(self.graph.set_variable, variable)
+            yield Leak(f"ContextVar({variable.name!r})", "context"), value, put
 
     def _read_random(self) -> object:
         return self._random_state()
@@ -159,6 +167,9 @@ class StateWatch(State):
         imports = [leak for leak in found if leak.kind == "import"]
         files = [Leak(path.removeprefix(self._root), "file") for path in made_files]
         return [*(leak for leak in found if leak.kind != "import"), *imports[-5:], *files][:50]
+
+    def _read_context(self) -> Iterator[Reading]:
+        return iter(())
 
     def _read_random(self) -> object:
         return self._random_state() if self._seeder and self._seeder.project_seeds else None
