@@ -29,7 +29,7 @@ BATCH = 50
 PAIRS_PER_LEAKER = 20
 # In nominal seconds.
 LEAST_ALLOWANCE, LEAST_FOR_DELAYS = 12.0, 60.0
-SHARE = 1 / 8  # of the rounds' cost, for a list that would cost more than the rounds
+SHARE = 1 / 8  # of the rounds' cost: for provoking, and for other probes if all would cost more
 SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
 
 
@@ -127,14 +127,14 @@ class Planner:
         rounds = costs.of_rounds(each.job for each in self._observed.rounds)
         waits = {p.key for p in provoking if FACTORS[p.factor].delay(p.job.conditions[p.factor])}
         chosen, in_all = [], 0
-        for some, least in (
-            ([((p for p in provoking if p.key not in waits), 1)], LEAST_ALLOWANCE),
-            ([((p for p in provoking if p.key in waits), 1)], LEAST_FOR_DELAYS),
-            (lines, LEAST_ALLOWANCE),
+        for some, least, affordable in (
+            ([((p for p in provoking if p.key not in waits), 1)], LEAST_ALLOWANCE, 0.0),
+            ([((p for p in provoking if p.key in waits), 1)], LEAST_FOR_DELAYS, 0.0),
+            (lines, LEAST_ALLOWANCE, rounds),
         ):
             priced = [(probe, costs.of(probe.job)) for probe in self._ranked(some, done_before)]
             in_all += len(priced)
-            fits = everything or sum(cost for _, cost in priced) <= rounds
+            fits = everything or sum(cost for _, cost in priced) <= affordable
             left = math.inf if fits else max(least, rounds * SHARE)
             for probe, cost in priced:
                 if cost <= left:
@@ -217,9 +217,14 @@ class Planner:
             setup = replace(self._alone, imports=() if fresh else None).under(name, value)
             kind = Kind.PROVOKED if factor.needs_control(value) else Kind.CONDITIONS
             label = ranks[value] if kind is Kind.CONDITIONS else value
-            for batch in _batches(group) if factor.delay(value) else [group]:
+            is_dear = sum(map(self._trials.costs.of_test, group)) > LEAST_ALLOWANCE / 4
+            # What only a library touches, such as for a timestamp, seldom decides a test.
+            remote = {t for t in group if is_dear and not (found[t] or Contact({})).direct}
+            group.sort(key=remote.__contains__)
+            for batch in _batches(group) if is_dear or factor.delay(value) else [group]:
                 probe = self.probe(kind, f"{name} {label} {batch[0]}", setup, batch)
-                yield (ranks[value], name, value, batch[0]), replace(probe, factor=name)
+                rank = ranks[value] + 2 * (batch[0] in remote)
+                yield (rank, name, value, batch[0]), replace(probe, factor=name)
 
     def _repeats(self, test: str, seconds: float) -> int:
         """Only a quick body that keeps to its own process is run over and over."""

@@ -21,7 +21,7 @@ class LiveProgress:
         self._waiting: Counter[int | None] = Counter()  # each round's jobs that have not ended
         self._executions = self._done = 0
         self._failing: set[str] = set()
-        self._began = self._shown = time.monotonic()
+        self._created = self._began = self._shown = time.monotonic()
         self._drawn = 0
         self._topic = ""
 
@@ -71,7 +71,8 @@ class LiveProgress:
     def _show(self, describe: Callable[[], str], force: bool) -> None:
         now = time.monotonic()
         # A log gets fewer lines as the run goes on.
-        gap = REDRAW_SECONDS if self._is_terminal else max(PLAIN_SECONDS, (now - self._began) / 3)
+        plain_gap = max(PLAIN_SECONDS, (now - self._created) / 3)
+        gap = REDRAW_SECONDS if self._is_terminal else plain_gap
         if force or now - self._shown >= gap:
             self._shown = now
             line = text.inert(text.one_line(f"flakedetect: {describe()}"))
