@@ -9,5 +9,5 @@ PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
 
 def commands_in(page):
     blocks = re.findall(r"(?ms)^```(?:sh|console)\n(.*?)^```", page.read_text())
-    pattern = r"(?m)^(?:\$ )?((?:PYTHONHASHSEED=\d+ )?(?:pytest|flakedetect)(?: .*)?)$"
+    pattern = r"(?m)^(?:\$ )?((?:[A-Z_]+=\S+ )?(?:pytest|flakedetect|perl)(?: .*)?)$"
     return re.findall(pattern, "".join(blocks))

@@ -34,7 +34,7 @@ ENTRY_FIELDS = {
     "runs": "The rounds that it ran in.",
     "failures": "The rounds that it failed in.",
     "quarantined": "Whether a quarantine is in force.",
-    "cause": "See [diagnosis](diagnosis.md#causes). Null where it does not apply.",
+    "cause": "See [causes](causes.md). Null where it does not apply.",
     "culprits": "The tests, or imported files, that cause it, in order.",
     "state": "What the culprits leave changed, such as `shop.settings`; or the leftover files.",
     "changes": "The same, down to the key: `shop.settings['currency']`.",

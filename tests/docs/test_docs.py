@@ -5,7 +5,7 @@ import runpy
 import shutil
 
 import pytest
-from documents import PAGES, TOP, commands_in
+from documents import PAGES, TOP
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.schema import MIGRATIONS
@@ -22,6 +22,11 @@ def test_links_options_and_commands_exist(page):
     text, reference = page.read_text(), (TOP / "docs/reference.md").read_text()
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\(([\w/.-]*)#([\w-]+)\)", text):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
     words = {*re.findall(r"--flake-(?!finder|runs)[a-z-]*[a-z]|\bflake_[a-z_]*[a-z]\b", text)}
     words |= {*re.findall(r"(?m)(?:^|`|\$ )(flakedetect [a-z]+)", text)}
     assert [word for word in sorted(words) if word not in reference] == []
@@ -32,24 +37,6 @@ def test_the_readme_links_every_page():
     assert [
         page for page in PAGES[1:] if f"({page.relative_to(TOP).as_posix()})" not in readme
     ] == []
-
-
-def test_the_readmes_examples_run_on_the_example_project(project):
-    shutil.copytree(
-        TOP / "examples/shop",
-        project.root,
-        dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns(".*", "__pycache__", "test_labels.py", "test_warranty.py"),
-    )
-    project.commit()
-    project.git("checkout", "-qb", "feature")
-    project.write("tests/test_new.py", "def test_new(): pass\n")
-    quick = "--flake-seed=1 --flake-vary=order --flake-json=../report.json"
-    options = {"PYTEST_ADDOPTS": f"{project.environment()['PYTEST_ADDOPTS']} {quick}"}
-    lines = commands_in(TOP / "README.md")
-    codes = [project.shell(line, env=options).code for line in lines]
-    assert dict(zip(lines, codes, strict=True)) == dict.fromkeys(lines, 0) | {lines[0]: 1}
-    assert len(lines) >= 6
 
 
 def test_every_json_field_is_documented(project):

@@ -12,13 +12,14 @@ from documents import TOP, commands_in
 CODES = {
     "dashboard": [0],
     "detection": [1, 1],
-    "diagnosis": [0, 0],
     "history": [0, 0, 0, 1],
+    "how-to/adopt": [1, 0, 0, 0, 0],
+    "how-to/pull-requests": [1],
+    "how-to/too-slow": [1, 0, 0, 1],  # the last, because two shards are missing
     "imports": [0, 0],
-    "pull-requests": [1, 0, 0, 1],  # the last, because two shards are missing
     "quarantine": [0, 0],
     "retry": [0],
-    "scores": [0, 0, 0, 0],
+    "scores": [0, 0, 0],
     "verify": [1, 0, 0],  # the first, because nothing is fixed yet
 }
 
