@@ -58,6 +58,10 @@ def add_import(source: Source, statement: str, own: Collection[str]) -> Source:
     assert isinstance(new, ast.Import | ast.ImportFrom)
     present = [n for n in source.tree.body if isinstance(n, ast.Import | ast.ImportFrom)]
     present = [node for node in present if node.lineno < line]
+    for node in present if isinstance(new, ast.ImportFrom) else ():
+        is_same_module = ast.unparse(node).split()[:2] == statement.split()[:2]
+        if is_same_module and node.lineno == node.end_lineno and node.names[0].name != "*":
+            return _joined(source, node, new.names[0])
     section = [node for node in present if rank(node)[0] == rank(new)[0]]
     later = next((node for node in section or present if rank(node) > rank(new)), None)
     if later:
@@ -69,6 +73,15 @@ def add_import(source: Source, statement: str, own: Collection[str]) -> Source:
         below = ["", ""] if not present and "".join(source.lines[line - 1 : line]).strip() else []
         lines = [*above, statement, *below]
     return splice.insert_line(source, line, source.newline_near(line).join(lines))
+
+
+def _joined(source: Source, node: ast.Import | ast.ImportFrom, new: ast.alias) -> Source:
+    """Sorters put constants and classes first, as the order of characters does."""
+    if later := next((each for each in node.names if each.name > new.name), None):
+        at = source.span(later)[0]
+        return source.replace(at, at, f"{ast.unparse(new)}, ")
+    at = source.span(node.names[-1])[1]
+    return source.replace(at, at, f", {ast.unparse(new)}")
 
 
 def without_unused(source: Source, name: str) -> Source:

@@ -49,8 +49,10 @@ _KEYED_STATE = ("os.environ[", "sys.modules[")
 
 
 def _state_holder(name: str) -> str:
-    """shop.settings for shop.settings['currency']. A variable's or module's name stays."""
-    return name if name.startswith(_KEYED_STATE) else name.partition("[")[0]
+    """shop.settings for shop.settings['currency']. A key stays if the user knows only that."""
+    holder = name.partition("[")[0]
+    in_private_module = "._" in holder.rpartition(".")[0] and holder.rpartition(".")[2][:1] == "_"
+    return name if name.startswith(_KEYED_STATE) or in_private_module else holder
 
 
 def entry(finding: Finding) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from pytest_flakedetect.errors import InputError
 
-Node = ast.expr | ast.stmt | ast.keyword | ast.arg
+Node = ast.expr | ast.stmt | ast.keyword | ast.arg | ast.alias
 
 
 class Source:

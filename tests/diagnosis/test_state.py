@@ -1,5 +1,7 @@
 """Leaked state is named only once undoing it has cured the victim, and with its line."""
 
+from pytest_flakedetect.reports.json_report import _state_holder
+
 PRELUDE = """\
 import importlib, os, contextvars as cv
 from contextvars import copy_context as context
@@ -56,6 +58,12 @@ def test_only_the_state_that_matters_is_named_and_with_its_line(project):
     assert [(entry["changes"], entry["where"]) for entry in entries] == expected
     assert "os.getlogin was started, and never stopped" in result.out
     assert f"file=test_a.py,line={expected[0][1].partition(':')[2]}," in result.out
+
+
+def test_the_report_keeps_a_key_where_its_holder_is_deep_in_a_librarys_insides():
+    option = "pandas._config.config._global_config['display']['max_rows']"
+    names = (option, "shop._settings['currency']")
+    assert [_state_holder(name) for name in names] == [option, "shop._settings"]
 
 
 def test_an_unclosed_file_is_charged_to_the_test_that_opened_it(project):

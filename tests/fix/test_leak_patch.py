@@ -216,6 +216,13 @@ def test_a_cache_that_many_tests_fill_is_cleared_for_the_file_with_imports_in_or
     assert files == {"test_a.py": dedent(head) + tests}
 
 
+def test_a_needed_name_joins_the_import_from_its_package(project):
+    project.write("test_a.py", "from shop import Till, tax  # ours\ndef test_a():\n    Till()\n")
+    leak = Leak("shop.prices.get", "cache", "shop.prices", "shop.prices.get", "", True)
+    (text,) = repaired(project, [leak], ["test_a.py::test_a"]).values()
+    assert text.startswith("from shop import Till, prices, tax  # ours\ndef test_a(request):")
+
+
 def test_the_projects_formatter_is_used_only_where_it_has_been_used_before(tmp_path):
     pytest.importorskip("ruff")
     old, new = b"import sys\n", b"import sys\nimport os\n\nx = 'a'\n"
