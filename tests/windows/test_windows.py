@@ -175,6 +175,8 @@ def test_pytest_and_its_settings_may_be_on_another_drive(project):
     result = project.detect(
         2,
         *(root, f"--rootdir={root}", "-c", "shared.ini", "--flake-vary=order"),
+        # Else pytest walks down from the drive, and under Wine takes a link to tmp_path for a twin.
+        f"--confcutdir={root}",
         f"--flake-json={on_windows(project.outside)}\\report.json",
         cwd=elsewhere,
     )
