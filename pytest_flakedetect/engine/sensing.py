@@ -18,6 +18,7 @@ from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.sites import Sites, is_machinery, is_standard
 
 _TASK_STEP = "_contextvars.Context.run"
+_DOCTEST = "<doctest "
 _BUILT_IN = re.compile(r"<method '(\w+)' of '([\w.]+)' objects>|<built-in method ([\w.]+)>")
 
 
@@ -105,11 +106,12 @@ class Sensor:
         }
 
     def _is_own(self, code: CodeType | str) -> bool:
-        return isinstance(code, CodeType) and self._sites.is_own(code.co_filename)
+        file = code.co_filename if isinstance(code, CodeType) else ""
+        return self._sites.is_own(file) or file.startswith(_DOCTEST)
 
     def _line(self, caller: CodeType, callee: CodeType | str) -> str:
         name = callee.co_name if isinstance(callee, CodeType) else _name(callee).rpartition(".")[2]
-        line = _line_naming(caller, name)
+        line = not caller.co_filename.startswith(_DOCTEST) and _line_naming(caller, name)
         return self._sites.name(caller.co_filename, line) if line else ""
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import io
+import os
 import re
 import threading
 import time
@@ -131,21 +132,19 @@ class Delayer(Following):
         if self.acts_at(line) and self._ms:
             spent[line] += self._ms
             self._sleep(self._ms / 1_000)
-            # A short pause is for the other threads to get ahead, which takes a free core.
-            for _ in range(LINE_PROOF // LINE_PROBE if self._line_class else 0):
-                if not any(map(self._wants_a_core, threading.enumerate())):
-                    break
-                spent[line] += LINE_PROBE
-                self._sleep(LINE_PROBE / 1_000)
+            if self.by_line:
+                self._let_others_get_ahead(line)
 
-    def _wants_a_core(self, thread: threading.Thread) -> bool:
-        if thread.ident == self._thread():
-            return False
-        try:
-            with io.FileIO(f"/proc/self/task/{thread.native_id}/stat") as status:
-                return status.read().rpartition(b") ")[2].startswith(b"R")
-        except OSError:  # it is just starting or ending, or the system does not tell
-            return thread.native_id is None
+    def _let_others_get_ahead(self, line: str) -> None:
+        """Until they all rest, or have had some turns. The wait for a core does not count."""
+        before, turns = None, 0
+        while turns * LINE_PROBE < LINE_PROOF and self._spent[line] < MOST_AT_A_LINE:
+            now = [_activity(t) for t in threading.enumerate() if t.ident != self._thread()]
+            if now == before and not any(wants_a_core for wants_a_core, _ in now):
+                return
+            before, turns = now, turns + (now != before)
+            self._spent[line] += LINE_PROBE
+            self._sleep(LINE_PROBE / 1_000)
 
     def _on_sleep(self, frame: FrameType, event: str, arg: Any) -> None:
         """An event loop wakes late as a whole, so its timers keep their order."""
@@ -202,6 +201,21 @@ class Delayer(Following):
                 self._noted[visit] = True
                 self._pause(self.sites.of(frame))
         return self._on_line
+
+
+def _activity(thread: threading.Thread) -> tuple[bool, bytes]:
+    """Whether it wants a core, and what changes whenever it runs.
+
+    The first alone would not do: a thread that waits for the interpreter's lock looks asleep.
+    """
+    # In a fork, the main thread may still hold its parent's number.
+    number = os.getpid() if thread is threading.main_thread() else thread.native_id
+    folder = f"/proc/self/task/{number}"
+    try:
+        with io.FileIO(f"{folder}/stat") as status, io.FileIO(f"{folder}/schedstat") as times:
+            return status.read().rpartition(b") ")[2].startswith(b"R"), times.read()
+    except OSError:  # it is just starting or ending, or the system does not tell
+        return number is None, b""
 
 
 def _builtin_name(function: Any) -> str:

@@ -28,7 +28,7 @@ STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
 BATCH = 50
 PAIRS_PER_LEAKER = 20
 # In nominal seconds.
-LEAST_ALLOWANCE, LEAST_FOR_DELAYS = 12.0, 60.0
+LEAST_ALLOWANCE, LEAST_PROVOKING = 12.0, 60.0
 SHARE = 1 / 8  # of the rounds' cost: for provoking, and for other probes if all would cost more
 SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
 
@@ -125,11 +125,9 @@ class Planner:
         if self._trials.engine.forking:
             lines.append((iter([p for _, p in aimed if p.kind is not Kind.PROVOKED]), 4))
         rounds = costs.of_rounds(each.job for each in self._observed.rounds)
-        waits = {p.key for p in provoking if FACTORS[p.factor].delay(p.job.conditions[p.factor])}
         chosen, in_all = [], 0
         for some, least, affordable in (
-            ([((p for p in provoking if p.key not in waits), 1)], LEAST_ALLOWANCE, 0.0),
-            ([((p for p in provoking if p.key in waits), 1)], LEAST_FOR_DELAYS, 0.0),
+            ([(iter(provoking), 1)], LEAST_PROVOKING, 0.0),
             (lines, LEAST_ALLOWANCE, rounds),
         ):
             priced = [(probe, costs.of(probe.job)) for probe in self._ranked(some, done_before)]

@@ -64,6 +64,14 @@ def test_dates_and_ticks_are_found_and_other_clocks_are_not_blamed(steady_day):
     assert "midnight passes between two readings" in result.out
 
 
+def test_a_doctest_that_reads_the_clock_is_provoked(steady_day):
+    today = time.strftime("%m-%d", time.gmtime())
+    check = f"time.strftime('%m-%d') not in {{'01-31', '02-29'}} - {{'{today}'}}"
+    source = f'"""\n>>> import time\n>>> {check}\nTrue\n"""'
+    (entry,) = provoke(steady_day, "clock", source, "--doctest-modules").report["tests"]
+    assert (entry["verdict"], entry["cause"]) == ("fragile", "clock")
+
+
 def test_a_date_that_has_passed_is_broken_and_gets_its_cause(project):
     ended = time.time() - 100 * 86_400
     source = f"import time\ndef test_a():\n    assert time.time() < {ended}"
