@@ -215,6 +215,11 @@ OPTIONS = {option.name: option for option in (
            "The priority from which a test is to be fixed this sprint.", flag=False),
 )}
 # fmt: on
+MARKERS = {
+    "keep_order": "flake detection keeps this class's or module's tests in order.",
+    "known_flaky": "added to tests that the history holds as flaky, for use with -m.",
+    "flake_exempt(*factors, reason)": "the test depends on these factors on purpose.",
+}
 # Given once for each value, and so outside the table.
 REPEATED = {
     "--flake-import": (

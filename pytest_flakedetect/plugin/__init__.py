@@ -8,6 +8,7 @@ import pytest
 
 from pytest_flakedetect.plugin import options, quarantine
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.settings import MARKERS
 
 # The plugin that the engine puts into each process that runs a round.
 ROUND_PLUGIN = "flakedetect-round"
@@ -54,15 +55,8 @@ def pytest_load_initial_conftests(
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "keep_order: flake detection keeps this class's or module's tests in order."
-    )
-    config.addinivalue_line(
-        "markers", "known_flaky: added to tests that the history holds as flaky, for use with -m."
-    )
-    config.addinivalue_line(
-        "markers", "flake_exempt(*factors, reason): the test depends on these factors on purpose."
-    )
+    for marker, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{marker}: {meaning}")
     options.validate(config)
     if config.pluginmanager.has_plugin(ROUND_PLUGIN):
         quarantine.register(config, "round")

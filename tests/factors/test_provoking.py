@@ -68,7 +68,8 @@ def test_a_doctest_that_reads_the_clock_is_provoked(steady_day):
     today = time.strftime("%m-%d", time.gmtime())
     check = f"time.strftime('%m-%d') not in {{'01-31', '02-29'}} - {{'{today}'}}"
     source = f'"""\n>>> import time\n>>> {check}\nTrue\n"""'
-    (entry,) = provoke(steady_day, "clock", source, "--doctest-modules").report["tests"]
+    steady_day.write("pytest.ini", "[pytest]\naddopts = --doctest-modules")
+    (entry,) = provoke(steady_day, "clock", source).report["tests"]
     assert (entry["verdict"], entry["cause"]) == ("fragile", "clock")
 
 

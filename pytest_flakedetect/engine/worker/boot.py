@@ -34,7 +34,8 @@ def main(temp_stem: str) -> None:
     if options := spec.coverage_run:
         _measure(spec.coverage_folder, options)
     session = RoundSession(channel, spec, temp_stem)
-    code = int(pytest.main(spec.args, plugins=[*spec.plugins, session]))
+    # pytest adds `addopts` to the very list that it is given.
+    code = int(pytest.main([*spec.args], plugins=[*spec.plugins, session]))
     channel.send(messages.Finished())
     if spec.stage:  # taking a fork apart, or an interpreter that only forked, is wasted time
         session.end(code)
