@@ -59,6 +59,9 @@ class Stopwatch:
         return self._seconds
 
 
+PROVOKED_SECONDS = 20.0
+
+
 @dataclass
 class Shared:
     """What all interpreters of one engine share."""
@@ -72,6 +75,7 @@ class Shared:
     late_start: str | None = None
     stuck: str | None = None  # why no interpreter gets through its start-up
     slots: int = 1
+    longest: float = 0.0  # the seconds of the slowest execution in a round
     pauses: int = 0
     killed: list[str] = field(default_factory=list)  # a test for each kill from outside
     stop: threading.Event = field(default_factory=threading.Event)
@@ -255,7 +259,7 @@ class Interpreter:
             tests=list(segment.tests),
             conditions=dict(job.conditions),
             watch=job.watch,
-            timeout=shared.timeout,
+            timeout=self._patience(job),
             seconds=None if segment.deadline is None else segment.deadline - time.monotonic(),
             lockstep=segment.lockstep,
             spans=segment.parallel,
@@ -312,7 +316,7 @@ class Interpreter:
             case messages.Begin(place):
                 segment.running, segment.reached = place, place + 1
                 segment.pauses = self._shared.pauses
-                return self._shared.timeout
+                return self._patience(result.job)
             case messages.End() if segment.running is not None:
                 segment.executions.append(
                     self._ended(segment, segment.tests[segment.running], event)
@@ -383,7 +387,9 @@ class Interpreter:
         if end.outcome != Outcome.SKIPPED:
             shared.conduct.ran(test)
         if segment.timed_out:  # it swallowed our interrupt
-            return self._timeout(test, self._link.take_log())
+            return self._timeout(result.job, test, self._link.take_log())
+        if result.job.purpose is Purpose.ROUND:
+            shared.longest = max(shared.longest, end.seconds)
         failure = Failure(**end.failure) if end.failure else None
         if failure and segment.pauses != shared.pauses:
             return Execution(test, Outcome.DISCOUNTED, 0.0)
@@ -398,7 +404,7 @@ class Interpreter:
             return
         test = segment.tests[segment.running]
         if segment.timed_out:
-            segment.executions.append(self._timeout(test, log))
+            segment.executions.append(self._timeout(segment.result.job, test, log))
         else:
             if segment.interrupted or status in _FROM_OUTSIDE:
                 self._shared.killed.append(test)
@@ -411,8 +417,17 @@ class Interpreter:
             segment.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
         segment.on_progress(1)
 
-    def _timeout(self, test: str, log: str) -> Execution:
+    def _patience(self, job: Job) -> float:
+        """A test that our provoking hangs must not cost a whole timeout in every trial."""
+        shared = self._shared
+        if not shared.longest or factors.unprovoked(job.conditions) == job.conditions:
+            return shared.timeout
+        return min(shared.timeout, PROVOKED_SECONDS + 10 * shared.longest)
+
+    def _timeout(self, job: Job, test: str, log: str) -> Execution:
         seconds = self._shared.timeout
+        if self._patience(job) < seconds:  # it might yet have passed
+            return Execution(test, Outcome.DISCOUNTED, 0.0)
         message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
         failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")
         return Execution(test, Outcome.TIMED_OUT, seconds, failure)

@@ -73,6 +73,23 @@ def test_a_doctest_that_reads_the_clock_is_provoked(steady_day):
     assert (entry["verdict"], entry["cause"]) == ("fragile", "clock")
 
 
+def test_a_test_that_hangs_when_provoked_is_given_up_without_a_finding(project):
+    project.write(
+        "conftest.py",
+        "from pytest_flakedetect.engine import interpreter\ninterpreter.PROVOKED_SECONDS = 1",
+    )
+    source = """
+        import os, script, threading, time
+        def test_a():
+            time.localtime()
+            if os.environ.get("TZ") == "Pacific/Kiritimati":
+                script.count("hung")
+                threading.Event().wait()
+        """
+    (entry,) = provoke(project, "time-zone", source).report["tests"]
+    assert (entry["verdict"], project.counter("hung")) == ("passed", 1)
+
+
 def test_a_date_that_has_passed_is_broken_and_gets_its_cause(project):
     ended = time.time() - 100 * 86_400
     source = f"import time\ndef test_a():\n    assert time.time() < {ended}"
