@@ -13,6 +13,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
+from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.engine.worker.graph import (
     ABSENT,
@@ -69,11 +70,17 @@ class State:
         known, self._watched = self._watched, dict(sys.modules)
         new = {name: each for name, each in self._watched.items() if known.get(name) is not each}
         self.own_modules |= {n for n, m in new.items() if self.is_own(namespace(m).get("__file__"))}
-        for name, depth in self._depths(new).items():
+        depths = self._depths(new)
+        for name in sorted(depths, key=self._is_test_module):
+            depth = depths[name]
             if name.partition(".")[0] not in _NEVER_WATCHED:
                 place = Place(name, name, name in self.own_modules, 0 if name == "sys" else depth)
                 self.graph.add(place, self._watched[name])
         self.graph.walk()
+
+    def _is_test_module(self, name: str) -> bool:
+        """With --import-mode=importlib, those are listed before what they import."""
+        return internals.rewrites_asserts(namespace(self._watched[name]).get("__loader__"))
 
     def _depths(self, new: dict[str, object]) -> dict[str, int]:
         """Which modules to watch, and how many levels deep."""
