@@ -57,6 +57,7 @@ class Record:
     seconds: float = 0.0
     last_round: int | None = None
     failed: list[Sighting] = field(default_factory=list)
+    passed_too: bool = False  # in a round that shows its failure
 
     def verdict(
         self,
@@ -68,6 +69,7 @@ class Record:
     ) -> Verdict:
         """The keywords say what experiments outside the rounds saw."""
         # A strict xfail that only sometimes passes turns plain pytest both red and green.
+        passed |= self.passed_too
         passed |= "x" in self.strip and any(
             each.execution.failure and each.failure.message.startswith("[XPASS(strict)]")
             for each in self.failed
@@ -116,6 +118,7 @@ def tally(traces: Iterable[Trace], tests: Iterable[str]) -> dict[str, Record]:
                 if trace.round is not None and record.last_round == trace.round:
                     if letter != "F" or record.strip.endswith("F"):
                         continue
+                    record.passed_too |= record.strip.endswith(".")
                     record.strip = record.strip[:-1]
                 record.last_round = trace.round
                 record.strip += letter

@@ -90,7 +90,8 @@ class Observations:
             kept.setdefault(test, []).append(sighting)
 
     def has_passed(self, test: str) -> bool:
-        return "." in self.records[test].strip or test in self.other_passes
+        record = self.records[test]
+        return "." in record.strip or record.passed_too or test in self.other_passes
 
     def failures_of(self, test: str) -> list[Sighting]:
         return self.records[test].failed + self.other_failures.get(test, [])

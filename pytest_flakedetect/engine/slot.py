@@ -223,6 +223,8 @@ class Slot:
                     in_copy=placed.disk is not None,
                 )
                 self._run_segment(segment, placed)
+                if placed.disk is not None:  # after a crash, the rest finds what was left
+                    job = replace(job, disk=replace(placed.disk, used=True))
             except (StartError, NoCopy) as error:
                 if str(error) and not self._shared.stop.is_set():
                     result.errors.append(str(error))
@@ -268,7 +270,11 @@ class Slot:
         self._shared.avoided += still_there(_not_torn_down(segment))
         result.in_copy |= segment.in_copy
         void = segment.in_copy and segment.error
-        repeated = segment.redo and not any(each.failure for each in segment.executions)
+        # A test that wrote something may not pass a second time.
+        writers = self._shared.conduct.writers
+        repeated = segment.redo and not any(
+            e.failure or e.test in writers for e in segment.executions
+        )
         if segment.executions and not void and not repeated:
             trace = Trace(
                 tuple(segment.executions),

@@ -214,3 +214,18 @@ def test_coverage_run_reports_what_a_plain_run_does(project):
         return project.run("coverage", "report").out
 
     assert total("--flake-detect=2", ORDER, "--flake-no-probes") == total()
+
+
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "os._exit(3)"])
+def test_a_crash_later_in_the_round_hides_no_leftover_files(project, ending):
+    project.write(
+        "test_a.py",
+        f"""
+        import os
+        def test_export(): os.mkdir("exported")
+        def test_crash(): {ending}
+        def test_last(): pass
+        """,
+    )
+    entry = project.detect(2, "--flake-vary=none", diagnose=True).entry("test_export")
+    assert (entry["verdict"], entry["cause"]) == ("flaky", "leftover-files")
