@@ -45,6 +45,7 @@ from pytest_flakedetect.text import listing
 from pytest_flakedetect.trials.runner import Spent, Trials
 
 LEAST_DIAGNOSIS = 120.0  # nominal seconds
+STARTS_FOR_A_CAUSE = 10
 LEAST_SECONDS_FOR_LEADS = 10.0
 
 
@@ -144,6 +145,8 @@ class Investigation:
         if seconds is None:
             rounds = trials.costs.of_rounds(result.job for result in detector.observed.rounds)
             trials.allowance = max(LEAST_DIAGNOSIS, 2 * rounds)
+            # Each cause is confirmed in new interpreters, however slowly they start.
+            trials.allowance += STARTS_FOR_A_CAUSE * trials.costs.start * len(flaky)
         diagnoser = Diagnoser(trials, self._known.mentions, self._known.leaked, self._leftovers)
         trials.tick = lambda: detector.progress.status(
             f"diagnosis: {len(diagnoser.claims) + len(self._remembered)} of {len(flaky)} causes "
