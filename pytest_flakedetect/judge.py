@@ -68,8 +68,8 @@ class Record:
         fragile: bool = False,
     ) -> Verdict:
         """The keywords say what experiments outside the rounds saw."""
-        # A strict xfail that only sometimes passes turns plain pytest both red and green.
         passed |= self.passed_too
+        # A strict xfail that only sometimes passes turns plain pytest both red and green.
         passed |= "x" in self.strip and any(
             each.execution.failure and each.failure.message.startswith("[XPASS(strict)]")
             for each in self.failed

@@ -32,6 +32,7 @@ NAP_PER_TEST = 0.0002  # less than any test takes, so the job never waits for us
 START_SECONDS = 900.0
 FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
 OVERTIME_SECONDS = 5.0
+PROVOKED_SECONDS = 20.0
 LONGEST_TICK = 1.0
 EXIT_SECONDS = 3.0  # for threads that tests left running
 _HELD = (
@@ -57,9 +58,6 @@ class Stopwatch:
         before, self._read_at = self._read_at, time.monotonic()
         self._seconds += min(LONGEST_TICK, self._read_at - before)
         return self._seconds
-
-
-PROVOKED_SECONDS = 20.0
 
 
 @dataclass

@@ -42,10 +42,11 @@ def noting_effects() -> Iterator[list[str]]:
     events = set(_EVENTS)
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
-        if event in events and (
-            event != "open" or (args[2] & _WRITING and type(args[0]) is not int)
-        ):
-            seen.extend([event] * (not any(cache in str(args[0]) for cache in _CACHES)))
+        if event not in events:
+            return
+        names_a_write = event != "open" or (args[2] & _WRITING and type(args[0]) is not int)
+        if names_a_write and not any(cache in str(args[0]) for cache in _CACHES):
+            seen.append(event)
 
     sys.addaudithook(hook)
     try:
