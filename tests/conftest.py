@@ -1,4 +1,5 @@
 import os
+import re
 import uuid
 
 import pytest
@@ -16,15 +17,28 @@ def isolation(request):
     return f"--flake-isolation={request.param}"
 
 
-@pytest.fixture
-def postgres():
-    """The URL of a new, empty schema. Never from DATABASE_URL, which may hold real data."""
-    url = os.environ.get("TEST_DATABASE_URL")
+@pytest.fixture(scope="session")
+def postgres_database():
+    """One for each xdist worker, since all histories in a database take turns to write."""
+    url = os.environ.get("TEST_DATABASE_URL")  # never DATABASE_URL, which may hold real data
     if not url:
         pytest.skip("TEST_DATABASE_URL is not set; .ci/postgres starts a cluster")
     import psycopg
 
-    schema = f"test_{uuid.uuid4().hex}"
+    name = f"histories_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    yield re.sub(r"(?<=://)([^/?]*)[^?]*", rf"\1/{name}", url, count=1)
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def postgres(postgres_database):
+    """The URL of a new, empty schema."""
+    import psycopg
+
+    url, schema = postgres_database, f"test_{uuid.uuid4().hex}"
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")
         options = f"application_name={schema}&options=-csearch_path%3D{schema}"

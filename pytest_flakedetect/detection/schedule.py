@@ -123,7 +123,7 @@ class Schedule:
         detector, plan = self._detector, replace(self._plan, rounds=USUAL_ROUNDS)
         records, costs = detector.observed.records, detector.costs
         drawing = {test for test, seen in watched.items() if _touches_chance(seen)}
-        ran = ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
+        ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
         chosen = [test for test in ran if records[test].failed]
         left = max(LEAST_EXTRA_SECONDS, EXTRA_SHARE * sum(map(costs.of_test, ran)))
         for test in sorted(ran, key=lambda test: (test not in risky, costs.of_test(test))):

@@ -87,6 +87,7 @@ def test_a_writer_that_waits_too_long_is_told_so(database, history):
         other.wait_for_locks(0.01)
         with history.database.writing(), pytest.raises(HistoryLocked):
             record(other, "F")
+        other.wait_for_locks(60)
         record(other, "F")
     assert history.known_flaky(CODE) == {"t"}
 
