@@ -15,7 +15,7 @@ from pytest_flakedetect.suite import Case, Suite
 class FakeEngine:
     forking = True
     stopped = False
-    start_seconds = fork_seconds = 0.0
+    start_seconds = fork_seconds = own_files_seconds = 0.0
 
     def __init__(self, tests, slots=1):
         """`tests` maps an id to a function that takes the process and says whether it passes."""
@@ -72,6 +72,9 @@ class FakeEngine:
 
     def stop_forking(self, reason):
         self.forking = False
+
+    def start_early(self, jobs):
+        pass
 
     def prepare(self, jobs):
         """Nothing needs warming."""

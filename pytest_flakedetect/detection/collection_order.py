@@ -1,4 +1,4 @@
-"""Find tests whose collected order follows the hash seed, on which pytest-xdist aborts."""
+"""Find tests that each process collects in another order, on which pytest-xdist aborts."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.nodeid import function_of
 from pytest_flakedetect.trials.runner import Spent, Trials
 
 
-def ordered_by_hash_seed(rounds: Sequence[JobResult], trials: Trials) -> tuple[str, ...]:
-    """Functions and files. Where two rounds differ, two controls tell if the seed is why."""
+def collected_in_any_order(rounds: Sequence[JobResult], trials: Trials) -> tuple[str, ...]:
+    """Functions and files on which two rounds differ, and not by our own random seeds."""
     started = sorted((each for each in rounds if each.order), key=lambda each: each.job.round or 0)
     # Ids that differ in more than their order have a warning of their own.
     moving = {function_of(test) for each in rounds for test in each.renamed | each.missing}
@@ -24,11 +25,11 @@ def ordered_by_hash_seed(rounds: Sequence[JobResult], trials: Trials) -> tuple[s
     if not differing:
         return ()
     first, (other, names) = started[0], max(differing, key=lambda pair: len(pair[1]))
-    ours, theirs = first.job.conditions, other.job.conditions
-    try:
-        for like, conditions in ((first, ours), (other, ours | {HASH_SEED: theirs[HASH_SEED]})):
+    if RANDOM_SEED in first.shaped_imports:
+        conditions = first.job.conditions | {HASH_SEED: other.job.conditions[HASH_SEED]}
+        try:
             order = trials.run(Job((), conditions, fresh=True)).order
-            names = {name for name in names if order.get(name) == like.order.get(name)}
-    except Spent:
-        return ()
+        except Spent:
+            return ()
+        names = {name for name in names if order.get(name) not in (None, first.order.get(name))}
     return tuple(sorted(names))

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from pytest_flakedetect import factors
 from pytest_flakedetect.engine import internals, messages, system
 from pytest_flakedetect.engine.jobs import Coverage, Job, Stage
 from pytest_flakedetect.engine.worker.graph import namespace
@@ -31,16 +32,31 @@ class Forking:
     most_warm: int = MOST_WARM
     first: messages.Ready | None = None  # of the first interpreter that got ready
     session: messages.Ready | None = None  # of the first process that collected
-    bare_serves: bool = True
+    own_stage: Stage = Stage.CONFIGURED  # the last from which a fork may collect its own files
 
     def stage_for(self, job: Job) -> Stage:
         if self.stage is Stage.SPAWN or job.fresh or job.coverage is not Coverage.OFF:
             return Stage.SPAWN
         if not job.needs_own_interpreter:
             return self.stage
-        # A slow project gains more from two interpreters that start side by side.
-        pays = self.first and self.start_seconds < 3 * self.first.bare_seconds
-        return Stage.BARE if pays and self.bare_serves and job.disk is None else Stage.SPAWN
+        if job.disk is not None:
+            return Stage.SPAWN
+        as_usual = not job.anew and factors.unprovoked(job.conditions) == job.conditions
+        return self._stage_for_own_files(Stage.CONFIGURED if as_usual else Stage.BARE)
+
+    def _stage_for_own_files(self, latest: Stage) -> Stage:
+        seconds = self.first.stage_seconds if self.first else [0.0] * Stage.COLLECTED
+        stage = min(latest, self.stage, self.own_stage)
+        # Past the first stage, each folder needs an interpreter, for the sake of its conftest.py.
+        if stage is not Stage.CONFIGURED or seconds[stage] < 2 * seconds[Stage.BARE]:
+            stage = min(stage, Stage.BARE)
+        # A project that is slow after that gains more from two interpreters side by side.
+        return stage if self.start_seconds < 3 * seconds[stage] else Stage.SPAWN
+
+    @property
+    def own_files_seconds(self) -> float:
+        stage = self._stage_for_own_files(Stage.CONFIGURED)
+        return self.start_seconds - (self.first.stage_seconds[stage] if self.first else 0.0)
 
     @property
     def start_seconds(self) -> float:
@@ -76,12 +92,12 @@ class Forking:
             self.most_warm = max(1, room)
             self.memory_note = note(Remark.LITTLE_MEMORY, limit >> 20, size >> 20, self.most_warm)
 
-    def heed(self, ready: messages.Ready, bare: bool) -> bool:
+    def heed(self, ready: messages.Ready, own_files: bool) -> bool:
         """Fork earlier from now on, if it is not safe there. Says whether that changed anything."""
         if not ready.fork_hazard:
             return False
-        if bare:
-            self.bare_serves = False
+        if own_files:
+            self.own_stage = min(self.own_stage, Stage(ready.safe_stage))
         elif self.insists:
             self.note = note(Remark.RISKY_FORK, ready.fork_hazard)
             return False

@@ -59,11 +59,15 @@ def fixture_functions(item: pytest.Item) -> Iterator[tuple[str, object]]:
             yield name, definition.func
 
 
-def shared_fixture_name(definition: Any) -> str | None:
-    """A fixture's name in every process, if it outlives a test."""
-    if not hasattr(definition, "baseid") or definition.scope == "function":
-        return None
+def fixture_name(definition: Any) -> str:
+    """The same in every process."""
     return f"{definition.baseid}::{definition.argname}".lstrip(".:")
+
+
+def shared_fixture_name(definition: Any) -> str | None:
+    """Its name, if it outlives a test."""
+    is_shared = hasattr(definition, "baseid") and definition.scope != "function"
+    return fixture_name(definition) if is_shared else None
 
 
 def shared_fixtures(item: pytest.Item) -> tuple[str, ...]:

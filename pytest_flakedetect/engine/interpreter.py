@@ -130,8 +130,10 @@ class Interpreter:
         self.in_copy = spec.original is not None
         self.stage = Stage(spec.stage)
         self.snapshots = spec.snapshots
-        # It has imported nothing of the project's, and each of its forks collects what it likes.
-        self.is_bare = self.stage is Stage.BARE and job.needs_own_interpreter
+        # Each of its forks collects what it likes.
+        self.takes_files = bool(self.stage) and job.needs_own_interpreter
+        # It has imported nothing of the project's.
+        self.is_bare = self.takes_files and self.stage is Stage.BARE
         self.job = job  # the one that it was started for
         self.ready: messages.Ready | None = None
         self.alive = True
@@ -150,7 +152,9 @@ class Interpreter:
             return self.job is job
         shaped = () if self.is_bare or not self.ready else self.ready.shaped_imports
         mine, wanted = (factors.start_key(each.conditions, shaped) for each in (self.job, job))
-        alike = (self.is_bare, self.in_copy) == (job.needs_own_interpreter, job.disk is not None)
+        kind = (job.needs_own_interpreter, job.disk is not None)
+        alike = (self.takes_files, self.in_copy) == kind
+        alike &= self.is_bare or job.folders == self.job.folders
         return stage is self.stage and alike and mine == wanted
 
     def wait_until_ready(self, deadline: float | None = None) -> messages.Ready:
@@ -171,13 +175,13 @@ class Interpreter:
         return event
 
     def _learn(self, ready: messages.Ready, job: Job) -> None:
-        if job.files is None and not self.is_bare and not self.in_copy:
+        if job.files is None and not self.takes_files and not self.in_copy:
             self._shared.forking.learn(ready, self._shared.slots)
 
     def is_safe(self, deadline: float | None) -> bool:
         """Once it is ready: whether it may fork where it stands."""
         ready, forking = self.wait_until_ready(deadline), self._shared.forking
-        if forking.heed(ready, self.is_bare):
+        if forking.heed(ready, self.takes_files):
             return False
         self._learn(ready, self.job)
         return True
@@ -212,7 +216,9 @@ class Interpreter:
     def offer_libraries(self) -> None:
         if not self._offered:
             self._offered = True
-            self._send((not self.is_bare and self._shared.forking.preload) or messages.Preload())
+            self._send(
+                (not self.takes_files and self._shared.forking.preload) or messages.Preload()
+            )
 
     def release(self) -> None:
         """Let start-up go on past its first effect on the world outside."""
@@ -223,7 +229,7 @@ class Interpreter:
 
     def run(self, segment: Segment, args: list[str]) -> None:
         job, fork, ready = segment.result.job, bool(self.stage), self.wait_until_ready()
-        self._send(messages.Open(fork, args if self.is_bare else None, dict(job.conditions)))
+        self._send(messages.Open(fork, args if self.takes_files else None, dict(job.conditions)))
         event = self._wait_for(messages.Opened, START_SECONDS, self._shared.hurry)
         if not isinstance(event, messages.Opened):
             segment.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
@@ -235,7 +241,7 @@ class Interpreter:
         self._link.take_log()
         self._send(self._describe(segment))
         status = self._follow(segment)
-        segment.result.order = ready.order
+        segment.result.order, segment.result.shaped_imports = ready.order, ready.shaped_imports
         if segment.result.job.purpose is Purpose.ROUND:
             self._shared.told.update(each.test for each in segment.executions)
         self._link.adopt(0)

@@ -78,6 +78,10 @@ class Job:
     inquiry: Inquiry | None = None
 
     @property
+    def folders(self) -> set[str]:
+        return {file.rpartition("/")[0] for file in self.files or ()}
+
+    @property
     def needs_own_interpreter(self) -> bool:
         own_imports = self.anew or self.files is not None
         return self.fresh or own_imports or self.coverage is not Coverage.OFF
@@ -96,7 +100,7 @@ class Watched(NamedTuple):
     leaks: Sequence[Leak] = ()
     contacts: Mapping[str, Contact] = {}  # by factor
     seconds: float = 0.0
-    fixture_seconds: Mapping[str, float] = {}  # the set-up of each shared fixture that it uses
+    fixture_seconds: Mapping[str, float] = {}  # the first set-up of each fixture that it uses
     steps: int = 0  # the calls that its body made
     reached_out: bool = False  # it wrote a file, started a process or used a socket
 
@@ -117,6 +121,7 @@ class JobResult:
     reads: list[tuple[str, Read]] = field(default_factory=list)  # each with its test
     told: dict[str, Told] = field(default_factory=dict)
     order: Mapping[str, int] = field(default_factory=dict)  # as in `messages.Ready`
+    shaped_imports: Sequence[str] = ()  # the factors that collection drew on
     used: dict[str, list[Use]] = field(default_factory=dict)  # by test; in a copy only
     in_copy: bool = False
     output: str = ""  # what was printed, where capturing is off
@@ -162,6 +167,10 @@ class Engine(Protocol):
         """The part of that which every fork repeats."""
 
     @property
+    def own_files_seconds(self) -> float:
+        """The part of it that a job repeats if it collects files of its own."""
+
+    @property
     def made_files(self) -> Sequence[str]:
         """The paths that tests have created so far, and that still exist."""
 
@@ -181,6 +190,9 @@ class Engine(Protocol):
         self, first: Job, second: Job, lag: float = 0.0, deadline: float | None = None
     ) -> list[JobResult]:
         """Run two jobs in lockstep. Each test of the second begins `lag` seconds later."""
+
+    def start_early(self, jobs: Sequence[Job]) -> None:
+        """Have idle cores start the interpreters for jobs that come later, and do not wait."""
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         """Start the interpreters for jobs that will soon run, side by side where that is safe."""

@@ -16,8 +16,9 @@ from pytest_flakedetect.engine.janitor import Janitor
 
 LOG_TAIL_BYTES = 16_000
 # The path comes first, so that the project's own modules never shadow what we import.
+# Collecting garbage while pytest is imported would be wasted; `main` switches it on again.
 _BOOT = (
-    "import os, sys; sys.path[:] = sys.argv[1].split(os.pathsep); "
+    "import gc, os, sys; gc.disable(); sys.path[:] = sys.argv[1].split(os.pathsep); "
     "from pytest_flakedetect.engine.worker.boot import main; main(sys.argv[2])"
 )
 

@@ -40,7 +40,7 @@ class Open(NamedTuple):
     """Get a process ready for a job."""
 
     fork: bool
-    args: list[str] | None  # for a bare interpreter, which then takes the conditions too
+    args: list[str] | None  # where each fork collects other files; it takes the conditions too
     conditions: dict[str, str]
 
 
@@ -82,7 +82,7 @@ class Ready(NamedTuple):
     shaped_imports: list[str]
     quiet: bool  # starting did nothing outside the process
     seconds: float
-    bare_seconds: float  # of those, before any of the project was imported
+    stage_seconds: list[float]  # of those, until each of the stages before collection
     resident_bytes: int
     order: dict[str, int]  # a checksum of the collected order in each file and function
 

@@ -118,6 +118,10 @@ class PytestEngine:
         return self._forking.fork_seconds
 
     @property
+    def own_files_seconds(self) -> float:
+        return self._forking.own_files_seconds
+
+    @property
     def notes(self) -> list[Note]:
         reasons = {each["reason"] for each in database.records(self.scratch) if "reason" in each}
         notes = [note(Remark.MIGRATES_EACH_TIME, reason) for reason in sorted(reasons)[:1]]
@@ -203,10 +207,11 @@ class PytestEngine:
         self._end_interpreters()
 
     def start_early(self, jobs: Sequence[Job]) -> None:
-        """Use the idle cores now. Each interpreter pauses at its first outside effect."""
+        """Each interpreter pauses at its first outside effect."""
         firsts = {factors.start_key(job.conditions): job for job in reversed(jobs)}
-        room = min(system.usable_cores() - 1, 1 if system.memory_limit() else 2)
-        if self.forking:
+        room = min(system.usable_cores() - self.slots, 1 if system.memory_limit() else 2)
+        may_overlap = self._forking.first is None or self._forking.may_overlap
+        if self.forking and may_overlap and room > 0 and not self._shared.avoided:
             self._slots[0].start_ahead([job for job in jobs if job in firsts.values()][:room])
 
     def prepare(self, jobs: Sequence[Job]) -> None:

@@ -21,7 +21,7 @@ from pytest_flakedetect.engine.link import Host, LocalHost
 from pytest_flakedetect.engine.turns import Turns
 from pytest_flakedetect.model import Conditions, Trace
 
-MOST_BARE = 2
+MOST_FOR_OWN_FILES = 2  # interpreters that have collected nothing
 ERROR_LIMIT = 3  # internal errors after which a round is given up
 
 
@@ -49,7 +49,7 @@ class Slot:
 
     def _stage_for(self, job: Job) -> Stage:
         stage = self._shared.forking.stage_for(job)
-        if stage is Stage.BARE and job.needs_own_interpreter:
+        if stage and job.needs_own_interpreter:
             # It pays only where more jobs are likely, as under the seeds of a round.
             key = factors.start_key(job.conditions, ())
             known = any(factors.start_key(each, ()) == key for each in self._forked_under)
@@ -72,7 +72,7 @@ class Slot:
         for job in jobs:
             if not (found := self._find(job)):
                 stage = self._stage_for(job)
-                if not self._make_room(stage is Stage.BARE and job.needs_own_interpreter, kept):
+                if not self._make_room(bool(stage) and job.needs_own_interpreter, kept):
                     break
                 self._warm.append(found := self._start(job, stage))
             kept.setdefault(found, job)
@@ -80,13 +80,13 @@ class Slot:
             self._warm.append(self._warm.pop(self._warm.index(each)))
         return list(kept.values())
 
-    def _make_room(self, bare: bool, kept: Collection[Interpreter]) -> bool:
+    def _make_room(self, own_files: bool, kept: Collection[Interpreter]) -> bool:
         forking = self._shared.forking
-        peers = [each for each in self._warm if each.is_bare == bare]
-        if len(peers) < (MOST_BARE if bare else forking.most_warm):
+        peers = [each for each in self._warm if each.takes_files == own_files]
+        if len(peers) < (MOST_FOR_OWN_FILES if own_files else forking.most_warm):
             return True
         spare = [each for each in peers if each not in kept]
-        if not bare and not forking.is_quiet:
+        if not own_files and not forking.is_quiet:
             # One interpreter's end may undo another's start, so they go together.
             for each in spare * (not kept):
                 self._end(each)
@@ -96,7 +96,7 @@ class Slot:
         if not (leaving := others or spare * (not kept)):
             return False
         self._end(leaving[0])
-        return self._make_room(bare, kept)
+        return self._make_room(own_files, kept)
 
     def _start(self, job: Job, stage: Stage) -> Interpreter:
         forking = self._shared.forking
@@ -264,7 +264,11 @@ class Slot:
         except StartError as error:
             if not shares_project or interpreter.stalled:
                 raise
-            forking.retreat(Stage.SPAWN, f"a fork could not collect: {error}".partition("\n")[0])
+            if interpreter.takes_files:
+                forking.own_stage = Stage.BARE
+            else:
+                reason = f"a fork could not collect: {error}".partition("\n")[0]
+                forking.retreat(Stage.SPAWN, reason)
             segment.redo = True
         forked = shares_project or interpreter.snapshots
         self._shared.avoided += still_there(_not_torn_down(segment))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import pytest
 
 from pytest_flakedetect import text
-from pytest_flakedetect.detection.collection_order import ordered_by_hash_seed
+from pytest_flakedetect.detection.collection_order import collected_in_any_order
 from pytest_flakedetect.detection.detector import Detector
 from pytest_flakedetect.detection.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
 from pytest_flakedetect.detection.risk import Risk, read_contexts
@@ -64,7 +64,7 @@ class Detection(EngineSession):
             watched = investigation.watch(tests) if probing else {}
             risky = changed.riskiest(session, history)
             Schedule(detector, Coverage.OFF).repeat_the_likeliest(risky, watched)
-        unordered = ordered_by_hash_seed(
+        unordered = collected_in_any_order(
             detector.observed.rounds, detector.trials("collection", detector.limits.deadline)
         )
         if tests:

@@ -28,7 +28,7 @@ STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
 BATCH = 50
 PAIRS_PER_LEAKER = 20
 # In nominal seconds.
-LEAST_ALLOWANCE, LEAST_PROVOKING = 12.0, 60.0
+LEAST_ALLOWANCE, LEAST_PROVOKING, DEAR_VALUE = 4.0, 60.0, 3.0
 SHARE = 1 / 8  # of the rounds' cost: for provoking, and for other probes if all would cost more
 SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
 
@@ -215,7 +215,7 @@ class Planner:
             setup = replace(self._alone, imports=() if fresh else None).under(name, value)
             kind = Kind.PROVOKED if factor.needs_control(value) else Kind.CONDITIONS
             label = ranks[value] if kind is Kind.CONDITIONS else value
-            is_dear = sum(map(self._trials.costs.of_test, group)) > LEAST_ALLOWANCE / 4
+            is_dear = sum(map(self._trials.costs.of_test, group)) > DEAR_VALUE
             # What only a library touches, such as for a timestamp, seldom decides a test.
             remote = {t for t in group if is_dear and not (found[t] or Contact({})).direct}
             group.sort(key=remote.__contains__)
@@ -240,14 +240,16 @@ class Planner:
         return 1 << count.bit_length() - 1 if count >= 8 else 0
 
     def _alone_and_twice(self) -> Iterator[Probe]:
-        usual, tests = self._alone.conditions, self._by_suspicion()
+        usual, tests, costs = self._alone.conditions, self._by_suspicion(), self._trials.costs
         alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in tests]
         for place, test in enumerate(tests):
             seen = self._known.watched.get(test, Watched())
-            if seen.leaks or seen.reached_out or not self._plan.auto:
+            # One that reaches out may need a copy of the project, and a start-up there.
+            is_cheap = costs.start == START if seen.reached_out else not self._plan.auto
+            if seen.leaks or is_cheap:
                 alone[place] = replace(alone[place], job=twice(self._suite, [test], usual))
         # Where a process is dear, the likeliest to fail a second run share one first.
-        dear = [p.name for p in alone if self._trials.costs.of(p.job) > 4 * (FORK + TEST)]
+        dear = [p.name for p in alone if costs.of(p.job) > 4 * (FORK + TEST)]
         for batch in _batches([test for test in dear if test in self._leaked]):
             job = twice(self._suite, batch, usual)
             yield Probe(Kind.TWICE, batch[0], self._alone, tuple(batch), job)

@@ -97,6 +97,7 @@ class Prober:
         slots = self._trials.engine.slots
         for start in range(0, len(probes), 200):
             some = sorted(probes[start : start + 200], key=lambda p: p.job.needs_own_interpreter)
+            self._trials.engine.start_early([p.job for p in some if p.job.needs_own_interpreter])
             for own, group in itertools.groupby(some, lambda p: p.job.needs_own_interpreter):
                 size = max(2, slots) if own else 1 if slots == 1 else 10 * slots
                 while batch := list(itertools.islice(group, size)):

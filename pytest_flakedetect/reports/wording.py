@@ -88,8 +88,9 @@ def account(finding: Finding) -> list[str]:
 
 def hash_order(names: Sequence[str]) -> str:
     return (
-        "the collected order follows the hash seed, so `pytest -n 2` aborts unless a plugin sorts "
-        f"the tests. Put sorted() around the set that these are made from:{listing(names)}"
+        "the collected order differed between processes with other hash seeds, so `pytest -n 2` "
+        "aborts unless a plugin sorts the tests. If these are made from a set, put sorted() "
+        f"around it:{listing(names)}"
     )
 
 

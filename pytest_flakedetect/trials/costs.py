@@ -42,6 +42,10 @@ class Costs:
         seconds = self._engine.fork_seconds  # where each has to collect
         return _rounded(seconds, 6 * FORK, 0.177, step=2) if seconds else FORK
 
+    @property
+    def own_files(self) -> float:
+        return min(self.start, _rounded(self._engine.own_files_seconds, START / 2, 0.71, step=2))
+
     def of_test(self, test: str) -> float:
         return self._tests.get(test, TEST)
 
@@ -50,7 +54,8 @@ class Costs:
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
         tests = sum(map(self.of_test, job.tests))
         tests += len(job.tests) * sum(f.delay(value) for f, value in factors.known(job.conditions))
-        return (self.fork if forks else self.start) + sum(fixtures.values()) + tests
+        start = self.start if job.fresh or job.anew or job.files is None else self.own_files
+        return (self.fork if forks else start) + sum(fixtures.values()) + tests
 
     def of_rounds(self, jobs: Iterable[Job]) -> float:
         jobs = list(jobs)

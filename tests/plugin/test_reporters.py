@@ -116,12 +116,12 @@ def test_an_order_that_follows_the_hash_seed_is_warned_of(project):
         def test_from_a_set(name): pass
         @pytest.mark.parametrize("name", sorted(set("abcdefgh")))
         def test_sorted(name): pass
-        @pytest.mark.parametrize("name", random.SystemRandom().sample("abcdefghijkl", 12))
+        @pytest.mark.parametrize("name", random.sample("abcdefghijkl", 12))
         def test_shuffled(name): pass
         """,
     )
     project.commit()
     result = project.detect(4)
     (warning,) = result.report["warnings"]
-    assert "follows the hash seed, so `pytest -n 2` aborts" in warning
+    assert "other hash seeds, so `pytest -n 2` aborts" in warning
     assert (result.code, warning.splitlines()[1:]) == (0, ["  test_a.py::test_from_a_set"])

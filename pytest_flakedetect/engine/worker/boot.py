@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import gc
 import os
 import sys
 from typing import Any
@@ -26,6 +27,8 @@ def _measure(folder: str, options: dict[str, Any]) -> None:
 
 
 def main(temp_stem: str) -> None:
+    gc.freeze()  # all of it lives to the end, and none of it is the project's
+    gc.enable()
     channel = Channel()
     faulthandler.enable(channel.log)
     system.prepare_round_process(channel.log)

@@ -61,7 +61,7 @@ class RoundSession:
         self._applied = Applied(Conditions({}), "")
         self._safe_stage = Stage.SPAWN
         self._hazard: str | None = None
-        self._bare_seconds = 0.0
+        self._stage_seconds = [0.0] * Stage.COLLECTED
         self._is_ready = self._is_dismissed = False
         self._identity = pickle.loads(bytes.fromhex(spec.identity))
         self._finder = sequencing.ItemFinder()
@@ -99,12 +99,13 @@ class RoundSession:
 
     def _tell_ready(self, stage: Stage, shaped: list[str], order: dict[str, int]) -> None:
         self._is_ready = True
-        times = self._clock() - self._began, self._bare_seconds
+        times = self._clock() - self._began, self._stage_seconds
         state = (self._hazard, self._safe_stage, shaped, self._effects.quiet_start)
         self._channel.send(messages.Ready(stage, *state, *times, system.resident_bytes(), order))
 
     def _pass(self, stage: Stage, config: pytest.Config) -> messages.Open | None:
         """Before collection. If forks begin here, only they return, each with its order."""
+        self._stage_seconds[stage] = self._clock() - self._began
         if stage <= self._spec.stage:
             self._look_for_hazards(stage)
         if stage != self._spec.stage:
@@ -132,7 +133,7 @@ class RoundSession:
     def pytest_before_other_plugins(
         self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
     ) -> Generator[None, None, None]:
-        self._bare_seconds = self._clock() - self._began
+        self._parser = parser
         self._handles = fork_safety.open_handles()
         if (order := self._pass(Stage.BARE, early_config)) and order.args is not None:
             args[len(args) - len(self._spec.args) :] = order.args
@@ -206,7 +207,12 @@ class RoundSession:
         if manager.has_plugin("terminalreporter"):
             reporter = manager.unregister(name="terminalreporter")
             manager.register(_SilentTerminal(reporter), "terminalreporter")
-        self._pass(Stage.CONFIGURED, session.config)
+        if (order := self._pass(Stage.CONFIGURED, session.config)) and order.args is not None:
+            old, new = (
+                self._parser.parse_known_args(args).file_or_dir
+                for args in (self._spec.args, order.args)
+            )
+            session.config.args[len(session.config.args) - len(old) :] = new
         if internals.conftest_start_hooks(session.config):
             self._effects.hold()
         return (yield)

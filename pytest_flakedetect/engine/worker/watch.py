@@ -15,6 +15,11 @@ from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, Seeder
 
 
+def _code_of(fixturedef: object) -> object:
+    """Each class that inherits a fixture has a definition of its own."""
+    return getattr(getattr(fixturedef, "func", None), "__code__", id(fixturedef))
+
+
 class Watch:
     """A plugin for the length of one job."""
 
@@ -28,7 +33,7 @@ class Watch:
             setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
         self._seconds = 0.0
-        self._set_ups: dict[str, float] = {}
+        self._set_ups: dict[object, float] = {}
         self._in_use: dict[str, float] = {}
         config.pluginmanager.register(self)
 
@@ -45,8 +50,11 @@ class Watch:
                 return (yield)
         finally:
             self._seconds = self._clock() - began
-            names = map(internals.shared_fixture_name, internals.fixtures_in_use(item))
-            self._in_use = {name: self._set_ups.get(name, 0.0) for name in names if name}
+            self._in_use = {
+                internals.fixture_name(each): self._set_ups[code]
+                for each in internals.fixtures_in_use(item)
+                if (code := _code_of(each)) in self._set_ups
+            }
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
@@ -54,8 +62,8 @@ class Watch:
         try:
             return (yield)
         finally:
-            if name := internals.shared_fixture_name(fixturedef):
-                self._set_ups[name] = self._clock() - began
+            # The first counts: each process pays for what it imports and caches.
+            self._set_ups.setdefault(_code_of(fixturedef), self._clock() - began)
 
     def take(self, made_files: Iterable[str], reached_out: bool) -> messages.Watched:
         """What the last test did."""
