@@ -1,4 +1,7 @@
-"""Delays such as a busy machine causes. A value is KIND:MILLISECONDS, and then any "@file:line"."""
+"""Delays such as a busy machine causes.
+
+A value is KIND:MILLISECONDS, then "+N" to spare a test's first N, and then any "@file:line".
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting
 from pytest_flakedetect.factors.sites import Following, Sites, at, is_standard
@@ -22,7 +25,9 @@ STEPS = (5, 10, 20, 40, 60, 100, 150)
 MOST_AT_A_LINE, MOST_IN_A_TEST = 300, 450
 # Pauses at neighbouring lines can cancel out, so each probe takes every eighth line.
 LINE_CLASSES, LINE_PROBE, LINE_PROOF = 8, 3, 40
-_VALUE = re.compile(r"(sleep|timer|start|reading|line):(\d+)(?:%(\d))?")
+# A test's first sleeps use up those sums, so further probes spare them. Each reaches five more.
+SPARED_SLEEPS, LATER_SLEEP = (2, 7, 12, 17), 60
+_VALUE = re.compile(r"(sleep|timer|start|reading|line):(\d+)(?:%(\d))?(?:\+(\d+))?")
 _SLEEPS = r".*\.sleep|base_events\.call_at"
 _STARTS = r"threading\.start|thread\.submit"
 _READINGS = r"time\.(time|monotonic|perf_counter)(_ns)?|(datetime\.\w+\.)?(now|utcnow)"
@@ -35,12 +40,23 @@ _WORDS = {
 }
 
 
-def _parse(value: str) -> tuple[str, int, str | None, list[str]]:
+class _Delay(NamedTuple):
+    kind: str
+    ms: int
+    line_class: str | None
+    spared: int
+    lines: Sequence[str]
+
+    def written(self, ms: int, lines: Sequence[str]) -> str:
+        return at(f"{self.kind}:{ms}" + f"+{self.spared}" * bool(self.spared), lines)
+
+
+def _parse(value: str) -> _Delay:
     head, *lines = value.split("@")
     match = _VALUE.fullmatch(head)
     if match is None:
         raise ValueError(f"give KIND:MILLISECONDS, where KIND is one of {', '.join(_WORDS)}")
-    return match[1], int(match[2]), match[3], lines
+    return _Delay(match[1], int(match[2]), match[3], int(match[4] or 0), lines)
 
 
 def _broad(kind: str) -> list[str]:
@@ -81,24 +97,30 @@ class Timing(Factor):
             "timer": has(r"threading\.wait"),
             "line": has(_STARTS),
         }
-        return [v for kind in wanted if wanted[kind] and aim.has_passed for v in _broad(kind)]
+        values = [value for kind in wanted if wanted[kind] for value in _broad(kind)]
+        sleeps = [n for name, n in contact.calls.items() if re.fullmatch(_SLEEPS, name)]
+        later = [n for n in SPARED_SLEEPS if wanted["sleep"] and n < min(sleeps)]
+        return [*values, *(f"sleep:{LATER_SLEEP}+{n}" for n in later)] if aim.has_passed else []
 
     def controls(self, value: str) -> Sequence[str]:
         return [re.sub(r"\d+", "0", value, count=1)]
 
     def neighbours(self, value: str) -> Sequence[str]:
-        return _broad(_parse(value)[0])  # at every line, since an edit moves them
+        delay = _parse(value)
+        later = [delay.written(delay.ms, ())] * bool(delay.spared)
+        return _broad(delay.kind) + later  # at every line, since an edit moves them
 
     def narrowed(self, value: str, lines: Sequence[str]) -> str:
-        kind, ms, _, _ = _parse(value)
-        return at(f"{kind}:{LINE_PROOF if kind == 'line' and len(lines) <= 4 else ms}", lines)
+        delay = _parse(value)
+        is_proof = delay.kind == "line" and len(lines) <= 4
+        return delay.written(LINE_PROOF if is_proof else delay.ms, lines)
 
     def refine(self, value: str, contact: Contact, fails: Callable[[str], bool]) -> Refined:
         value = self.narrowed(value, contact.lines) if contact.lines else value
-        kind, _, _, lines = _parse(value)
-        if kind == "line":
+        delay = _parse(value)
+        if delay.kind == "line":
             return Refined(value)
-        tries = [at(f"{kind}:{ms}", lines) for ms in STEPS]
+        tries = [delay.written(ms, delay.lines) for ms in STEPS]
         least = bisect.bisect(tries, False, hi=len(tries) - 1, key=fails)
         # Well above the margin, so that the replay fails every time.
         ample = tries[min(least + 2, len(tries) - 1)]
@@ -106,28 +128,34 @@ class Timing(Factor):
         return Refined(ample if ample == value or fails(ample) else value, notes)
 
     def describe(self, value: str) -> str:
-        kind, ms, _, lines = _parse(value)
-        return "fails if " + _WORDS[kind].format(f" at {' and '.join(lines)}" * bool(lines), ms)
+        kind, ms, _, spared, lines = _parse(value)
+        place = f" at {' and '.join(lines)}" * bool(lines)
+        place += f", after the test's first {spared}," * bool(spared)
+        return "fails if " + _WORDS[kind].format(place, ms)
 
 
 class Delayer(Following):
     def __init__(self, value: str, sites: Sites) -> None:
         super().__init__(value, sites)
-        kind, self._ms, self._line_class, _ = _parse(value)
+        kind, self._ms, self._line_class, self._spared, _ = _parse(value)
         self.by_line = kind == "line"
         vars(self)["follow"] = getattr(self, f"_on_{kind}")
         self._sleep, self._clock = time.sleep, time.monotonic  # tests may replace the module's
         self._thread, self._threads = threading.get_ident, threading.active_count
         self._spent: Counter[str] = Counter()
         self._noted: dict[object, Any] = {}  # in this test
+        self._chances = 0
 
     def take(self) -> Acted:
-        self._spent, self._noted = Counter(), {}
+        self._spent, self._noted, self._chances = Counter(), {}, 0
         return super().take()
 
     def _pause(self, line: str | None) -> None:
         spent = self._spent
-        if line is None or spent[line] >= MOST_AT_A_LINE or spent.total() >= MOST_IN_A_TEST:
+        self._chances += line is not None
+        if line is None or self._chances <= self._spared:
+            return
+        if spent[line] >= MOST_AT_A_LINE or spent.total() >= MOST_IN_A_TEST:
             return
         if self.acts_at(line) and self._ms:
             spent[line] += self._ms

@@ -4,6 +4,18 @@ import time
 
 import pytest
 
+# A test that counts our pauses cannot be failed by load on the machine.
+COUNTS_PAUSES = """
+from pytest_flakedetect.factors.timing import Delayer
+late = []
+real = Delayer._pause
+def note(self, line):
+    before = self._spent.total()
+    real(self, line)
+    late.append(self._spent.total() - before)
+Delayer._pause = note
+"""
+
 
 def provoke(project, factor, source, *more, vary="none", rounds=1, **options):
     project.write("test_a.py", source)
@@ -100,20 +112,7 @@ def test_a_date_that_has_passed_is_broken_and_gets_its_cause(project):
 
 
 def test_a_delay_is_narrowed_to_the_line_that_matters(project):
-    # The test counts our pauses, so that no load on the machine can fail it.
-    project.write(
-        "conftest.py",
-        """
-        from pytest_flakedetect.factors.timing import Delayer
-        late = []
-        real = Delayer._pause
-        def note(self, line):
-            before = self._spent.total()
-            real(self, line)
-            late.append(self._spent.total() - before)
-        Delayer._pause = note
-        """,
-    )
+    project.write("conftest.py", COUNTS_PAUSES)
     result = provoke(
         project,
         "timing",
@@ -244,3 +243,20 @@ def test_a_misspelt_exemption_is_refused(project):
     source = "import pytest\n@pytest.mark.flake_exempt('time')\ndef test_a(): pass"
     result = provoke(project, "none", source)
     assert (result.code, "Give one or more of clock" in result.out) == (4, True)
+
+
+def test_a_sleep_that_comes_after_many_others_is_delayed_too(project):
+    project.write("conftest.py", COUNTS_PAUSES)
+    source = """
+        import time
+        from conftest import late
+        def test_batches():
+            time.monotonic()
+            for _ in range(10):
+                late.clear()
+                time.sleep(0)
+            assert max(late, default=0) < 50
+        """
+    result = provoke(project, "timing", source)
+    assert explained(project, result) == {"test_batches": ("timing", "test_a.py:7")}
+    assert "a sleep at test_a.py:7, after the test's first 7, runs 60 ms over" in result.out

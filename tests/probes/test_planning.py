@@ -27,7 +27,7 @@ def test_every_test_of_a_cheap_suite_runs_alone():
 def test_dear_probes_are_shared_among_runs_until_all_are_done():
     def dear_engine():
         engine = FakeEngine(sound(40))
-        engine.watched = dict.fromkeys(engine.tests, Watched(fixture_seconds={"database": 1.0}))
+        engine.watched = dict.fromkeys(engine.tests, Watched(fixture_seconds={"database": 0.25}))
         return engine
 
     done, alone = set(), []
@@ -80,3 +80,13 @@ def test_files_that_only_forks_leave_are_held_against_no_test():
 
     report, _ = detect(FakeEngine(sound(3) | {"a.py::file": leaves_a_file_in_forks}))
     assert (unclean(report), report.isolation) == ({}, "spawn")
+
+
+@pytest.mark.parametrize(("start_seconds", "runs"), [(0.4, 2), (4.0, 1)])
+def test_a_tidy_writer_is_repeated_only_where_a_start_up_in_a_copy_is_cheap(start_seconds, runs):
+    engine = FakeEngine(sound(2))
+    engine.start_seconds = start_seconds
+    engine.watched = {"a.py::test_0": Watched(reached_out=True)}
+    detect(engine, vary=frozenset())
+    alone = [job.tests for job in engine.jobs if len(set(job.tests)) == 1]
+    assert sorted(map(len, alone)) == [runs, 2]
