@@ -13,6 +13,7 @@ from pytest_flakedetect.detection.risk import Risk
 from pytest_flakedetect.engine.jobs import Coverage, Job, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Aim
+from pytest_flakedetect.model import Verdict
 
 # The share of a budget that the first pass over the other tests may take.
 FIRST_PASS_SHARE = 0.5
@@ -130,8 +131,11 @@ class Schedule:
             if (test in risky or test in drawing) and left > 0:
                 chosen.append(test)
                 left -= costs.of_test(test)
-        orders = enumerate(plan.orders(self._suite.part(set(chosen)))) if chosen else ()
-        later = (each for each in orders if each[0] >= self._plan.rounds)
+        # Where some tests are flaky, more hide in other orders: each buys all a pair of rounds.
+        flaky = sum(detector.verdict(test) is Verdict.FLAKY for test in ran)
+        whole = list(plan.orders(self._suite))[: self._plan.rounds + 2 * flaky]
+        part = list(plan.orders(self._suite.part(set(chosen)))) if chosen else []
+        later = list(enumerate(whole + part[len(whole) :]))[self._plan.rounds :]
         detector.run_rounds([plan.job(*each) for each in later if self._plan.owns(each[0])])
 
     def _whole_round(self, number: int, order: Sequence[str], edited: Collection[str]) -> list[Job]:

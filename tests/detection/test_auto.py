@@ -20,14 +20,14 @@ def test_failed_new_and_chancy_tests_get_more_rounds_and_each_bound_is_its_own(p
     project.write("test_b.py", "def test_new(): pass")
     result = project.detect("auto", "--flake-vary=order,random", probes=True)
     assert runs(result) == {
-        "test_plain": 4,
-        "test_sleeps": 4,
+        "test_plain": 6,
+        "test_sleeps": 6,
         "test_draws": 20,
         "test_failed_once": 20,
         "test_new": 20,
     }
     assert (result.report["complete"], result.verdicts["test_failed_once"]) == (True, "flaky")
-    assert "2 other tests: no failure in 4 runs (rate below 53%" in result.out
+    assert "2 other tests: no failure in 6 runs (rate below 40%" in result.out
     assert "2 other tests: no failure in 20 runs" in result.out
 
 
