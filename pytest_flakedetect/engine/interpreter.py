@@ -1,4 +1,4 @@
-"""Our end of one round interpreter: the protocol, the watchdog, and charging a crash."""
+"""Our end of one round interpreter: the protocol and the watchdog."""
 
 from __future__ import annotations
 
@@ -7,40 +7,27 @@ import json
 import math
 import os
 import re
-import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages, system
-from pytest_flakedetect.engine.forking import Forking
 from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
-from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Stage, Use, Watched
+from pytest_flakedetect.engine.jobs import Job, Stage
 from pytest_flakedetect.engine.link import Link
-from pytest_flakedetect.engine.turns import Conduct
-from pytest_flakedetect.factors.base import Acted, Contact
-from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
-from pytest_flakedetect.nodeid import file_of, function_of
+from pytest_flakedetect.engine.segment import FINISH_SECONDS, Recorder, Segment
+from pytest_flakedetect.engine.shared import START_SECONDS, Shared
+from pytest_flakedetect.model import Purpose
 from pytest_flakedetect.vcs.worktree import is_inside
 
 POLL_SECONDS = 0.05
 NAP_PER_TEST = 0.0002  # less than any test takes, so the job never waits for us
-START_SECONDS = 900.0
-FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
-OVERTIME_SECONDS = 5.0
-PROVOKED_SECONDS = 20.0
 LONGEST_TICK = 1.0
-EXIT_SECONDS = 3.0  # for threads that tests left running
 _HELD = (
     "\nThe main pytest process has also loaded the project, and may still hold this. "
     "Take ports and locks, and make folders, in a session fixture, not at import."
 )
-_FROM_OUTSIDE = {-number for number in system.signals("SIGKILL", "SIGTERM", "SIGHUP")}
-_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 class StartError(Exception):
@@ -58,71 +45,6 @@ class Stopwatch:
         before, self._read_at = self._read_at, time.monotonic()
         self._seconds += min(LONGEST_TICK, self._read_at - before)
         return self._seconds
-
-
-@dataclass
-class Shared:
-    """What all interpreters of one engine share."""
-
-    timeout: float
-    project: str
-    forking: Forking
-    tests: Sequence[str] = ()
-    conduct: Conduct = field(default_factory=Conduct)
-    start_allowance: float = START_SECONDS
-    late_start: str | None = None
-    stuck: str | None = None  # why no interpreter gets through its start-up
-    slots: int = 1
-    longest: float = 0.0  # the seconds of the slowest execution in a round
-    pauses: int = 0
-    killed: list[str] = field(default_factory=list)  # a test for each kill from outside
-    stop: threading.Event = field(default_factory=threading.Event)
-    hurry: threading.Event = field(default_factory=threading.Event)  # a second interrupt
-    formatted: dict[str, list[str]] = field(default_factory=dict)  # test -> fingerprints
-    told: set[str] = field(default_factory=set)  # tests whose output a round has sent
-    # Path -> whether it is ours. A file that a test removed and made anew is still the user's.
-    files: dict[str, bool] = field(default_factory=dict)
-    avoided: list[str] = field(default_factory=list)  # left by our own way of running
-    no_copy: str | None = None  # why a copy cannot stand in for the project
-    show_output: bool = False
-    coverage_folder: str = ""
-    measured_files: Sequence[str] = ()
-    data_files: Sequence[str] = ()
-    coverage_run: dict[str, Any] | None = None
-
-
-@dataclass
-class Segment:
-    """One process's share of a job."""
-
-    tests: Sequence[str]
-    result: JobResult
-    deadline: float | None
-    lockstep: bool
-    parallel: bool
-    wait_turn: Callable[[str], None]
-    on_progress: Callable[[int], None]
-    in_copy: bool
-    executions: list[Execution] = field(default_factory=list)
-    # Path -> whether a fixture made it, whose teardown may have been meant to remove it.
-    made: dict[str, bool] = field(default_factory=dict)
-    running: int | None = None
-    reached: int = 0  # how many of `tests` need no other process
-    has_turns: bool = False  # the process waits for our word between tests
-    cut_short: bool = False
-    done: bool = False
-    interrupted: bool = False  # it says so itself, and has then torn down
-    timed_out: bool = False  # the running test
-    pauses: int = 0  # as the running test began
-    redo: bool = False
-    error: str | None = None
-
-    @property
-    def is_overdue(self) -> bool:
-        """An experiment may not outstay its budget, as one that hangs would."""
-        if self.deadline is None or self.result.job.purpose is not Purpose.PROBE:
-            return False
-        return time.monotonic() > self.deadline + OVERTIME_SECONDS
 
 
 class Interpreter:
@@ -239,8 +161,9 @@ class Interpreter:
         if ready.stage != Stage.COLLECTED:
             self._learn(ready := self._next_ready(segment.deadline), job)
         self._link.take_log()
-        self._send(self._describe(segment))
-        status = self._follow(segment)
+        recorder = Recorder(segment, self._shared, self._link, self._send)
+        self._send(self._describe(segment, recorder.patience))
+        status = self._follow(segment, recorder)
         segment.result.order, segment.result.shaped_imports = ready.order, ready.shaped_imports
         if segment.result.job.purpose is Purpose.ROUND:
             self._shared.told.update(each.test for each in segment.executions)
@@ -254,16 +177,16 @@ class Interpreter:
             segment.done or segment.error or (segment.interrupted and segment.running is None)
         )
         if segment.timed_out or not (explained or segment.cut_short):
-            self._charge(segment, status, log)
+            recorder.charge(status, log)
 
-    def _describe(self, segment: Segment) -> messages.Run:
+    def _describe(self, segment: Segment, timeout: float) -> messages.Run:
         shared, job = self._shared, segment.result.job
         locks = {t: shared.conduct.locks(t) for t in segment.tests} if segment.parallel else {}
         return messages.Run(
             tests=list(segment.tests),
             conditions=dict(job.conditions),
             watch=job.watch,
-            timeout=self._patience(job),
+            timeout=timeout,
             seconds=None if segment.deadline is None else segment.deadline - time.monotonic(),
             lockstep=segment.lockstep,
             spans=segment.parallel,
@@ -274,7 +197,7 @@ class Interpreter:
             inquiry=job.inquiry,
         )
 
-    def _follow(self, segment: Segment) -> int:
+    def _follow(self, segment: Segment, recorder: Recorder) -> int:
         """Take events until the process ends, and return its status."""
         shared, clock = self._shared, Stopwatch().read
         limit = max(shared.timeout, FINISH_SECONDS)
@@ -287,7 +210,7 @@ class Interpreter:
                 if isinstance(event, messages.Exited):
                     segment.on_progress(len(segment.executions) - before)
                     return event.status
-                allowed = self._apply(segment, event)
+                allowed = recorder.note(event)
                 if allowed is not None and not segment.cut_short:
                     limit = clock() + allowed
             segment.on_progress(len(segment.executions) - before)
@@ -312,129 +235,6 @@ class Interpreter:
                 self._link.kill()
                 killed = True
             limit = clock() + TEARDOWN_SECONDS
-
-    def _apply(self, segment: Segment, event: messages.Message) -> float | None:
-        """Note one event. Returns how long the process may now stay silent, if that changes."""
-        result = segment.result
-        match event:
-            case messages.Begin(place):
-                segment.running, segment.reached = place, place + 1
-                segment.pauses = self._shared.pauses
-                return self._patience(result.job)
-            case messages.End() if segment.running is not None:
-                segment.executions.append(
-                    self._ended(segment, segment.tests[segment.running], event)
-                )
-                segment.running, segment.timed_out = None, False
-                return max(self._shared.timeout, FINISH_SECONDS)
-            case messages.Watched(leaks, contacts) if segment.running is not None:
-                result.watched[segment.tests[segment.running]] = Watched(
-                    [Leak(*fields) for fields in leaks],
-                    {name: Contact(*fields) for name, fields in contacts.items()},
-                    *event[2:],
-                )
-            case messages.Told() if segment.running is not None:
-                result.told[segment.tests[segment.running]] = event
-            case messages.Read() if segment.running is not None:
-                result.reads.append((segment.tests[segment.running], event))
-            case messages.Wait(place):
-                segment.has_turns = True
-                segment.wait_turn(segment.tests[place])
-                self._send(messages.Go())
-                return FINISH_SECONDS
-            case messages.Missing(test, None):
-                result.missing.add(test)
-            case messages.Missing(test, dict(fields)) if segment.tests is result.job.tests:
-                segment.executions.append(Execution(test, Outcome.FAILED, 0.0, Failure(**fields)))
-            case messages.Cases(by_function):
-                for test in self._shared.tests:
-                    by_function.get(function_of(test), []).append(test)
-                self._send(event)
-            case messages.Renamed(tests):
-                result.renamed.update(tests)
-            case messages.Wrote(how, path, fixture) if not segment.in_copy:
-                self._note_write(segment, how, path, fixture)
-            case messages.Wrote(how, path) if path and segment.running is not None:
-                result.used.setdefault(segment.tests[segment.running], []).append(Use(how, path))
-            case messages.Interrupted():
-                segment.interrupted = True
-            case messages.Trouble(text):
-                segment.error = text
-            case messages.Done(cut_short):
-                segment.done = True
-                segment.cut_short |= cut_short
-            case messages.Finished():
-                return EXIT_SECONDS
-        return None
-
-    def _note_write(self, segment: Segment, how: str, path: str, fixture: str) -> None:
-        shared, conduct = self._shared, self._shared.conduct
-        test = segment.tests[segment.running or 0]
-        conduct.writers.add(test)
-        if how == "changed" and not shared.files.setdefault(path, False) and fixture:
-            conduct.rewriting_fixtures.add(fixture)
-        if how in ("made", "borrowed") and shared.files.setdefault(path, True):
-            segment.made[path] = how == "borrowed"
-            if not is_inside(path, shared.project) and not is_inside(path, tempfile.gettempdir()):
-                conduct.write_elsewhere.add(test)
-
-    def _ended(self, segment: Segment, test: str, end: messages.End) -> Execution:
-        shared, result = self._shared, segment.result
-        if end.properties:
-            result.properties[test] = [(name, value) for name, value in end.properties]
-        if end.acted:
-            result.acted[test] = {name: Acted(*fields) for name, fields in end.acted.items()}
-        if end.span:
-            result.spans[test] = end.span
-        if end.shared_failure:
-            result.shared_failures.append(Failure(**end.shared_failure))
-        if end.outcome != Outcome.SKIPPED:
-            shared.conduct.ran(test)
-        if segment.timed_out:  # it swallowed our interrupt
-            return self._timeout(result.job, test, self._link.take_log())
-        if result.job.purpose is Purpose.ROUND:
-            shared.longest = max(shared.longest, end.seconds)
-        failure = Failure(**end.failure) if end.failure else None
-        if failure and segment.pauses != shared.pauses:
-            return Execution(test, Outcome.DISCOUNTED, 0.0)
-        if failure and failure.traceback and not (result.job.watch or result.job.inquiry):
-            shared.formatted.setdefault(test, []).append(failure.fingerprint)
-        return Execution(test, _OUTCOMES[end.outcome], end.seconds, failure)
-
-    def _charge(self, segment: Segment, status: int, log: str) -> None:
-        ending = "was interrupted" if segment.interrupted else system.describe_exit(status)
-        if segment.running is None or self._link.lost:
-            segment.error = f"its process {ending} outside any test\n{log}".strip()
-            return
-        test = segment.tests[segment.running]
-        if segment.timed_out:
-            segment.executions.append(self._timeout(segment.result.job, test, log))
-        else:
-            if segment.interrupted or status in _FROM_OUTSIDE:
-                self._shared.killed.append(test)
-                # Lack of memory or a person may have done it. It is the test's if it recurs.
-                segment.redo = self._shared.killed.count(test) == 1
-                if segment.redo:
-                    return
-            message = f"Crash: the test's process {ending}"
-            failure = Failure("call", "Crash", file_of(test), message, f"{message}\n{log}".strip())
-            segment.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
-        segment.on_progress(1)
-
-    def _patience(self, job: Job) -> float:
-        """A test that our provoking hangs must not cost a whole timeout in every trial."""
-        shared = self._shared
-        if not shared.longest or factors.unprovoked(job.conditions) == job.conditions:
-            return shared.timeout
-        return min(shared.timeout, PROVOKED_SECONDS + 10 * shared.longest)
-
-    def _timeout(self, job: Job, test: str, log: str) -> Execution:
-        seconds = self._shared.timeout
-        if self._patience(job) < seconds:  # it might yet have passed
-            return Execution(test, Outcome.DISCOUNTED, 0.0)
-        message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
-        failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")
-        return Execution(test, Outcome.TIMED_OUT, seconds, failure)
 
     def ask_to_quit(self) -> None:
         if self.alive and self.ready is not None:

@@ -18,10 +18,10 @@ from pytest_flakedetect import factors
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.forking import Forking, libraries_imported
-from pytest_flakedetect.engine.interpreter import START_SECONDS, Shared
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
+from pytest_flakedetect.engine.shared import START_SECONDS, Shared
 from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.turns import Conduct, Turns
 from pytest_flakedetect.engine.worker import database

@@ -14,10 +14,12 @@ from typing import Any
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages
 from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy, still_there
-from pytest_flakedetect.engine.interpreter import Interpreter, Segment, Shared, StartError
+from pytest_flakedetect.engine.interpreter import Interpreter, StartError
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
+from pytest_flakedetect.engine.segment import Segment
+from pytest_flakedetect.engine.shared import Shared
 from pytest_flakedetect.engine.turns import Turns
 from pytest_flakedetect.model import Conditions, Trace
 

@@ -1,0 +1,193 @@
+"""Turn what one process tells into executions, and charge a crash or a timeout."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine import messages, system
+from pytest_flakedetect.engine.jobs import JobResult, Leak, Use, Watched
+from pytest_flakedetect.engine.link import Link
+from pytest_flakedetect.engine.shared import Shared
+from pytest_flakedetect.factors.base import Acted, Contact
+from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
+from pytest_flakedetect.nodeid import file_of, function_of
+from pytest_flakedetect.vcs.worktree import is_inside
+
+FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
+OVERTIME_SECONDS = 5.0
+PROVOKED_SECONDS = 20.0
+EXIT_SECONDS = 3.0  # for threads that tests left running
+_FROM_OUTSIDE = {-number for number in system.signals("SIGKILL", "SIGTERM", "SIGHUP")}
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+
+
+@dataclass
+class Segment:
+    """One process's share of a job."""
+
+    tests: Sequence[str]
+    result: JobResult
+    deadline: float | None
+    lockstep: bool
+    parallel: bool
+    wait_turn: Callable[[str], None]
+    on_progress: Callable[[int], None]
+    in_copy: bool
+    executions: list[Execution] = field(default_factory=list)
+    # Path -> whether a fixture made it, whose teardown may have been meant to remove it.
+    made: dict[str, bool] = field(default_factory=dict)
+    running: int | None = None
+    reached: int = 0  # how many of `tests` need no other process
+    has_turns: bool = False  # the process waits for our word between tests
+    cut_short: bool = False
+    done: bool = False
+    interrupted: bool = False  # it says so itself, and has then torn down
+    timed_out: bool = False  # the running test
+    pauses: int = 0  # as the running test began
+    redo: bool = False
+    error: str | None = None
+
+    @property
+    def is_overdue(self) -> bool:
+        """An experiment may not outstay its budget, as one that hangs would."""
+        if self.deadline is None or self.result.job.purpose is not Purpose.PROBE:
+            return False
+        return time.monotonic() > self.deadline + OVERTIME_SECONDS
+
+
+class Recorder:
+    def __init__(
+        self, segment: Segment, shared: Shared, link: Link, send: Callable[[messages.Message], None]
+    ) -> None:
+        self._segment = segment
+        self._shared = shared
+        self._link = link
+        self._send = send
+
+    def note(self, event: messages.Message) -> float | None:
+        """Note one event. Returns how long the process may now stay silent, if that changes."""
+        segment, result = self._segment, self._segment.result
+        match event:
+            case messages.Begin(place):
+                segment.running, segment.reached = place, place + 1
+                segment.pauses = self._shared.pauses
+                return self.patience
+            case messages.End() if segment.running is not None:
+                segment.executions.append(self._ended(segment.tests[segment.running], event))
+                segment.running, segment.timed_out = None, False
+                return max(self._shared.timeout, FINISH_SECONDS)
+            case messages.Watched(leaks, contacts) if segment.running is not None:
+                result.watched[segment.tests[segment.running]] = Watched(
+                    [Leak(*fields) for fields in leaks],
+                    {name: Contact(*fields) for name, fields in contacts.items()},
+                    *event[2:],
+                )
+            case messages.Told() if segment.running is not None:
+                result.told[segment.tests[segment.running]] = event
+            case messages.Read() if segment.running is not None:
+                result.reads.append((segment.tests[segment.running], event))
+            case messages.Wait(place):
+                segment.has_turns = True
+                segment.wait_turn(segment.tests[place])
+                self._send(messages.Go())
+                return FINISH_SECONDS
+            case messages.Missing(test, None):
+                result.missing.add(test)
+            case messages.Missing(test, dict(fields)) if segment.tests is result.job.tests:
+                segment.executions.append(Execution(test, Outcome.FAILED, 0.0, Failure(**fields)))
+            case messages.Cases(by_function):
+                for test in self._shared.tests:
+                    by_function.get(function_of(test), []).append(test)
+                self._send(event)
+            case messages.Renamed(tests):
+                result.renamed.update(tests)
+            case messages.Wrote(how, path, fixture) if not segment.in_copy:
+                self._note_write(how, path, fixture)
+            case messages.Wrote(how, path) if path and segment.running is not None:
+                result.used.setdefault(segment.tests[segment.running], []).append(Use(how, path))
+            case messages.Interrupted():
+                segment.interrupted = True
+            case messages.Trouble(text):
+                segment.error = text
+            case messages.Done(cut_short):
+                segment.done = True
+                segment.cut_short |= cut_short
+            case messages.Finished():
+                return EXIT_SECONDS
+        return None
+
+    def _note_write(self, how: str, path: str, fixture: str) -> None:
+        segment, shared, conduct = self._segment, self._shared, self._shared.conduct
+        test = segment.tests[segment.running or 0]
+        conduct.writers.add(test)
+        if how == "changed" and not shared.files.setdefault(path, False) and fixture:
+            conduct.rewriting_fixtures.add(fixture)
+        if how in ("made", "borrowed") and shared.files.setdefault(path, True):
+            segment.made[path] = how == "borrowed"
+            if not is_inside(path, shared.project) and not is_inside(path, tempfile.gettempdir()):
+                conduct.write_elsewhere.add(test)
+
+    def _ended(self, test: str, end: messages.End) -> Execution:
+        segment, shared, result = self._segment, self._shared, self._segment.result
+        if end.properties:
+            result.properties[test] = [(name, value) for name, value in end.properties]
+        if end.acted:
+            result.acted[test] = {name: Acted(*fields) for name, fields in end.acted.items()}
+        if end.span:
+            result.spans[test] = end.span
+        if end.shared_failure:
+            result.shared_failures.append(Failure(**end.shared_failure))
+        if end.outcome != Outcome.SKIPPED:
+            shared.conduct.ran(test)
+        if segment.timed_out:  # it swallowed our interrupt
+            return self._timeout(test, self._link.take_log())
+        if result.job.purpose is Purpose.ROUND:
+            shared.longest = max(shared.longest, end.seconds)
+        failure = Failure(**end.failure) if end.failure else None
+        if failure and segment.pauses != shared.pauses:
+            return Execution(test, Outcome.DISCOUNTED, 0.0)
+        if failure and failure.traceback and not (result.job.watch or result.job.inquiry):
+            shared.formatted.setdefault(test, []).append(failure.fingerprint)
+        return Execution(test, _OUTCOMES[end.outcome], end.seconds, failure)
+
+    def charge(self, status: int, log: str) -> None:
+        """The process has ended before its time."""
+        segment = self._segment
+        ending = "was interrupted" if segment.interrupted else system.describe_exit(status)
+        if segment.running is None or self._link.lost:
+            segment.error = f"its process {ending} outside any test\n{log}".strip()
+            return
+        test = segment.tests[segment.running]
+        if segment.timed_out:
+            segment.executions.append(self._timeout(test, log))
+        else:
+            if segment.interrupted or status in _FROM_OUTSIDE:
+                self._shared.killed.append(test)
+                # Lack of memory or a person may have done it. It is the test's if it recurs.
+                segment.redo = self._shared.killed.count(test) == 1
+                if segment.redo:
+                    return
+            message = f"Crash: the test's process {ending}"
+            failure = Failure("call", "Crash", file_of(test), message, f"{message}\n{log}".strip())
+            segment.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
+        segment.on_progress(1)
+
+    @property
+    def patience(self) -> float:
+        """A test that our provoking hangs must not cost a whole timeout in every trial."""
+        shared, job = self._shared, self._segment.result.job
+        if not shared.longest or factors.unprovoked(job.conditions) == job.conditions:
+            return shared.timeout
+        return min(shared.timeout, PROVOKED_SECONDS + 10 * shared.longest)
+
+    def _timeout(self, test: str, log: str) -> Execution:
+        seconds = self._shared.timeout
+        if self.patience < seconds:  # it might yet have passed
+            return Execution(test, Outcome.DISCOUNTED, 0.0)
+        message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
+        failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")
+        return Execution(test, Outcome.TIMED_OUT, seconds, failure)
