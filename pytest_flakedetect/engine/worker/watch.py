@@ -33,7 +33,7 @@ class Watch:
             setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
         self._seconds = 0.0
-        self._set_ups: dict[object, float] = {}
+        self._set_ups: dict[object, tuple[str, float]] = {}
         self._in_use: dict[str, float] = {}
         config.pluginmanager.register(self)
 
@@ -50,11 +50,8 @@ class Watch:
                 return (yield)
         finally:
             self._seconds = self._clock() - began
-            self._in_use = {
-                internals.fixture_name(each): self._set_ups[code]
-                for each in internals.fixtures_in_use(item)
-                if (code := _code_of(each)) in self._set_ups
-            }
+            codes = map(_code_of, internals.fixtures_in_use(item))
+            self._in_use = dict(self._set_ups[code] for code in codes if code in self._set_ups)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
@@ -63,7 +60,8 @@ class Watch:
             return (yield)
         finally:
             # The first counts: each process pays for what it imports and caches.
-            self._set_ups.setdefault(_code_of(fixturedef), self._clock() - began)
+            first = internals.fixture_name(fixturedef), self._clock() - began
+            self._set_ups.setdefault(_code_of(fixturedef), first)
 
     def take(self, made_files: Iterable[str], reached_out: bool) -> messages.Watched:
         """What the last test did."""
