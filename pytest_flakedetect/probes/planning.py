@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -110,38 +109,43 @@ class Planner:
     def choose(self, done_before: Collection[str], everything: bool) -> tuple[list[Probe], int]:
         """This run's probes in order, and how many there are in all."""
         costs, vary = self._trials.costs, self._plan.vary
-        lines = [(self._never_passed(), 48), (self._alone_and_twice(), 16)]
+        lines = [([*self._never_passed()], 48), ([*self._alone_and_twice()], 16)]
         if "order" in vary:
-            lines += [(self._likely_pairs(), 32), (self._own_files(self._clean), 4)]
-            lines.append((self._all_pairs(), 1))
+            lines += [([*self._likely_pairs()], 32), ([*self._own_files(self._clean)], 4)]
+            lines.append(([*self._all_pairs()], 1))
         if "hash" in vary and costs.start == START:
             cases, contact = self._suite.cases, self._known.contact
             with_sets = [t for t in self._clean if contact(t, cases[t].file, HASH_SEED)]
             starts = STARTS_FOR_BROKEN if everything else STARTS_FOR_CLEAN
-            lines.append((self._other_starts(self._clean if everything else with_sets, starts), 2))
+            tests = self._clean if everything else with_sets
+            lines.append(([*self._other_starts(tests, starts)], 2))
         names = (*self._plan.varied, *self._plan.provoked)
         aimed = sorted(each for name in names for each in self._values(FACTORS[name], everything))
         provoking = [probe for _, probe in aimed if probe.kind is Kind.PROVOKED]
         if self._trials.engine.forking:
-            lines.append((iter([p for _, p in aimed if p.kind is not Kind.PROVOKED]), 4))
+            lines.append(([p for _, p in aimed if p.kind is not Kind.PROVOKED], 4))
         rounds = costs.of_rounds(each.job for each in self._observed.rounds)
-        chosen, in_all = [], 0
-        for some, least, affordable in (
-            ([(iter(provoking), 1)], LEAST_PROVOKING, 0.0),
-            (lines, LEAST_ALLOWANCE, rounds),
-        ):
-            priced = [(probe, costs.of(probe.job)) for probe in self._ranked(some, done_before)]
-            in_all += len(priced)
-            fits = everything or sum(cost for _, cost in priced) <= affordable
-            left = math.inf if fits else max(least, rounds * SHARE)
-            for probe, cost in priced:
-                if cost <= left:
-                    chosen.append(probe)
-                    left -= cost
-        return chosen, in_all
+        provoked = self._ranked([(provoking, 1)], done_before)
+        others = self._ranked(lines, done_before)
+        if everything:
+            return provoked + others, len(provoked + others)
+        chosen = self._share(provoked, max(LEAST_PROVOKING, rounds * SHARE))
+        allowance = max(LEAST_ALLOWANCE, rounds * SHARE)
+        if sum(costs.of(probe.job) for probe in others) <= max(rounds, allowance):
+            return chosen + others, len(provoked + others)
+        others = self._ranked([*lines, (self._quick_twice(), 16)], done_before)
+        return chosen + self._share(others, allowance), len(provoked + others)
+
+    def _share(self, probes: Sequence[Probe], allowance: float) -> list[Probe]:
+        chosen = []
+        for probe in probes:
+            if (cost := self._trials.costs.of(probe.job)) <= allowance:
+                chosen.append(probe)
+                allowance -= cost
+        return chosen
 
     def _ranked(
-        self, lines: Sequence[tuple[Iterator[Probe], int]], done_before: Collection[str]
+        self, lines: Sequence[tuple[Sequence[Probe], int]], done_before: Collection[str]
     ) -> list[Probe]:
         """Each line of probes gets work in proportion to its weight."""
         ranked: list[tuple[bool, float, int, Probe]] = []
@@ -251,9 +255,21 @@ class Planner:
         # Where a process is dear, the likeliest to fail a second run share one first.
         dear = [p.name for p in alone if costs.of(p.job) > 4 * (FORK + TEST)]
         for batch in _batches([test for test in dear if test in self._leaked]):
-            job = twice(self._suite, batch, usual)
-            yield Probe(Kind.TWICE, batch[0], self._alone, tuple(batch), job)
+            yield self._twice(batch[0], batch)
         yield from alone
+
+    def _twice(self, name: str, tests: Sequence[str]) -> Probe:
+        job = twice(self._suite, tests, self._alone.conditions)
+        return Probe(Kind.TWICE, name, self._alone, tuple(tests), job)
+
+    def _quick_twice(self) -> list[Probe]:
+        """Watching misses some state, and where a process costs more than its test, many share."""
+        price, watched = self._trials.costs.of_test, self._known.watched
+        quick = [t for t in self._clean if price(t) < FORK]
+        quick = [t for t in quick if not watched.get(t, Watched()).reached_out]
+        return [
+            self._twice(f"quick {each[0]}", each) for each in _batches(sorted(quick, key=price))
+        ]
 
     def _by_suspicion(self) -> list[str]:
         """Leakers first, then tests that name leaked state. The rest differ with the seed."""

@@ -33,7 +33,7 @@ def test_dear_probes_are_shared_among_runs_until_all_are_done():
     done, alone = set(), []
     for seed in range(6):
         report, keys = detect(dear_engine(), seed=seed, done_before=done, vary=frozenset({"order"}))
-        assert report.probes.done == report.probes.planned < report.probes.possible == 40
+        assert report.probes.done == report.probes.planned < report.probes.possible == 41
         done.update(keys)
         alone.append(report.probes.alone)
     assert not alone[0] & alone[1]
@@ -90,3 +90,17 @@ def test_a_tidy_writer_is_repeated_only_where_a_start_up_in_a_copy_is_cheap(star
     detect(engine, vary=frozenset())
     alone = [job.tests for job in engine.jobs if len(set(job.tests)) == 1]
     assert sorted(map(len, alone)) == [runs, 2]
+
+
+def test_quick_tests_all_run_twice_though_only_a_share_can_run_alone():
+    def uses_up_its_parameter(process):
+        first = "used" not in process.state
+        process.state.add("used")
+        return first
+
+    noisy = sound(600, "a.py")
+    engine = FakeEngine(noisy | sound(50, "b.py") | {"b.py::spent": uses_up_its_parameter})
+    engine.watched = dict.fromkeys(noisy, Watched([Leak("app.calls", "list", "app")], steps=8000))
+    report, _ = detect(engine, rounds=1, vary=frozenset())
+    assert "b.py::spent" not in report.probes.alone
+    assert unclean(report) == {"b.py::spent": ("fragile", "not-idempotent", ())}
