@@ -41,6 +41,7 @@ class Bench:
         folder = self.scratch / "environments" / f"{tool}-{abs(hash(extras))}"
         subprocess.run(["uv", "venv", "-q", "-p", sys.executable, folder], check=True)
         install = ["uv", "pip", "install", "-q", "--reinstall-package", "pytest-flakedetect"]
+        install.append("--compile-bytecode")  # as pip does; else the first turn pays for it
         subprocess.run([*install, "-p", folder / "bin/python", *TOOLS[tool], *extras], check=True)
         return folder / "bin"
 

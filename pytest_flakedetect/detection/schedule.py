@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.plan import USUAL_ROUNDS
+from pytest_flakedetect.detection.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.detection.risk import Risk
 from pytest_flakedetect.engine.jobs import Coverage, Job, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Aim
 from pytest_flakedetect.model import Verdict
+from pytest_flakedetect.suite import Suite
 
 # The share of a budget that the first pass over the other tests may take.
 FIRST_PASS_SHARE = 0.5
@@ -122,6 +123,7 @@ class Schedule:
         That share is the `risky` tests, and then those that touch chance, the quickest first.
         """
         detector, plan = self._detector, replace(self._plan, rounds=USUAL_ROUNDS)
+        done = self._follow_up_flakes(plan)
         records, costs = detector.observed.records, detector.costs
         drawing = {test for test, seen in watched.items() if _touches_chance(seen)}
         ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
@@ -131,12 +133,26 @@ class Schedule:
             if (test in risky or test in drawing) and left > 0:
                 chosen.append(test)
                 left -= costs.of_test(test)
-        # Where some tests are flaky, more hide in other orders: each buys all a pair of rounds.
-        flaky = sum(detector.verdict(test) is Verdict.FLAKY for test in ran)
-        whole = list(plan.orders(self._suite))[: self._plan.rounds + 2 * flaky]
-        part = list(plan.orders(self._suite.part(set(chosen)))) if chosen else []
-        later = list(enumerate(whole + part[len(whole) :]))[self._plan.rounds :]
-        detector.run_rounds([plan.job(*each) for each in later if self._plan.owns(each[0])])
+        if chosen:
+            self._run_later(plan, self._suite.part(set(chosen)), range(done, plan.rounds))
+
+    def _follow_up_flakes(self, plan: Plan) -> int:
+        """Where some tests are flaky, more hide in other orders: each buys all a pair of rounds.
+
+        Returns the number of rounds that the whole suite has then had.
+        """
+        done = self._plan.rounds
+        while True:
+            flaky = sum(self._detector.verdict(test) is Verdict.FLAKY for test in self._suite.ids)
+            due = min(plan.rounds, self._plan.rounds + 2 * flaky)
+            if due <= done:
+                return done
+            self._run_later(plan, self._suite, range(done, due))
+            done = due
+
+    def _run_later(self, plan: Plan, suite: Suite, numbers: range) -> None:
+        orders = list(plan.orders(suite))
+        self._detector.run_rounds([plan.job(n, orders[n]) for n in numbers if self._plan.owns(n)])
 
     def _whole_round(self, number: int, order: Sequence[str], edited: Collection[str]) -> list[Job]:
         """One sequence of files for each slot.

@@ -31,6 +31,12 @@ def test_failed_new_and_chancy_tests_get_more_rounds_and_each_bound_is_its_own(p
     assert "2 other tests: no failure in 20 runs" in result.out
 
 
+def test_a_flake_that_the_further_rounds_show_buys_rounds_too(project):
+    project.write("test_a.py", SUITE + "def test_late(): assert script.count('late') != 6")
+    result = project.detect("auto", "--flake-vary=order,random")
+    assert (runs(result)["test_plain"], runs(result)["test_late"]) == (8, 20)
+
+
 def test_with_changes_the_tests_at_risk_get_the_rounds(project):
     project.write("test_a.py", "def test_old(): pass")
     project.commit()
