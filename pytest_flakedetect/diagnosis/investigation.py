@@ -39,6 +39,7 @@ from pytest_flakedetect.model import (
     note,
 )
 from pytest_flakedetect.nodeid import function_of
+from pytest_flakedetect.probes.leads import Leads
 from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.probes.prober import Prober
 from pytest_flakedetect.text import listing
@@ -113,12 +114,15 @@ class Investigation:
         trials.deadline = self._deadline(seconds and max(LEAST_SECONDS_FOR_LEADS, seconds))
         trials.tick = lambda: status("checking what the experiments showed")
         prober.leads.check()
-        for result in prober.leads.confirmed:
-            for trace in result.traces:
-                self._memory.add_trace(about(trace, prober.leads.notes))
+        self._store(prober.leads)
         trials.tick = lambda: status("proving what the experiments showed")
         steady = (Verdict.PASSED, Verdict.BROKEN)
         self._prove_provoked([t for t in focus if detector.verdict(t) in steady], trials)
+
+    def _store(self, leads: Leads) -> None:
+        for result in leads.confirmed:
+            for trace in result.traces:
+                self._memory.add_trace(about(trace, leads.notes))
 
     def suspect(self, test: str, factor: str, values: Sequence[str]) -> None:
         """Have the probes try these values first."""
@@ -162,6 +166,11 @@ class Investigation:
             else:
                 self._subjects[test] = self._subject(test, resume=test in earlier)
         diagnoser.diagnose(sorted(self._subjects.values(), key=lambda each: each.smallest.place))
+        if further := self._further_victims(diagnoser.claims, trials):
+            flaky += further
+            self._subjects |= {test: self._subject(test, resume=False) for test in further}
+            trials.allowance += STARTS_FOR_A_CAUSE * trials.costs.start * len(further)
+            diagnoser.diagnose([self._subjects[test] for test in further])
         self._claims |= diagnoser.claims
         self._cut_short = diagnoser.cut_short
         by_chance = [
@@ -189,6 +198,19 @@ class Investigation:
             for test in {function_of(each): each for each in reversed(twice)}.values():
                 diagnoser.current = test
                 self.states[test] = search.of_second_run(test, twice[test])
+
+    def _further_victims(self, claims: Mapping[str, Claim], trials: Trials) -> list[str]:
+        explained: dict[str, Claim | Finding] = {**self._remembered, **claims}
+        polluters = {
+            test: each.culprits
+            for test, each in explained.items()
+            if each.cause is Cause.POLLUTED and each.culprits[0] in trials.suite.cases
+        }
+        if not (polluters and self._prober and "order" in self._detector.plan.vary):
+            return []
+        leads = self._prober.follow(polluters, trials)
+        self._store(leads)
+        return list(leads.notes)
 
     def has_explained(self, test: str) -> bool:
         return test in self._remembered or test in self._claims

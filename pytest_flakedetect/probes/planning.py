@@ -165,9 +165,29 @@ class Planner:
         job = replace(self._trials.job(setup, tests), carry_on=True)
         return Probe(kind, name, setup, tuple(tests), job)
 
-    def after(self, leaker: str, victim: str) -> Probe:
-        setup = replace(self._alone, before=(leaker,))
-        return self.probe(Kind.AFTER, f"{leaker} {victim}", setup, [victim])
+    def after(self, leakers: tuple[str, ...], victim: str) -> Probe:
+        setup = replace(self._alone, before=leakers)
+        return self.probe(Kind.AFTER, " ".join((*leakers, victim)), setup, [victim])
+
+    def behind(
+        self, polluters: Mapping[str, tuple[str, ...]], done: Sequence[Probe]
+    ) -> list[Probe]:
+        """Clean tests after the polluters of known victims, but for pairs that were tried.
+
+        Chains go first, since no other probe makes one, and then the victims' neighbours.
+        """
+        tried = {(p.setup.before, p.tests[0]) for p in done if p.kind is Kind.AFTER}
+        tried |= {((leaker,), victim) for probe in done for leaker, victim in probe.pairs}
+        near, cases = self._suite.files(polluters), self._suite.cases
+        pairs = [
+            (chain, test)
+            for chain in dict.fromkeys(polluters.values())
+            for test in self._may_follow(chain[-1], self._clean)
+            if (chain, test) not in tried and test not in chain
+        ]
+        pairs.sort(key=lambda pair: (len(pair[0]) == 1, cases[pair[1]].file not in near))
+        most = int(LEAST_ALLOWANCE / FORK)
+        return self._share([self.after(*pair) for pair in pairs[:most]], LEAST_ALLOWANCE)
 
     def _never_passed(self) -> Iterator[Probe]:
         yield from self._own_files(self._broken)
@@ -322,7 +342,7 @@ class Planner:
             ]
         for start in range(0, len(shared), BATCH):
             yield self._pairs((), shared[start : start + BATCH])
-        yield from (self.after(*pair) for pair in pairs if pair not in shared)
+        yield from (self.after((pair[0],), pair[1]) for pair in pairs if pair not in shared)
 
     def _all_pairs(self) -> Iterator[Probe]:
         """Put a new copy of the leaker before every test, so that no cleaner can come between."""

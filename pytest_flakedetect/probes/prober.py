@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +31,11 @@ class Provocation(NamedTuple):
     lines: Sequence[str]  # at which the setting acted
 
 
+def _discount_complaints(result: JobResult) -> None:
+    """Any change moves the moment of garbage collection, and with it the test that is hit."""
+    result.traces = [discounted(t, lambda _, how: is_complaint(how)) for t in result.traces]
+
+
 class Prober:
     def __init__(
         self, trials: Trials, plan: Plan, observed: Observations, known: Knowledge
@@ -43,6 +48,7 @@ class Prober:
         self._trials = trials
         self._plan = plan
         self._observed = observed
+        self._planner: Planner | None = None
         first = min(observed.rounds, key=lambda result: result.job.round or 0, default=None)
         self._usual = (
             first.job.conditions if first else plan.conditions(0)
@@ -76,6 +82,7 @@ class Prober:
             return
         self.watch([*others, *tests])
         planner = Planner(trials, self._plan, self._observed, self.known, tests, self._usual)
+        self._planner = planner
         probes, self.counts.possible = planner.choose(done_before, everything)
         self.counts.planned = len(probes)
         with contextlib.suppress(Spent):
@@ -91,6 +98,22 @@ class Prober:
                 e.factor for e in seen if FACTORS[e.factor].provoked
             ).items():
                 self.counts.values[factor] = max(values, self.counts.values.get(factor, 0))
+
+    def follow(self, polluters: Mapping[str, tuple[str, ...]], trials: Trials) -> Leads:
+        """Look for further victims of the tests that are proved to pollute these."""
+        leads = Leads(trials, self._observed)
+        with contextlib.suppress(Spent):
+            probes = self._planner.behind(polluters, self.done) if self._planner else []
+            for batch in self._batches(probes):
+                wanted = [probe for probe in batch if leads.is_clean(probe.tests[0])]
+                results = trials.run_all([probe.job for probe in wanted]) if wanted else []
+                for probe, result in zip(wanted, results, strict=True):
+                    _discount_complaints(result)
+                    leads.examine(result, probe.tests, probe.setup, probe.kind.value)
+        leads.check()
+        self.leads.notes |= leads.notes
+        self.leads.unchecked |= leads.unchecked
+        return leads
 
     def _batches(self, probes: Sequence[Probe]) -> Iterator[list[Probe]]:
         """Enough to fill the slots, or in one slot for two interpreters to start side by side."""
@@ -110,8 +133,7 @@ class Prober:
         )
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
-        # Any change moves the moment of garbage collection, and with it the test that is hit.
-        result.traces = [discounted(t, lambda _, how: is_complaint(how)) for t in result.traces]
+        _discount_complaints(result)
         leads, ends = self.leads, result.ends
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):
@@ -123,7 +145,7 @@ class Prober:
             failures = result.failures
             for leaker, victim in probe.pairs:
                 if victim in failures and leads.is_clean(victim):
-                    closer = planner.after(leaker, victim)
+                    closer = planner.after((leaker,), victim)
                     self._examine(closer, self._trials.run(closer.job), planner)
         elif (
             probe.kind is Kind.ALONE

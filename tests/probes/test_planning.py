@@ -104,3 +104,21 @@ def test_quick_tests_all_run_twice_though_only_a_share_can_run_alone():
     report, _ = detect(engine, rounds=1, vary=frozenset())
     assert "b.py::spent" not in report.probes.alone
     assert unclean(report) == {"b.py::spent": ("fragile", "not-idempotent", ())}
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_polluters_that_are_proved_for_one_victim_are_tried_on_the_clean_tests(slots):
+    def second(process):
+        process.state.update({"spoilt"} if "ready" in process.state else ())
+        return True
+
+    def victim(process):
+        was_spoilt = "spoilt" in process.state
+        process.state.clear()  # so in a round only the first victim fails
+        return not was_spoilt
+
+    tests = {"a.py::first": lambda process: not process.state.add("ready"), "a.py::second": second}
+    tests |= {"a.py::seen": victim, "b.py::hidden": victim} | sound(3, "b.py")
+    report, _ = detect(FakeEngine(tests, slots), rounds=2)
+    polluted = ("flaky", "polluted", ("a.py::first", "a.py::second"))
+    assert unclean(report) == {"a.py::seen": polluted, "b.py::hidden": polluted}
