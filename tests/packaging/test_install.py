@@ -29,7 +29,7 @@ def check_main_job(python, folder):
     ]
     run(python, "-m", "pytest", *flags, "--flake-probe-budget=250", cwd=shop)
     causes = [test["cause"] for test in json.loads((shop / "out.json").read_text())["tests"]]
-    assert sorted(filter(None, causes)) == ["hash-seed", "polluted", "random-seed"]
+    assert sorted(filter(None, causes)) == ["clock", "hash-seed", "polluted", "random-seed"]
     run(python, "-m", "pytest_flakedetect", "report", "--html", "page.html", cwd=shop)
     assert "test_price_in_dollars" in (shop / "page.html").read_text(encoding="utf-8")
     return shop
