@@ -48,8 +48,7 @@ class Janitor:
 
     def _tell(self, number: int) -> None:
         assert self._process.stdin is not None
-        with contextlib.suppress(OSError, ValueError):
-            self._process.stdin.write(b"%d\n" % number)
+        system.tell_child(self._process.stdin, b"%d\n" % number)
 
     def close(self) -> None:
         # A word, not only the end of the pipe: a fork of this process may hold that open.

@@ -115,9 +115,7 @@ class LocalLink:
         self._fork = 0
 
     def write(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # it has died, which `read` reports
-            while data:
-                data = data[self._commands.write(data) :]
+        system.tell_child(self._commands, data)  # if it has died, `read` reports that
 
     def read(self, seconds: float) -> bytes | int:
         # The exit decides, not the end of the pipe: a daemon may hold that open for ever.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import io
 import mmap
 import os
 import shlex
@@ -14,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 
 def has_fork() -> bool:
@@ -27,6 +28,17 @@ def why_no_fork() -> str | None:
     if sys.platform == "darwin":
         return "macOS system libraries do not survive a fork"
     return None
+
+
+def tell_child(pipe: IO[bytes], data: bytes) -> None:
+    """Write all of it, unless the child has ended."""
+    # Past the pipe's own `write`, since eventlet's retries a broken pipe for ever.
+    with (
+        contextlib.suppress(OSError, ValueError),
+        io.FileIO(pipe.fileno(), "w", closefd=False) as raw,
+    ):
+        while data:
+            data = data[raw.write(data) :]
 
 
 def signals(*names: str) -> list[int]:
