@@ -191,7 +191,9 @@ def test_each_kind_of_state_is_named_without_waking_lazy_objects(project):
         holder = {"lazy": [lazy]}
         """,
     )
-    library = "import functools\n@functools.cache\ndef find(key): pass"
+    library = (
+        "import functools\nfrom sys import modules, path\n@functools.cache\ndef find(key): pass"
+    )
     (project.outside / "installed.py").write_text(library)
     lines = [
         "import logging, os, sys, time, app",

@@ -200,6 +200,10 @@ class ObjectGraph:
             self._seen[id(value)] = value
             self._queue.append((place, value))
 
+    def leave_out(self, *values: object) -> None:
+        """They are watched elsewhere, so whoever holds them too gives them no second name."""
+        self._seen.update({id(value): value for value in values})
+
     def walk(self) -> None:
         while self._queue:
             place, value = self._queue.popleft()
@@ -256,7 +260,7 @@ class ObjectGraph:
 
     def _enter_object(self, place: Place, value: object) -> None:
         if (held := namespace(value)) is not _NOTHING:
-            self._seen[id(held)] = held  # whoever holds `vars(module)` gives it no second name
+            self.leave_out(held)
             self._hold(place, "attributes", value, held.keys(), held.values())
         for cls in _mro(type(value)):
             for name, slot in _class_dict(cls).items() if "__slots__" in _class_dict(cls) else ():

@@ -39,6 +39,7 @@ _SETTINGS = (
     ("csv", "field_size_limit", "field_size_limit"),
     ("numpy", "geterr", "seterr"),
 )
+_SYS_LISTS = ("path", "meta_path", "argv")
 _DECIMAL_FIELDS = ("prec", "rounding")
 
 
@@ -47,6 +48,7 @@ class State:
 
     def __init__(self, root: str, only: Collection[Leak] | None = None) -> None:
         self.graph = ObjectGraph(only)
+        self.graph.leave_out(sys.modules, *(getattr(sys, name) for name in _SYS_LISTS))
         self.own_modules: set[str] = set()
         self._root = os.path.join(root, "")
         self._environ, self._random_state = os.environ, random.getstate
@@ -115,7 +117,7 @@ class State:
             except OSError:  # the working directory is gone
                 now = None
             yield Leak(name, "setting", detail=setter), now, partial(_call_with, put)
-        for name in ("path", "meta_path", "argv"):
+        for name in _SYS_LISTS:
             leak = Leak(f"sys.{name}", "list", "sys", f"sys.{name}")
             yield leak, [*getattr(sys, name)], partial(setattr, sys, name)
         leak = Leak("random.getstate()", "setting", detail="random.setstate")
