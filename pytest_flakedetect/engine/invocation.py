@@ -44,7 +44,8 @@ class Invocation:
         paths = in_collection_order(os.path.normpath(os.path.join(self.root, f)) for f in files)
         # Relative, since a gateway's copy of the project may lie elsewhere.
         root, *paths = (relative_path(path, self.folder) for path in (self.root, *paths))
-        return [*self.lasting_options(self.folder), f"--rootdir={root}", *paths]
+        # Paths first: after an option that their conftest.py adds, pytest 8 overlooks them.
+        return [*paths, *self.lasting_options(self.folder), f"--rootdir={root}"]
 
     def lasting_options(self, folder: str) -> list[str]:
         return [word for words in self.lasting(folder) for word in words]
