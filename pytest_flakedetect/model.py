@@ -207,6 +207,7 @@ class Remark(enum.Enum):
     PROBES_CUT = enum.auto()
     NOT_TRIED = enum.auto()
     UNCHECKED_LEADS = enum.auto()
+    GIVEN_UP = enum.auto()
     DIAGNOSIS_CUT = enum.auto()
     NOT_RETRIED = enum.auto()
     RETRIES_CUT = enum.auto()

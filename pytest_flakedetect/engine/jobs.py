@@ -70,6 +70,7 @@ class Job:
     round: int | None = None
     carry_on: bool = False  # after a crash, run the remaining tests in a new process
     fresh: bool = False  # a new interpreter, never a fork, and with no shortcut
+    speculative: bool = False  # nothing has failed this way yet, so a hang is soon given up
     anew: bool = False  # the project is imported under the job's own conditions
     files: tuple[str, ...] | None = None  # collect only these, as a replay command would
     watch: bool = False  # report what each test leaves changed, touches and costs

@@ -125,6 +125,8 @@ class PytestEngine:
     def notes(self) -> list[Note]:
         reasons = {each["reason"] for each in database.records(self.scratch) if "reason" in each}
         notes = [note(Remark.MIGRATES_EACH_TIME, reason) for reason in sorted(reasons)[:1]]
+        if given_up := sorted(self._shared.given_up):
+            notes.append(note(Remark.GIVEN_UP, given_up))
         return [*filter(None, (self._forking.note, self._forking.memory_note)), *notes]
 
     @property

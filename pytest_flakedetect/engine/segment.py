@@ -19,7 +19,7 @@ from pytest_flakedetect.vcs.worktree import is_inside
 
 FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
 OVERTIME_SECONDS = 5.0
-PROVOKED_SECONDS = 20.0
+EXPERIMENT_SECONDS = 20.0
 EXIT_SECONDS = 3.0  # for threads that tests left running
 _FROM_OUTSIDE = {-number for number in system.signals("SIGKILL", "SIGTERM", "SIGHUP")}
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -177,16 +177,23 @@ class Recorder:
         segment.on_progress(1)
 
     @property
+    def _is_provoked(self) -> bool:
+        conditions = self._segment.result.job.conditions
+        return factors.unprovoked(conditions) != conditions
+
+    @property
     def patience(self) -> float:
-        """A test that our provoking hangs must not cost a whole timeout in every trial."""
+        """A test that our experiments hang must not cost a whole timeout in every trial."""
         shared, job = self._shared, self._segment.result.job
-        if not shared.longest or factors.unprovoked(job.conditions) == job.conditions:
+        if not shared.longest or not (job.speculative or self._is_provoked):
             return shared.timeout
-        return min(shared.timeout, PROVOKED_SECONDS + 10 * shared.longest)
+        return min(shared.timeout, EXPERIMENT_SECONDS + 10 * shared.longest)
 
     def _timeout(self, test: str, log: str) -> Execution:
         seconds = self._shared.timeout
         if self.patience < seconds:  # it might yet have passed
+            if not self._is_provoked:  # else our faking may be to blame
+                self._shared.given_up.add(test)
             return Execution(test, Outcome.DISCOUNTED, 0.0)
         message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
         failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")

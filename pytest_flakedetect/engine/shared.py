@@ -29,6 +29,7 @@ class Shared:
     longest: float = 0.0  # the seconds of the slowest execution in a round
     pauses: int = 0
     killed: list[str] = field(default_factory=list)  # a test for each kill from outside
+    given_up: set[str] = field(default_factory=set)  # tests that did not end in an experiment
     stop: threading.Event = field(default_factory=threading.Event)
     hurry: threading.Event = field(default_factory=threading.Event)  # a second interrupt
     formatted: dict[str, list[str]] = field(default_factory=dict)  # test -> fingerprints

@@ -149,7 +149,7 @@ class Leads:
 def twice(suite: Suite, tests: Sequence[str], conditions: Conditions) -> Job:
     repeated = {test for test in tests if suite.cases[test].repeatable}
     order = [t for test in suite.arrange(tests) for t in [test] * (1 + (test in repeated))]
-    return Job(tuple(order), conditions, carry_on=True)
+    return Job(tuple(order), conditions, carry_on=True, speculative=True)
 
 
 def _was_undisturbed(result: JobResult) -> bool:

@@ -162,7 +162,7 @@ class Planner:
         return int(probe.key, 16) % count == number - 1 or probe.tests[0] in self._broken
 
     def probe(self, kind: Kind, name: str, setup: Setup, tests: Sequence[str]) -> Probe:
-        job = replace(self._trials.job(setup, tests), carry_on=True)
+        job = replace(self._trials.job(setup, tests), carry_on=True, speculative=True)
         return Probe(kind, name, setup, tuple(tests), job)
 
     def after(self, leakers: tuple[str, ...], victim: str) -> Probe:

@@ -134,6 +134,10 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.PROBES_CUT: "the time limit stopped the experiments after {} of {}; raise it to "
     "try the rest",
     Remark.NOT_TRIED: "{} was not tried, because {}",
+    Remark.GIVEN_UP: lambda tests: (
+        "these did not end in an experiment and were given up, so their verdicts stand. "
+        f"With --flake-timeout=20 or less, such a hang counts as a failure:{listing(tests)}"
+    ),
     Remark.UNCHECKED_LEADS: lambda tests: (
         "these surprised a probe, but there was no time to check, "
         f"so their verdicts stand. Ask `flakedetect why TEST`:{listing(tests)}"

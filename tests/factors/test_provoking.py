@@ -88,7 +88,7 @@ def test_a_doctest_that_reads_the_clock_is_provoked(steady_day):
 def test_a_test_that_hangs_when_provoked_is_given_up_without_a_finding(project):
     project.write(
         "conftest.py",
-        "from pytest_flakedetect.engine import segment\nsegment.PROVOKED_SECONDS = 1",
+        "from pytest_flakedetect.engine import segment\nsegment.EXPERIMENT_SECONDS = 1",
     )
     source = """
         import os, script, threading, time
