@@ -139,6 +139,10 @@ class JobResult:
         return fixtures | {each.test: each.failure for each in self.executions if each.failure}
 
     @property
+    def firsts(self) -> dict[str, Execution]:
+        return {each.test: each for each in reversed(list(self.executions))}
+
+    @property
     def ends(self) -> dict[str, Execution]:
         return {execution.test: execution for execution in self.executions}
 

@@ -42,6 +42,11 @@ def family(seed: int) -> int:
     return seed % WIDE // FAMILY_SIZE
 
 
+def any_relative(value: str, rng: random.Random) -> str:
+    """Another seed, under which imports draw the same."""
+    return str(family(_first(value)) * FAMILY_SIZE + rng.randrange(FAMILY_SIZE))
+
+
 def _relatives(value: str, count: int, base: int = 0) -> list[str]:
     return [str(base + family(_first(value)) * FAMILY_SIZE + number) for number in range(count)]
 

@@ -50,7 +50,7 @@ class Leads:
 
     def examine(self, result: JobResult, tests: Sequence[str], setup: Setup, kind: str) -> None:
         """Look for a failure of a clean test, or a pass of a broken one."""
-        firsts = {each.test: each for each in reversed(list(result.executions))}
+        firsts = result.firsts
         for test in tests:
             execution = firsts.get(test)
             failed = execution is not None and execution.failure is not None

@@ -16,6 +16,7 @@ from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Acted
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED, any_relative
 from pytest_flakedetect.model import Execution, ProbeCounts
 from pytest_flakedetect.probes.leads import Leads
 from pytest_flakedetect.probes.planning import Kind, Knowledge, Planner, Probe
@@ -34,6 +35,10 @@ class Provocation(NamedTuple):
 def _discount_complaints(result: JobResult) -> None:
     """Any change moves the moment of garbage collection, and with it the test that is hit."""
     result.traces = [discounted(t, lambda _, how: is_complaint(how)) for t in result.traces]
+
+
+def _first_failures(result: JobResult) -> set[str]:
+    return {test for test, execution in result.firsts.items() if execution.failure}
 
 
 class Prober:
@@ -109,6 +114,7 @@ class Prober:
                 results = trials.run_all([probe.job for probe in wanted]) if wanted else []
                 for probe, result in zip(wanted, results, strict=True):
                     _discount_complaints(result)
+                    self._discount_used_seed(result, trials)
                     leads.examine(result, probe.tests, probe.setup, probe.kind.value)
         leads.check()
         self.leads.notes |= leads.notes
@@ -134,6 +140,8 @@ class Prober:
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
         _discount_complaints(result)
+        if probe.kind is not Kind.PROVOKED:  # those have a control under the same seed
+            self._discount_used_seed(result, self._trials)
         leads, ends = self.leads, result.ends
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):
@@ -163,6 +171,20 @@ class Prober:
             if probe.kind is not Kind.TWICE and self._counts_alone(probe):
                 leads.examine(result, probe.tests, probe.setup, probe.kind.value)
             leads.examine_twice(result, probe.tests)
+
+    def _discount_used_seed(self, result: JobResult, trials: Trials) -> None:
+        """A round's seed draws that round's file names again, which plain pytest never would."""
+        job, watched = result.job, self.known.watched
+        failed = {test for test in _first_failures(result) if self.leads.is_clean(test)}
+        names_files = failed and any(
+            each.reached_out and RANDOM_SEED in each.contacts
+            for each in filter(None, map(watched.get, job.tests))
+        )
+        if names_files and RANDOM_SEED in job.conditions and trials.engine.made_files:
+            unused = {RANDOM_SEED: any_relative(job.conditions[RANDOM_SEED], trials.rng)}
+            control = trials.run(replace(job, conditions=job.conditions | unused))
+            ours = failed - _first_failures(control)
+            result.traces = [discounted(t, lambda test, _: test in ours) for t in result.traces]
 
     def _counts_alone(self, probe: Probe) -> bool:
         """Where the user keeps the order fixed, failing alone is no finding."""
