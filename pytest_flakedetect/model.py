@@ -180,6 +180,7 @@ class Remark(enum.Enum):
     RETRY_PASSED = enum.auto()
     RETRY_NO_RESULT = enum.auto()
     RETRY_UNSETTLED = enum.auto()
+    RETRY_LEFTOVERS = enum.auto()
     FAILS_BY_OPTION = enum.auto()
     ASK_WHY = enum.auto()
     RERUN_MARKER = enum.auto()

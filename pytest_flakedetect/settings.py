@@ -228,6 +228,11 @@ REPEATED = {
     ),
     "--flake-beside": ("ID", "With --flake-replay: meanwhile, run this test in a second worker."),
     "--flake-with": ("NAME=VALUE", "With --flake-replay: set one condition."),
+    "--flake-disposable": (
+        "WHAT",
+        "A path, a HOST:PORT or a socket's folder that experiments may change; `all` in a "
+        "throw-away container. The setting `flake_disposable` takes one a line.",
+    ),
 }
 
 

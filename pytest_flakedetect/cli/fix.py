@@ -33,6 +33,7 @@ from pytest_flakedetect.fix.agent_command import Command
 from pytest_flakedetect.fix.second_opinion import refusal
 from pytest_flakedetect.model import Reproduction
 from pytest_flakedetect.reports import json_report, notes, proof, terminal, wording
+from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.services.pull_request import PullRequest
 from pytest_flakedetect.verify.delivery import Origin
 from pytest_flakedetect.verify.evidence import NOT_REPRODUCED, VERIFIED, Verification
@@ -91,7 +92,7 @@ def _search(
     replay = finding.replay or Reproduction(
         job.tests, (), job.conditions, ("python", "-m", "pytest")
     )
-    return agent.repair(gate, diagnosis, notes.command(replay) or "", partial(ledger.judge, gate))
+    return agent.repair(gate, diagnosis, command(replay) or "", partial(ledger.judge, gate))
 
 
 @dataclass

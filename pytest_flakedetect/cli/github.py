@@ -25,12 +25,12 @@ from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wai
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.timeline import Timeline
+from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.scores.formulas import DAY
 from pytest_flakedetect.services.github.ledger import Ledger, Scope
 from pytest_flakedetect.vcs.changes import Changes
 from pytest_flakedetect.vcs.git import GitError
 from pytest_flakedetect.vcs.naming import hosted_as_stored
-from pytest_flakedetect.vcs.worktree import is_inside
 
 if TYPE_CHECKING:
     from pytest_flakedetect.model import Finding

@@ -18,9 +18,9 @@ from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import HistoryError
 from pytest_flakedetect.model import Provenance, Trace
+from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.reports import proof, wording
 from pytest_flakedetect.vcs.provenance import Checkout
-from pytest_flakedetect.vcs.worktree import is_inside
 from pytest_flakedetect.verify import evidence as evidence_store
 from pytest_flakedetect.verify import leftovers, patches, scan
 from pytest_flakedetect.verify.delivery import Delivery, Origin, note_written

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_flakedetect.engine.worker.graph import namespace
+from pytest_flakedetect.paths import is_installed
 
 
 class ImportGraph:
@@ -23,7 +24,7 @@ class ImportGraph:
         for module in list(sys.modules.values()):
             file = namespace(module).get("__file__")
             path = os.path.realpath(file) if type(file) is str else ""
-            if path.startswith(self._top) and path.endswith(".py") and "site-packages" not in path:
+            if path.startswith(self._top) and path.endswith(".py") and not is_installed(path):
                 package = namespace(module).get("__package__") or ""
                 imports[Path(path)] = set(_imported_names(Path(path), package))
         return imports

@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Collection, Iterable
 
 from pytest_flakedetect.engine.janitor import remove_tree
+from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.vcs import outputs
-from pytest_flakedetect.vcs.worktree import is_inside
 
 MOST_FILES = 30_000
 MOST_BYTES = 1_000_000_000

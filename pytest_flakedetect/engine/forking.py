@@ -12,7 +12,7 @@ from pytest_flakedetect.engine import internals, messages, system
 from pytest_flakedetect.engine.jobs import Coverage, Job, Stage
 from pytest_flakedetect.engine.worker.graph import namespace
 from pytest_flakedetect.model import Note, Remark, note
-from pytest_flakedetect.vcs.worktree import is_inside
+from pytest_flakedetect.paths import is_inside, is_installed
 
 MOST_WARM = 3  # collected interpreters a slot
 LARGE_BYTES = 150 << 20  # from here on, one fewer
@@ -122,7 +122,7 @@ def libraries_imported(
         file, loader = map(namespace(module).get, ("__file__", "__loader__"))
         if isinstance(file, str) and name not in before:
             names.append(name)
-            is_own = is_inside(file, project) and "site-packages" not in file
+            is_own = is_inside(file, project) and not is_installed(file)
             if is_own or internals.rewrites_asserts(loader):
                 fenced.add(name.partition(".")[0])
     names = [name for name in names if name.partition(".")[0] not in fenced]

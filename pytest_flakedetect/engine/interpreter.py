@@ -19,7 +19,7 @@ from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.segment import FINISH_SECONDS, Recorder, Segment
 from pytest_flakedetect.engine.shared import START_SECONDS, Shared
 from pytest_flakedetect.model import Purpose
-from pytest_flakedetect.vcs.worktree import is_inside
+from pytest_flakedetect.paths import is_inside, is_installed
 
 POLL_SECONDS = 0.05
 NAP_PER_TEST = 0.0002  # less than any test takes, so the job never waits for us
@@ -124,7 +124,7 @@ class Interpreter:
         own = [
             f" at {os.path.relpath(file, shared.project)}:{line}"
             for file, line in frames
-            if is_inside(file, shared.project) and "site-packages" not in file
+            if is_inside(file, shared.project) and not is_installed(file)
         ]
         where = "".join(own[:1])
         if out_of_time:

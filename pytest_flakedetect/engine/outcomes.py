@@ -12,6 +12,7 @@ import pytest
 
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.model import Execution, Failure, Outcome
+from pytest_flakedetect.paths import is_installed
 
 # A report attribute made of plain values, so that xdist carries it to its controller.
 ORIGIN = "flakedetect_origin"
@@ -96,10 +97,6 @@ def _failed_example(error: BaseException) -> BaseException | None:
 
 def _flat(text: str) -> str:
     return " ".join(text.split()) or "nothing"
-
-
-def is_installed(path: str) -> bool:
-    return "site-packages" in path or f"{os.sep}pytest_flakedetect{os.sep}" in path
 
 
 def _leaves(error: BaseException) -> list[tuple[BaseException, list[TracebackType | None]]]:

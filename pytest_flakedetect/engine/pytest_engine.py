@@ -26,8 +26,8 @@ from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.turns import Conduct, Turns
 from pytest_flakedetect.engine.worker import database
 from pytest_flakedetect.model import Note, Remark, note
+from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.text import some
-from pytest_flakedetect.vcs.worktree import is_inside
 
 T = TypeVar("T")
 

@@ -7,14 +7,13 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from os import fsdecode  # by name, since a test may replace what the module holds
-from os.path import abspath, basename, dirname, join
+from os.path import abspath, basename, join
 from typing import Any
 
 from pytest_flakedetect.engine.messages import Read
-from pytest_flakedetect.engine.outcomes import is_installed
 from pytest_flakedetect.engine.worker.effects import fixture_at_work
+from pytest_flakedetect.paths import is_installed
 
-_LIBRARY = (join(dirname(os.__file__), ""), "<")
 _EVENTS = frozenset(("open", "sqlite3.connect", "subprocess.Popen"))
 
 
@@ -48,7 +47,7 @@ class Readings:
         opener = importing = ""
         for frame, _ in traceback.walk_stack(None):
             code = frame.f_code
-            if not is_installed(code.co_filename) and not code.co_filename.startswith(_LIBRARY):
+            if not is_installed(code.co_filename) and not code.co_filename.startswith("<"):
                 opener = opener or code.co_filename
                 if code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
                     importing = code.co_filename

@@ -15,7 +15,7 @@ from pytest_flakedetect.engine.shared import Shared
 from pytest_flakedetect.factors.base import Acted, Contact
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
 from pytest_flakedetect.nodeid import file_of, function_of
-from pytest_flakedetect.vcs.worktree import is_inside
+from pytest_flakedetect.paths import is_inside
 
 FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
 OVERTIME_SECONDS = 5.0

@@ -15,7 +15,8 @@ from typing import Any
 
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
-from pytest_flakedetect.factors.sites import Sites, is_machinery, is_standard
+from pytest_flakedetect.factors.sites import Sites, is_machinery
+from pytest_flakedetect.paths import is_standard
 
 _TASK_STEP = "_contextvars.Context.run"
 _DOCTEST = "<doctest "

@@ -7,13 +7,12 @@ import faulthandler
 import io
 import mmap
 import os
-import shlex
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -145,8 +144,6 @@ if sys.platform == "win32":
     import _winapi
     import msvcrt
 
-    from pytest_flakedetect.engine import powershell
-
     OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
     def readable(descriptor: int, seconds: float) -> bool:
@@ -202,8 +199,6 @@ if sys.platform == "win32":
 
     def only_appends(descriptor: int) -> bool:
         return False
-
-    shell_line = powershell.shell_line
 
 else:
     import fcntl
@@ -273,9 +268,3 @@ else:
     def only_appends(descriptor: int) -> bool:
         flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
         return bool(flags & os.O_APPEND) and flags & os.O_ACCMODE == os.O_WRONLY
-
-    def shell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
-        settings = "".join(
-            f"{name}={shlex.quote(value)} " for name, value in (variables or {}).items()
-        )
-        return settings + shlex.join(words)

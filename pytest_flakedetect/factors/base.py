@@ -118,6 +118,10 @@ class Factor:
         """Whether setting it fakes something, which may itself break a test."""
         return self.provoked
 
+    def needs_guard(self, value: str) -> bool:
+        """Whether sound code may do harm under it that no plain run would, as on a false date."""
+        return False
+
     def bears_on_imports(self, value: str) -> bool:
         return True
 

@@ -111,6 +111,9 @@ class Clock(Factor):
         except (ValueError, OverflowError, OSError):
             raise ValueError("give a moment, such as 2028-02-29T12:00:00") from None
 
+    def needs_guard(self, value: str) -> bool:
+        return True
+
     def bears_on_imports(self, value: str) -> bool:
         return not _parse(value)[1]
 

@@ -72,6 +72,9 @@ class RandomSeed(Factor):
     def needs_control(self, value: str) -> bool:
         return _first(value) >= WIDE
 
+    def needs_guard(self, value: str) -> bool:
+        return _first(value) >= WIDE
+
     def bears_on_imports(self, value: str) -> bool:
         return False
 

@@ -7,30 +7,24 @@ import functools
 import os
 import re
 import sys
-import sysconfig
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 from pytest_flakedetect.factors.base import Acted, Setting, hookimpl
+from pytest_flakedetect.paths import is_installed
 
 # What these do for a test is not the test's own doing.
 _NOT_THE_TESTS = re.compile(
     r"[/\\](_pytest|pluggy|pytest_\w+|xdist|coverage|hypothesis|logging|importlib|unittest)[/\\.]"
     r"|<frozen importlib|[/\\](tempfile|subprocess|linecache|traceback|warnings)\.py"
 )
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_OURS = os.path.dirname(os.path.dirname(__file__))
 
 
 @functools.cache
 def is_machinery(file: str) -> bool:
     return _NOT_THE_TESTS.search(file) is not None
-
-
-def is_standard(file: str) -> bool:
-    return file.startswith((_STANDARD_LIBRARY, "<frozen ")) and "site-packages" not in file
 
 
 def at(value: str, lines: Sequence[str]) -> str:
@@ -43,8 +37,7 @@ class Sites:
         self._separator = os.sep  # pyfakefs replaces the module
 
     def is_own(self, file: str) -> bool:
-        inside = file.startswith(self._root) and not file.startswith(_OURS)
-        return inside and "site-packages" not in file
+        return file.startswith(self._root) and not is_installed(file)
 
     def name(self, file: str, line: int) -> str:
         return f"{file[len(self._root) :].replace(self._separator, '/')}:{line}"

@@ -38,6 +38,9 @@ class TimeZone(Factor):
         if value != self.here() and not _is_installed(value):
             raise ValueError(f"give a zone's name, such as {ZONES[0]}")
 
+    def needs_guard(self, value: str) -> bool:
+        return True
+
     def setting(self, value: str, sites: Sites) -> Setting:
         # Only once, so that a project which chooses its own zone at import keeps it.
         if value != LOCAL:

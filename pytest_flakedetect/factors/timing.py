@@ -17,8 +17,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting
-from pytest_flakedetect.factors.sites import Following, Sites, at, is_standard
+from pytest_flakedetect.factors.sites import Following, Sites, at
 from pytest_flakedetect.model import Cause, Remark, note
+from pytest_flakedetect.paths import is_standard
 
 # In milliseconds. Any timeout fails under a long enough pause, so stay with what really happens.
 STEPS = (5, 10, 20, 40, 60, 100, 150)

@@ -19,11 +19,10 @@ from pytest_flakedetect.detection.detector import Detector, Limits
 from pytest_flakedetect.detection.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.detection.replay import Replays
 from pytest_flakedetect.diagnosis.investigation import Investigation
-from pytest_flakedetect.engine import internals, system
+from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.engine.other_options import override, refused
-from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.turns import Conduct
@@ -36,6 +35,7 @@ from pytest_flakedetect.model import Remark, Report, note
 from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.marker_notes import with_marker_notes
+from pytest_flakedetect.plugin.new_engine import new_engine
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.results import Results
 from pytest_flakedetect.plugin.run_history import RunHistory
@@ -81,7 +81,7 @@ class EngineSession(abc.ABC):
         self.config = config
         self.plan = plan
         self.invocation = Invocation(config, parser)
-        self.engine = _engine(config, self.invocation)
+        self.engine = new_engine(config, self.invocation)
         config.add_cleanup(self.engine.close)
         self._specs: list[str] = []
         self._items: list[pytest.Item] = []
@@ -268,18 +268,3 @@ class EngineSession(abc.ABC):
             if self.config.option.tbstyle != "no":
                 output.show(self.config, terminal.tracebacks(self._report))
             output.show(self.config, terminal.summary(self._report, self.config.option.verbose > 0))
-
-
-def _engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:
-    isolation = setting(config, "flake_isolation")
-    if isolation == "fork" and not system.has_fork():
-        raise pytest.UsageError("--flake-isolation=fork: this platform has no fork. Use auto.")
-    base_temp = config.known_args_namespace.basetemp
-    try:
-        timeout = setting(config, "flake_timeout")
-        temp_parent = base_temp and os.path.abspath(base_temp)
-        return PytestEngine(invocation, isolation, timeout, temp_parent)
-    except OSError as error:
-        raise pytest.UsageError(
-            f"--flake-detect needs a temporary folder: {error}. Set TMPDIR or --basetemp."
-        ) from error

@@ -28,6 +28,7 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption("--flake-stage", help=argparse.SUPPRESS)  # how `verify` drives pytest
     for flag, (metavar, text) in REPEATED.items():
         group.addoption(flag, action="append", metavar=metavar, help=text)
+    parser.addini("flake_disposable", REPEATED["--flake-disposable"][1], type="linelist")
 
 
 def _given(config: pytest.Config, option: Option) -> tuple[str | None, str]:

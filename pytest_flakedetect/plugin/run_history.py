@@ -22,12 +22,11 @@ from pytest_flakedetect.history import (
 )
 from pytest_flakedetect.model import Finding, Provenance, Trace, new_uid
 from pytest_flakedetect.nodeid import file_of
-from pytest_flakedetect.paths import relative_path
+from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.plugin.options import PARSER, path_setting, setting
 from pytest_flakedetect.text import inert
 from pytest_flakedetect.vcs.outputs import Leftovers
 from pytest_flakedetect.vcs.provenance import Checkout
-from pytest_flakedetect.vcs.worktree import is_inside
 
 T = TypeVar("T")
 

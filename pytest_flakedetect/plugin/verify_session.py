@@ -15,6 +15,7 @@ from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine.worker.graph import namespace
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Finding, Report, Trace
+from pytest_flakedetect.paths import is_installed
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.plugin.why import Why
 from pytest_flakedetect.reports.progress import LiveProgress
@@ -57,7 +58,7 @@ def _append(path: Path, line: str) -> None:
 def _refuse_imports_from(original: Path, copy: Path) -> None:
     for name, module in list(sys.modules.items()):
         file = namespace(module).get("__file__")
-        path = Path(file) if type(file) is str and "site-packages" not in file else copy
+        path = Path(file) if type(file) is str and not is_installed(file) else copy
         elsewhere = any(
             path.is_relative_to(folder) for folder in (copy, sys.prefix, sys.base_prefix)
         )

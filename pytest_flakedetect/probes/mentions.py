@@ -10,6 +10,7 @@ from types import CodeType, FunctionType, ModuleType
 import pytest
 
 from pytest_flakedetect.engine.worker.graph import namespace
+from pytest_flakedetect.paths import is_installed
 from pytest_flakedetect.probes.leaks import Mentions
 
 CALL_DEPTH = 2
@@ -41,7 +42,7 @@ def words_in(items: Sequence[pytest.Item], root: str) -> Mentions:
 
 def _is_in(root: str, function: FunctionType) -> bool:
     file = function.__code__.co_filename
-    return file.startswith(root) and "site-packages" not in file
+    return file.startswith(root) and not is_installed(file)
 
 
 def _mentions(code: CodeType) -> Iterator[str]:

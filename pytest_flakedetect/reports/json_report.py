@@ -7,7 +7,8 @@ from collections import Counter
 from typing import Any
 
 from pytest_flakedetect.model import Finding, Report
-from pytest_flakedetect.reports.notes import command, sentences
+from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.reports.replay_command import command
 
 SCHEMA = 1
 REPORT_FIELDS = {

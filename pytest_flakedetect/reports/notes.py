@@ -1,12 +1,11 @@
-"""The words for notes and replays."""
+"""The words for notes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from pytest_flakedetect import factors
-from pytest_flakedetect.engine.system import shell_line
-from pytest_flakedetect.model import Note, Remark, Reproduction
+from pytest_flakedetect.model import Note, Remark
+from pytest_flakedetect.shell import shell_line
 from pytest_flakedetect.text import count, listing, some
 
 # Our own mechanics, on which a user cannot act. The terminal shows them under -v.
@@ -98,6 +97,9 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.RETRY_PASSED: "passed on retry {}, and in a replay of the order in which it failed",
     Remark.RETRY_NO_RESULT: "the failure stands, because no retry gave a result: {}",
     Remark.RETRY_UNSETTLED: "passed on retry {}, but pollution could not be ruled out: {}",
+    Remark.RETRY_LEFTOVERS: lambda files: (
+        f"the failure stands: a retry passes only with what the failed run left, {some(files)}"
+    ),
     Remark.FAILS_BY_OPTION: "it fails the run because of --flake-fail-on",
     Remark.ASK_WHY: lambda *words: f"find the cause: {shell_line(['flakedetect', 'why', *words])}",
     Remark.RERUN_MARKER: lambda surely: (
@@ -156,15 +158,3 @@ def sentence(note: Note) -> str:
 
 def sentences(notes: Iterable[Note], mechanics: bool = True) -> list[str]:
     return [sentence(note) for note in notes if mechanics or note.remark not in MECHANICS]
-
-
-def command(replay: Reproduction | None) -> str | None:
-    if replay is None or replay.command is not None:
-        return replay.command if replay else None
-    settings = [factor.replay_option(value) for factor, value in factors.known(replay.conditions)]
-    ids = [*(f"--flake-import={file}" for file in replay.imports), *replay.tests]
-    ids = [f"--flake-ids={replay.ids_file}"] if replay.ids_file else ids
-    # Options go last: one that conftest.py defines could take a path for its value.
-    words = [*replay.program, *filter(None, settings), *ids, *replay.options]
-    line = shell_line(words, factors.variables(replay.conditions))
-    return f"{command(replay.earlier)}; {line}" if replay.earlier else line

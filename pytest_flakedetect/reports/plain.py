@@ -7,7 +7,8 @@ from datetime import date, datetime
 from typing import Any
 
 from pytest_flakedetect.model import Finding, Note, Reproduction
-from pytest_flakedetect.reports.notes import command, sentence
+from pytest_flakedetect.reports.notes import sentence
+from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.scores.results import Detail
 
 _PLAIN = (str, int, float, type(None))

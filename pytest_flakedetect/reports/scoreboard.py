@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import command, sentences
+from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.scores.results import (
     Detail,

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_flakedetect import text
-from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.model import (
     Cause,
     Failure,
@@ -20,7 +19,9 @@ from pytest_flakedetect.model import (
 )
 from pytest_flakedetect.nodeid import function_of
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import command, sentences
+from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.reports.replay_command import command
+from pytest_flakedetect.shell import shell_line
 
 STRIP_LIMIT = 60
 LIST_LIMIT = 10

@@ -6,7 +6,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.hints import history_hint_for
 from pytest_flakedetect.history import History, details
@@ -24,6 +23,7 @@ from pytest_flakedetect.scores.results import (
     moment,
 )
 from pytest_flakedetect.scores.scoring import resolved_row
+from pytest_flakedetect.shell import shell_line
 
 MESSAGES = 3
 STANDINGS = ("always-failing", "waiting", "no-evidence", "replay-first", "earned-release")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pytest_flakedetect.paths import relative_path
+from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.vcs import outputs
 from pytest_flakedetect.vcs.git import Git, GitError, Status
 from pytest_flakedetect.vcs.inputs import NamedFiles
@@ -179,7 +179,3 @@ class Worktree:
             digest.update(content if whole else f"{info.st_size} {info.st_mtime_ns}".encode())
             self._known[key] = digest.hexdigest()[:24], outputs.is_history(content)
         return self._known[key]
-
-
-def is_inside(path: str, folder: str) -> bool:
-    return os.path.join(path, "").startswith(os.path.join(os.path.normpath(folder), ""))

@@ -23,6 +23,7 @@ from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.graph import Changes, Place, namespace
 from pytest_flakedetect.engine.worker.state import State
+from pytest_flakedetect.paths import is_installed
 
 MOST_LEAKS = 3_000
 # What test code switches on by the first method, it should switch off by the second.
@@ -112,7 +113,7 @@ class Inquirer:
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         code = getattr(inspect.unwrap(fixturedef.func), "__code__", None)
-        installed = code is None or "site-packages" in code.co_filename
+        installed = code is None or is_installed(code.co_filename)
         # What a plugin sets up for the whole session is there for the last test too.
         if self._step == "sweep" or (installed and fixturedef.scope == "session"):
             return (yield)

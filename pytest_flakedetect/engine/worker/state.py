@@ -24,6 +24,7 @@ from pytest_flakedetect.engine.worker.graph import (
     namespace,
 )
 from pytest_flakedetect.factors.random_seed import Seeder
+from pytest_flakedetect.paths import is_installed
 
 Reading = tuple[Leak, object, Callable[[Any], object]]  # with the way to put a value back
 
@@ -63,9 +64,7 @@ class State:
         self._readings = {leak: (value, put) for leak, value, put in self._read()}
 
     def is_own(self, file: object) -> bool:
-        if type(file) is not str or "site-packages" in file:
-            return False
-        return file.startswith(self._root) and f"{os.sep}pytest_flakedetect{os.sep}" not in file
+        return type(file) is str and file.startswith(self._root) and not is_installed(file)
 
     def watch_new_modules(self) -> None:
         # They are listed as their imports ended, so the first to hold an object is its home.

@@ -9,14 +9,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from pytest_flakedetect import text
-from pytest_flakedetect.engine.system import shell_line
 from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE
 from pytest_flakedetect.model import Cause, Finding
 from pytest_flakedetect.quarantine.policy import Assessment, Status
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import command
+from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.scores.results import Owner, Score, Standing
 from pytest_flakedetect.scores.workspace import lies_under
+from pytest_flakedetect.shell import shell_line
 from pytest_flakedetect.verify.delivery import Origin
 from pytest_flakedetect.verify.evidence import BAND_AID, NOT_PROVEN, VERIFIED, Verification
 

@@ -9,7 +9,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.model import Finding
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import Section, code, fenced, fit
-from pytest_flakedetect.reports.notes import command
+from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.services.github.actions import matrix_values
 from pytest_flakedetect.services.github.tally import Failing, FlakeSurvey
 from pytest_flakedetect.services.moments import stamp

@@ -20,7 +20,8 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
-from pytest_flakedetect.reports.notes import command, sentence
+from pytest_flakedetect.reports.notes import sentence
+from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.services.server.protocol import Fields, body_of, provenance_of
 
 LONGEST_REPLAY = 30_000  # Windows takes no longer command

@@ -1,8 +1,10 @@
-"""Write a command so that Windows PowerShell 5.1 and PowerShell 7 both pass its words on whole."""
+"""Write a command so that the shell passes its words on whole."""
 
 from __future__ import annotations
 
 import re
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
 
 _QUOTES = re.compile("['\u2018-\u201b]")  # PowerShell takes the curly ones for quotes too
@@ -13,6 +15,14 @@ _GARBLED = re.compile(r'\A\Z|"|\s.*\\\Z')
 
 
 def shell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+    if sys.platform == "win32":
+        return powershell_line(words, variables)
+    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in (variables or {}).items())
+    return settings + shlex.join(words)
+
+
+def powershell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+    """For both Windows PowerShell 5.1 and PowerShell 7."""
     before, after = [], []
     if any(map(_GARBLED.search, words)):
         # No spelling suits both ways of passing arguments, so choose the one that both have.
