@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -76,6 +77,9 @@ class Purpose(enum.Enum):
     RETRY = "retry"
 
 
+_PASSING_DETAIL = re.compile(r"0x[0-9a-f]+|\d+[.:][\d.:]+|\d{4,}|flakedetect-\S+")
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     phase: str
@@ -89,6 +93,11 @@ class Failure:
     @property
     def fingerprint(self) -> str:
         return f"{self.phase}|{self.kind}|{self.location}"
+
+    @property
+    def gist(self) -> tuple[str, str]:
+        """Tells apart the errors of one line, though not by addresses, times or long numbers."""
+        return self.fingerprint, _PASSING_DETAIL.sub("", self.message.partition("\n")[0])
 
 
 class Execution(NamedTuple):
@@ -172,6 +181,7 @@ class Remark(enum.Enum):
     NEVER_AGAIN = enum.auto()
     REMEMBERED = enum.auto()
     FLAKY_BEFORE = enum.auto()
+    SHARED_SET_UP = enum.auto()
     SHARED_TEARDOWN = enum.auto()
     STRAY = enum.auto()
     RETRIES_FAILED = enum.auto()
@@ -209,6 +219,8 @@ class Remark(enum.Enum):
     NOT_TRIED = enum.auto()
     UNCHECKED_LEADS = enum.auto()
     GIVEN_UP = enum.auto()
+    WITHHELD = enum.auto()
+    RATIONED = enum.auto()
     DIAGNOSIS_CUT = enum.auto()
     NOT_RETRIED = enum.auto()
     RETRIES_CUT = enum.auto()
@@ -286,8 +298,10 @@ class ProbeCounts:
     possible: int = 0
     planned: int = 0
     done: int = 0
+    withheld: int = 0  # wholly or in part, because they could change something lasting
     alone: set[str] = field(default_factory=set)  # the tests that ran by themselves
     values: dict[str, int] = field(default_factory=dict)  # by provoked factor, the most a test met
+    unfinished: set[str] = field(default_factory=set)  # the tests that missed some of those
 
 
 @dataclass

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.text import listing
+
+_PARAMETER_WORD = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\d[T ][\d:.]+|[^\W_]+", re.I
+)
 
 
 def file_of(test: str) -> str:
@@ -52,3 +57,8 @@ def find_test(name: str, known: Collection[str], where: str) -> str:
     near = near_matches(name, known)
     advice = f" Did you mean:{listing(near)}" if near else " Check its spelling."
     raise InputError(f"No test {where} matches {name!r}.{advice}")
+
+
+def parameter_words(test: str) -> list[str]:
+    """The words between its brackets. A UUID or a moment counts as one."""
+    return _PARAMETER_WORD.findall(names_of(test).partition("[")[2])

@@ -6,6 +6,7 @@ from unittest import mock
 from pytest_flakedetect.detection.detector import Detector, Limits
 from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.diagnosis.investigation import Investigation
+from pytest_flakedetect.engine.hangs import Hangs
 from pytest_flakedetect.engine.jobs import JobResult, Watched
 from pytest_flakedetect.model import Execution, Failure, Outcome, Trace
 from pytest_flakedetect.probes.planning import Knowledge
@@ -22,6 +23,8 @@ class FakeEngine:
         self.tests = tests
         self.slots = slots
         self.jobs = []
+        self.hangs = Hangs()
+        self.failed_fixtures = {}
         self.watched = {}  # what a watched job reports
         self.disk = set()
         self._copy = set()

@@ -9,8 +9,9 @@ from typing import Protocol
 
 from pytest_flakedetect.detection import shared_failures
 from pytest_flakedetect.detection.controls import Controls
+from pytest_flakedetect.detection.failing_fixtures import FailingFixtures
 from pytest_flakedetect.detection.observations import Observations, TraceStore
-from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE, Plan
+from pytest_flakedetect.detection.plan import ROUNDS_PER_WAVE, USUAL_ROUNDS, Plan
 from pytest_flakedetect.detection.replay import Replays
 from pytest_flakedetect.engine.jobs import Engine, Job, JobResult
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
@@ -19,6 +20,7 @@ from pytest_flakedetect.model import Cause, Finding, Report, Verdict
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import listing
 from pytest_flakedetect.trials.costs import Costs
+from pytest_flakedetect.trials.ration import Ration
 from pytest_flakedetect.trials.runner import Trials
 
 
@@ -30,6 +32,8 @@ class Progress(Protocol):
     def round_ended(self, result: JobResult) -> None: ...
 
     def status(self, text: str) -> None: ...
+
+    def alert(self, text: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -59,13 +63,18 @@ class Detector:
         self.spared: set[str] = set()  # meant to get only a run or two
         self._planned = 0
         self.costs = Costs(engine)
+        self.ration = Ration(suite, USUAL_ROUNDS if plan.auto else plan.rounds)
         self._whole = self.trials("controls", limits.deadline)
         self._short = self.trials("controls", limits.deadline)
         self._controls = Controls(self._whole, self._short, self.observed)
         self._strays: list[Finding] = []
+        self.fixtures = FailingFixtures(self.observed, engine)
+        self.judges_the_suite = False  # and not one test that was asked about
+        engine.hangs.say = progress.alert
 
     def trials(self, purpose: str, deadline: float | None) -> Trials:
-        return Trials(self.engine, self.suite, self.plan.rng(purpose), deadline, self.costs)
+        rng = self.plan.rng(purpose)
+        return Trials(self.engine, self.suite, rng, deadline, self.costs, self.ration)
 
     def run_rounds(
         self, jobs: Sequence[Job], deadline: float | None = None, again: bool = False
@@ -88,13 +97,19 @@ class Detector:
         self.observed.add(self.engine.run(job, self.limits.deadline))
 
     def run_controls(self, only: str | None = None) -> None:
+        self.judges_the_suite = only is None
         if any(result.failures for result in self.observed.rounds):
             self.progress.status("checking that the failures are the tests' own")
             if self.limits.deadline is not None:
                 grace = max(2.0, self.limits.budget * 0.15, 6 * self.engine.start_seconds)
                 self._short.deadline = self.limits.deadline + grace
             self._strays = shared_failures.take_stray_failures(self.observed, self._short)
+            self.gather_fixtures()
             self._controls.run(only)
+
+    def gather_fixtures(self) -> None:
+        if self.judges_the_suite and self.engine.failed_fixtures:
+            self.fixtures.gather(self._short)
 
     @property
     def has_time(self) -> bool:
@@ -107,8 +122,12 @@ class Detector:
         return died or self.engine.stopped or self._controls.lost_rounds > 0
 
     def verdict(self, test: str) -> Verdict:
-        return self.observed.records[test].verdict(
-            min(self.limits.min_runs, 1) if test in self.spared else self.limits.min_runs,
+        record = self.observed.records[test]
+        least = min(self.limits.min_runs, 1) if test in self.spared else self.limits.min_runs
+        if test in self.engine.hangs.overdue_at_interrupt:  # the run that matters has not ended
+            least = len(record.strip) + 1
+        return record.verdict(
+            least,
             passed=test in self.observed.other_passes,
             failed=test in self.observed.other_failures,
             fragile=test in self._controls.not_parallel_safe,
@@ -128,7 +147,7 @@ class Detector:
             seed=self.plan.seed,
             rounds=self.plan.rounds,
             complete=sum(result.finished for result in rounds) == self._planned,
-            findings=[self._finding(test, replays, test in quarantined) for test in tests],
+            findings=[self.finding(test, replays, test in quarantined) for test in tests],
             shared_failures=fixtures + self._strays,
             hash_seeds=len({result.job.conditions[HASH_SEED] for result in rounds}),
             isolation="fork" if self.engine.forking else "spawn",
@@ -138,7 +157,7 @@ class Detector:
             report.properties |= result.properties
         return report
 
-    def _finding(self, test: str, replays: Replays, quarantined: bool) -> Finding:
+    def finding(self, test: str, replays: Replays, quarantined: bool) -> Finding:
         verdict, failed = self.verdict(test), self.observed.failures_of(test)
         finding = self.observed.records[test].finding(test, verdict, quarantined)
         if verdict is Verdict.FRAGILE:
@@ -166,7 +185,8 @@ class Detector:
         troubles[3:] = [f"and {len(errors) - 3} more errors in rounds"] if len(errors) > 3 else []
         if renamed := sorted(set().union(*(result.renamed for result in rounds))):
             troubles.append(
-                "these ids differ from process to process, so they were matched by position, and "
+                "these ids differ from process to process, so they were matched by position and by "
+                "their other words, and "
                 f"the history cannot follow them. Fix them with ids=:{listing(renamed)}"
             )
         if missing := sorted(set().union(*(result.missing for result in rounds))):

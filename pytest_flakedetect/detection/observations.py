@@ -75,6 +75,11 @@ class Observations:
                 if (changed := discounted(trace, is_ours)) != trace:
                     result.traces[number] = changed
                     self._store.add_trace(result.traces[number])
+        self.other_failures = {
+            test: kept
+            for test, seen in self.other_failures.items()
+            if (kept := [each for each in seen if not is_ours(test, each.failure)])
+        }
 
     def note(self, result: JobResult, tests: Collection[str]) -> None:
         """Count what an experiment showed of these tests."""

@@ -20,6 +20,7 @@ from pytest_flakedetect.diagnosis.proof import Claim
 from pytest_flakedetect.diagnosis.provoked import ProvokedCauses, nearest
 from pytest_flakedetect.diagnosis.state import StateProof, StateSearch
 from pytest_flakedetect.engine.jobs import Job, Watched
+from pytest_flakedetect.engine.obstacles import notes_on
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.hints import hint_for
@@ -103,6 +104,7 @@ class Investigation:
         reserve = min(0.3 * ((deadline or 0) - time.monotonic()), 4 * detector.engine.start_seconds)
         trials = detector.trials("probes", deadline and deadline - max(0.0, reserve))
         prober = self._prober = Prober(trials, detector.plan, detector.observed, self._known)
+        prober.is_explained = detector.fixtures.explains
         counts, status = prober.counts, detector.progress.status
         trials.tick = lambda: status(
             f"experiments: {counts.done} of {counts.planned} done"
@@ -114,6 +116,8 @@ class Investigation:
         trials.deadline = self._deadline(seconds and max(LEAST_SECONDS_FOR_LEADS, seconds))
         trials.tick = lambda: status("checking what the experiments showed")
         prober.leads.check()
+        detector.gather_fixtures()
+        prober.leads.forget_cleared()
         self._store(prober.leads)
         trials.tick = lambda: status("proving what the experiments showed")
         steady = (Verdict.PASSED, Verdict.BROKEN)
@@ -132,6 +136,9 @@ class Investigation:
         seen = self._prober.provocations if self._prober else {}
         causes = ProvokedCauses(trials, self._detector.observed, self._known)
         causes.prove({test: seen[test] for test in tests if test in seen})
+        if self._prober and not trials.has_time:  # a failure that is not yet proved is no pass
+            failing = (t for t in tests if any(each.execution.failure for each in seen.get(t, ())))
+            self._prober.counts.unfinished.update(failing)
         for test, claim in causes.claims.items():
             self._claims[test], self._provoked[test] = claim, causes.failures[test]
             self._cut_short.discard(test)
@@ -145,6 +152,9 @@ class Investigation:
         twice = self._prober.leads.not_idempotent if self._prober else {}
         if not flaky and not skipping and not twice:
             return
+        if detector.plan.provoked and not self._known.watched:  # to see what they connect to
+            failures = (commonest_failure(detector.observed.failures_of(t)) for t in flaky)
+            self.watch([test for each in failures for test in (*each.before, each.execution.test)])
         trials = detector.trials("diagnosis", self._deadline(seconds))
         if seconds is None:
             rounds = trials.costs.of_rounds(result.job for result in detector.observed.rounds)
@@ -291,21 +301,27 @@ class Investigation:
     def add_to(self, report: Report, replays: Replays) -> None:
         report.findings = [self._explained(finding, replays) for finding in report.findings]
         report.findings = [self.states.get(f.test, StateProof()).add_to(f) for f in report.findings]
+        detector = self._detector
+        detector.fixtures.move_to(
+            report, lambda f: detector.finding(f.test, replays, f.quarantined)
+        )
         report.warnings += self._skip_warnings(report.findings)
+        report.notes += notes_on(Remark.RATIONED, self._detector.ration.used_up)
+        stopped = self._detector.engine.stopped
         if prober := self._prober:
             counts = report.probes = prober.counts
             jobs = [result.job for result in self._detector.observed.rounds]
             jobs += [probe.job for probe in prober.done if probe.job.files is None]
             report.hash_seeds = len({job.conditions.get(HASH_SEED) for job in jobs})
-            if counts.done < counts.planned:
-                report.notes.append(note(Remark.PROBES_CUT, counts.done, counts.planned))
+            if counts.done + counts.withheld < counts.planned:
+                report.notes.append(note(Remark.PROBES_CUT, counts.done, counts.planned, stopped))
             elif counts.planned < counts.possible:
                 report.notes.append(note(Remark.PROBE_SHARE, counts.planned, counts.possible))
             if unchecked := tuple(sorted(prober.leads.unchecked)):
                 report.notes.append(note(Remark.UNCHECKED_LEADS, unchecked))
         if self._cut_short:
             report.notes.append(
-                note(Remark.DIAGNOSIS_CUT, len(self._cut_short), len(self._subjects))
+                note(Remark.DIAGNOSIS_CUT, len(self._cut_short), len(self._subjects), stopped)
             )
 
     def _explained(self, finding: Finding, replays: Replays) -> Finding:
@@ -380,6 +396,7 @@ class Investigation:
             where=self._where(finding, claim),
             replay=replay,
             notes=(*kept, *claim.notes, *hints),
+            failed_attempts=_explained_first(finding.failed_attempts, claim),
         )
 
     def _where(self, finding: Finding, claim: Claim) -> str | None:
@@ -397,6 +414,16 @@ class Investigation:
                 yield f"pollution by {polluters} turns a pass into a skip:{listing(tests)}"
             else:
                 yield f"passed in some rounds and skipped in others:{listing(tests)}"
+
+
+def _explained_first(attempts: tuple[Failure, ...], claim: Claim) -> tuple[Failure, ...]:
+    """Another polluter may fail the same line in another way, and its error is not this one's."""
+    if (proved := claim.failure) is None:
+        return attempts
+    ordered = sorted(attempts, key=lambda each: each.gist != proved.gist)
+    if claim.cause is Cause.POLLUTED and ordered[0].gist != proved.gist:
+        ordered.insert(0, proved)
+    return tuple(ordered)
 
 
 def _hints(finding: Finding) -> list[Note]:

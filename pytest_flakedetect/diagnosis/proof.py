@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job
-from pytest_flakedetect.model import Cause, Conditions, Note, Remark, note
+from pytest_flakedetect.model import Cause, Conditions, Failure, Note, Remark, note
 from pytest_flakedetect.trials.compare import MOST_PAIRS, PERFECT_PAIRS, UNANSWERED_FAILURES, Side
 from pytest_flakedetect.trials.runner import Setup, Trials, failed_as, passes_in
 from pytest_flakedetect.trials.shrink import minimise, one_by_one
@@ -25,6 +25,7 @@ class Claim:
     where: str | None = None
     # The trial must fail every time. Its control may then fail now and again, as on a busy machine.
     certain: bool = False
+    failure: Failure | None = None  # as the proof saw it
 
     @property
     def conditions(self) -> Conditions:
@@ -46,6 +47,7 @@ class Prover:
     def __init__(self, trials: Trials, fingerprints: Mapping[str, str]) -> None:
         self._trials = trials
         self._fingerprints = fingerprints
+        self._seen: dict[str, Failure | None] = {}
 
     def _sides(self, claim: Claim, tests: Sequence[str], anew: bool) -> tuple[Side, Side]:
         trials = self._trials
@@ -64,7 +66,9 @@ class Prover:
 
         def failing() -> list[str]:
             ends = trials.run(start(jobs[0])).ends
-            return [test for test in tests if failed_as(ends.get(test), self._fingerprints[test])]
+            failed = [test for test in tests if failed_as(ends.get(test), self._fingerprints[test])]
+            self._seen |= {test: ends[test].failure for test in failed}
+            return failed
 
         return failing, lambda: passes_in(trials.run(start(jobs[1])))
 
@@ -88,6 +92,10 @@ class Prover:
 
     def prove(self, claim: Claim, tests: Sequence[str]) -> dict[str, Claim]:
         """The tests of which the claim is true, each with the setup that a replay should use."""
+        proved = self._prove(claim, tests)
+        return {test: replace(each, failure=self._seen.get(test)) for test, each in proved.items()}
+
+    def _prove(self, claim: Claim, tests: Sequence[str]) -> dict[str, Claim]:
         if claim.failing.imports is not None:
             exact = claim
         elif claim.needs_own_luck:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FunctionType
@@ -17,6 +18,12 @@ def use_base_temp(config: pytest.Config, folder: str) -> None:
     if factory is not None:
         factory._given_basetemp = Path(folder)
         factory._basetemp = None
+
+
+def use_cache_folder(config: pytest.Config, folder: str) -> None:
+    config._inicache["cache_dir"] = folder
+    if hasattr(config, "cache"):
+        config.cache._cachedir = Path(folder)
 
 
 def rewrites_asserts(loader: object) -> bool:
@@ -70,6 +77,16 @@ def shared_fixture_name(definition: Any) -> str | None:
     return fixture_name(definition) if is_shared else None
 
 
+def failed_fixture(error: BaseException) -> str | None:
+    """The shared fixture whose set-up raised this. pytest raises it again for each later test."""
+    setting_up = [
+        frame.f_locals.get("fixturedef")
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name == "pytest_fixture_setup"
+    ]
+    return shared_fixture_name(setting_up[-1]) if setting_up else None
+
+
 def shared_fixtures(item: pytest.Item) -> tuple[str, ...]:
     """The project's own fixtures that the test uses and that outlive it."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
@@ -116,9 +133,9 @@ def failure_text(text: str, path: str, line: int) -> object:
     """A report's `longrepr`. Reporters expect a `reprcrash` with the gist of it."""
     from _pytest._code import code
 
-    traceback = code.ReprTracebackNative([f"{text}\n"])
+    whole = code.ReprTracebackNative([f"{text}\n"])
     crash = code.ReprFileLocation(path, line, text.partition("\n")[0])
-    return code.ReprExceptionInfo(reprtraceback=traceback, reprcrash=crash)
+    return code.ReprExceptionInfo(reprtraceback=whole, reprcrash=crash)
 
 
 def selects(expression: str, matches: Any) -> bool:

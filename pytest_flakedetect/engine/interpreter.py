@@ -5,25 +5,25 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
-import re
 import threading
 import time
 from collections import deque
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages, system
+from pytest_flakedetect.engine.hangs import own_frames
 from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
 from pytest_flakedetect.engine.jobs import Job, Stage
 from pytest_flakedetect.engine.link import Link
+from pytest_flakedetect.engine.obstacles import GuardLog, Refused
 from pytest_flakedetect.engine.segment import FINISH_SECONDS, Recorder, Segment
 from pytest_flakedetect.engine.shared import START_SECONDS, Shared
 from pytest_flakedetect.model import Purpose
-from pytest_flakedetect.paths import is_inside, is_installed
 
 POLL_SECONDS = 0.05
 NAP_PER_TEST = 0.0002  # less than any test takes, so the job never waits for us
 LONGEST_TICK = 1.0
+_READY = (messages.Ready, messages.Exited)
 _HELD = (
     "\nThe main pytest process has also loaded the project, and may still hold this. "
     "Take ports and locks, and make folders, in a session fixture, not at import."
@@ -64,6 +64,7 @@ class Interpreter:
         self._shared = shared
         self._events: deque[messages.Message] = deque()
         self._partial = b""
+        self._guard_log = GuardLog(shared.obstacles, job, self.in_copy)
         self._released = False
         self._offered = not Stage.SPAWN < self.stage < Stage.COLLECTED
         self._closed = False
@@ -88,8 +89,10 @@ class Interpreter:
     def _next_ready(self, deadline: float | None) -> messages.Ready:
         shared = self._shared
         left = math.inf if deadline is None else deadline - time.monotonic()
-        kinds = (messages.Ready, messages.Exited)
-        event = self._wait_for(kinds, min(shared.start_allowance, left), shared.stop)
+        event = self._wait_for(_READY, min(shared.start_allowance, left), shared.stop)
+        if self._guard_log.has_refused:
+            self.close()
+            raise Refused
         if not isinstance(event, messages.Ready):
             problem = self._why_not_ready(event, out_of_time=left < shared.start_allowance)
             self.close()
@@ -120,18 +123,13 @@ class Interpreter:
         if shared.stop.is_set():
             return ""
         self._link.ask_for_stacks()
-        frames = re.findall(r'File "(.*)", line (\d+)', self._link.take_log())
-        own = [
-            f" at {os.path.relpath(file, shared.project)}:{line}"
-            for file, line in frames
-            if is_inside(file, shared.project) and not is_installed(file)
-        ]
-        where = "".join(own[:1])
+        frames = own_frames(self._link.take_log(), shared.project)
+        where = f" at {frames[0].file}:{frames[0].line}" if frames else ""
         if out_of_time:
             shared.late_start = f"the time ran out while starting{where}{where and _HELD}"
             return ""
         problem = f"its interpreter is stuck{where} while starting{_HELD}"
-        if not self.in_copy:
+        if not self.in_copy and not self._guard_log.is_enforced:
             shared.stuck = problem
         return problem
 
@@ -151,7 +149,12 @@ class Interpreter:
 
     def run(self, segment: Segment, args: list[str]) -> None:
         job, fork, ready = segment.result.job, bool(self.stage), self.wait_until_ready()
-        self._send(messages.Open(fork, args if self.takes_files else None, dict(job.conditions)))
+        guard = self._shared.obstacles.guard_for(job) if fork else None
+        if fork:
+            self._guard_log = GuardLog(self._shared.obstacles, job, self.in_copy)
+        self._send(
+            messages.Open(fork, args if self.takes_files else None, dict(job.conditions), guard)
+        )
         event = self._wait_for(messages.Opened, START_SECONDS, self._shared.hurry)
         if not isinstance(event, messages.Opened):
             segment.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
@@ -173,6 +176,8 @@ class Interpreter:
             segment.result.output += log
         if not fork or not self.alive:
             self.close()
+        if segment.refused:
+            return
         explained = (
             segment.done or segment.error or (segment.interrupted and segment.running is None)
         )
@@ -201,7 +206,7 @@ class Interpreter:
         """Take events until the process ends, and return its status."""
         shared, clock = self._shared, Stopwatch().read
         limit = max(shared.timeout, FINISH_SECONDS)
-        killed = False
+        killed, began = False, 0.0
         while True:
             self._receive()
             before = len(segment.executions)
@@ -209,22 +214,31 @@ class Interpreter:
                 event = self._events.popleft()
                 if isinstance(event, messages.Exited):
                     segment.on_progress(len(segment.executions) - before)
+                    if shared.stop.is_set():
+                        recorder.note_interrupt(clock() - began)
                     return event.status
+                if not segment.done:
+                    self._guard_log.hear(event, segment.latest_test)
+                    segment.refused = self._guard_log.has_refused
+                if segment.refused:
+                    continue
                 allowed = recorder.note(event)
                 if allowed is not None and not segment.cut_short:
-                    limit = clock() + allowed
+                    began = clock()
+                    limit = began + allowed
             segment.on_progress(len(segment.executions) - before)
             if not segment.has_turns:
                 # Waking a waiting reader costs a tiny test's process a quarter of its time.
                 time.sleep(min(POLL_SECONDS, (len(segment.tests) - segment.reached) * NAP_PER_TEST))
             ending = segment.cut_short or segment.timed_out or killed
-            late = clock() > limit
-            if not ending and (shared.stop.is_set() or segment.is_overdue):
+            late, is_running = clock() > limit, not ending and segment.running is not None
+            if not ending and (shared.stop.is_set() or segment.is_overdue or segment.refused):
                 segment.cut_short = True
                 self._link.interrupt()
-            elif late and not ending and segment.running is not None:
+            elif is_running and (late or recorder.is_hanging_again(clock() - began)):
                 segment.timed_out = True
-                self._link.ask_for_stacks()
+                if late:
+                    recorder.ask_for_stacks()
                 self._link.interrupt()
             elif not late and not shared.hurry.is_set():
                 continue
@@ -262,6 +276,9 @@ class Interpreter:
             self._receive()
             while self._events:
                 event = self._events.popleft()
+                self._guard_log.hear(event)
+                if self._guard_log.has_refused and kind == _READY:
+                    return None
                 if isinstance(event, kind) or (
                     isinstance(event, messages.Exited) and event.interpreter
                 ):

@@ -10,9 +10,10 @@ import sys
 import tempfile
 import time
 
-from pytest_flakedetect.engine import system
+from pytest_flakedetect.engine import processes, system
 
 TEARDOWN_SECONDS = 10.0  # after an interrupt
+DAEMON_SECONDS = 3.0
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BOOT = (
     f"import sys; sys.path.append(sys.argv[1]); from {__name__} import sweep; sweep(sys.argv[2])"
@@ -42,6 +43,10 @@ class Janitor:
         self.groups.add(pid)
         self._tell(pid)
 
+    def watch_descendants(self, pid: int) -> None:
+        """All that this new process starts is ended with the run, even in another session."""
+        processes.mark(pid, _mark_of(self.folder))
+
     def forget(self, pid: int) -> None:
         self.groups.discard(pid)
         self._tell(-pid)
@@ -54,6 +59,24 @@ class Janitor:
         # A word, not only the end of the pipe: a fork of this process may hold that open.
         self._tell(0)
         self._process.communicate()
+
+
+def _mark_of(folder: str) -> int:
+    return int(folder.rpartition("-")[2], 16)
+
+
+def _end_descendants(mark: int) -> None:
+    """A server first gets the chance to shut down in good order."""
+    for number in system.signals("SIGTERM", "SIGKILL"):
+        limit, signalled = time.monotonic() + DAEMON_SECONDS, set[int]()
+        while time.monotonic() < limit:
+            if not (alive := {p for p in processes.marked(mark) if not system.has_ended(p)}):
+                return
+            for pid in alive - signalled:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, number)
+            signalled |= alive
+            time.sleep(0.01)
 
 
 def sweep(folder: str) -> None:
@@ -74,6 +97,7 @@ def sweep(folder: str) -> None:
         time.sleep(0.02)
     for pid in groups:
         system.kill_group(pid)
+    _end_descendants(_mark_of(folder))
     remove_tree(folder)
 
 

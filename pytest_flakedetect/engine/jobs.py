@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine.guard.rules import Obstacle
+from pytest_flakedetect.engine.hangs import Hangs
 from pytest_flakedetect.engine.messages import Read, Told
 from pytest_flakedetect.factors.base import Acted, Contact
 from pytest_flakedetect.model import Conditions, Execution, Failure, Purpose, Trace
@@ -77,6 +80,12 @@ class Job:
     coverage: Coverage = Coverage.OFF
     disk: Disk | None = None  # None: the project itself
     inquiry: Inquiry | None = None
+    sweeping: bool = False  # one of many that differ only in their seeds
+
+    @property
+    def needs_guard(self) -> bool:
+        """It may do what the user's N plain runs would not, so it may change nothing lasting."""
+        return self.sweeping or factors.need_guard(self.conditions)
 
     @property
     def folders(self) -> set[str]:
@@ -125,6 +134,8 @@ class JobResult:
     shaped_imports: Sequence[str] = ()  # the factors that collection drew on
     used: dict[str, list[Use]] = field(default_factory=dict)  # by test; in a copy only
     in_copy: bool = False
+    withheld: dict[str, Obstacle] = field(default_factory=dict)  # the tests that were left out
+    connected: dict[str, Obstacle] = field(default_factory=dict)  # by test; in a watched job only
     output: str = ""  # what was printed, where capturing is off
 
     @property
@@ -178,6 +189,13 @@ class Engine(Protocol):
     @property
     def made_files(self) -> Sequence[str]:
         """The paths that tests have created so far, and that still exist."""
+
+    @property
+    def hangs(self) -> Hangs: ...
+
+    @property
+    def failed_fixtures(self) -> Mapping[str, str]:
+        """By a failure's fingerprint, the shared fixture whose set-up raised it."""
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
         """Run one job while nothing else runs."""

@@ -72,9 +72,8 @@ class LocalHost:
     def start(self, variables: Mapping[str, str], copy: ProjectCopy | None = None) -> LocalLink:
         folder, sys_path, environment = self._folder, self._sys_path, dict(self._environment)
         if copy is not None:
-            folder, sys_path = copy.translate(folder), list(map(copy.translate, sys_path))
-            environment = {name: copy.translate(value) for name, value in environment.items()}
-            environment["TMPDIR"] = copy.temp
+            folder, sys_path = copy.translate(folder), copy.import_path(sys_path)
+            environment = copy.environment(environment)
         stem = os.path.join(self.scratch, str(next(self._numbers)))
         # -E and -I would make Python ignore the hash seed.
         flags: list[str] = getattr(subprocess, "_args_from_interpreter_flags", list)()
@@ -91,6 +90,7 @@ class LocalHost:
                 **system.OWN_GROUP,
             )
         self._janitor.watch(process.pid)
+        self._janitor.watch_descendants(process.pid)
         return LocalLink(process, log.name, self._janitor)
 
     def freeze(self, frozen: bool) -> None:

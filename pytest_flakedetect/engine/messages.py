@@ -8,6 +8,14 @@ from typing import Any, NamedTuple
 # To a worker.
 
 
+class Guard(NamedTuple):
+    """A part of `Start` or `Open`, for the process that runs the job."""
+
+    enforce: bool  # else it only tells of lasting connections
+    paths: Sequence[str]  # that the user calls disposable
+    addresses: Sequence[str]
+
+
 class Start(NamedTuple):
     args: list[str]
     argv: list[str]
@@ -22,6 +30,7 @@ class Start(NamedTuple):
     coverage_folder: str
     coverage_run: dict[str, Any] | None
     measured_files: list[str]
+    guard: Guard | None
 
 
 class Preload(NamedTuple):
@@ -42,6 +51,7 @@ class Open(NamedTuple):
     fork: bool
     args: list[str] | None  # where each fork collects other files; it takes the conditions too
     conditions: dict[str, str]
+    guard: Guard | None
 
 
 class Quit(NamedTuple):
@@ -155,6 +165,33 @@ class Wrote(NamedTuple):
     fixture: str  # the shared one at work, if any
 
 
+class Met(NamedTuple):
+    """The guard has met an obstacle."""
+
+    kind: str
+    name: str
+    inode: int
+
+
+class AtWork(NamedTuple):
+    """From now on, this shared fixture or test file's import is what runs. Empty: neither is."""
+
+    name: str
+
+
+class Holding(NamedTuple):
+    """What the process has open as a test begins."""
+
+    inodes: list[int]
+
+
+class FixtureFailed(NamedTuple):
+    """The running test's failure came from a shared fixture's set-up."""
+
+    fingerprint: str
+    name: str
+
+
 class Trouble(NamedTuple):
     text: str
 
@@ -164,7 +201,7 @@ class Done(NamedTuple):
 
 
 class Interrupted(NamedTuple):
-    pass
+    where: str = ""  # the line at which the running test stood
 
 
 class Finished(NamedTuple):

@@ -11,16 +11,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.disks import still_there
+from pytest_flakedetect.engine.disks import project_of, still_there
 from pytest_flakedetect.engine.forking import Forking, libraries_imported
+from pytest_flakedetect.engine.guard.rules import Disposable
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
+from pytest_flakedetect.engine.obstacles import Obstacles, notes_on
 from pytest_flakedetect.engine.shared import START_SECONDS, Shared
 from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.turns import Conduct, Turns
@@ -32,13 +33,6 @@ from pytest_flakedetect.text import some
 T = TypeVar("T")
 
 
-def _project_of(invocation: Invocation) -> str:
-    """The folder that holds the user's files: the checkout, or else the rootdir."""
-    root = Path(invocation.root)
-    top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
-    return str(top)
-
-
 class PytestEngine:
     def __init__(
         self,
@@ -46,19 +40,23 @@ class PytestEngine:
         isolation: str,
         timeout: float,
         temp_parent: str | None = None,
+        disposable: Disposable | None = None,
     ) -> None:
         self._invocation = invocation
         quick = isolation != "spawn"
         self._forking = Forking(
             Stage.COLLECTED if quick else Stage.SPAWN, isolation == "fork", quick
         )
-        self._shared = Shared(timeout, _project_of(invocation), self._forking)
+        project = project_of(invocation.root)
+        obstacles = Obstacles(project, disposable or Disposable())
+        self._shared = Shared(timeout, project, self._forking, obstacles)
         self._modules_before = set(sys.modules)
         self._local = LocalHost(
             invocation.folder, invocation.environment, invocation.sys_path, temp_parent
         )
         self._hosts: list[Host] = [self._local]
-        self.scratch = self._local.scratch
+        self.scratch = self._shared.scratch = self._local.scratch
+        self.hangs, self.failed_fixtures = self._shared.hangs, self._shared.failed_fixtures
         self.coverage_folder = self._shared.coverage_folder = os.path.join(self.scratch, "coverage")
         self._slots = [self._slot(self._local, None)]
         self._group_locks: dict[str, threading.Lock] = {}
@@ -101,6 +99,7 @@ class PytestEngine:
         """Call it once the user's own process has collected, which shows how long that takes."""
         self._shared.tests = tests
         self._shared.conduct = conduct
+        self._shared.obstacles.fixtures = conduct.fixtures
         self._shared.show_output = show_output
         seconds = time.monotonic() - self._invocation.began
         self._shared.start_allowance = min(START_SECONDS, 20 + 10 * seconds * self.slots)
@@ -125,8 +124,11 @@ class PytestEngine:
     def notes(self) -> list[Note]:
         reasons = {each["reason"] for each in database.records(self.scratch) if "reason" in each}
         notes = [note(Remark.MIGRATES_EACH_TIME, reason) for reason in sorted(reasons)[:1]]
-        if given_up := sorted(self._shared.given_up):
+        if given_up := sorted(self.hangs.given_up):
             notes.append(note(Remark.GIVEN_UP, given_up))
+        notes += notes_on(Remark.WITHHELD, self._shared.obstacles.withheld)
+        if self._shared.no_copy and self._shared.obstacles.withheld:
+            notes.append(note(Remark.NOT_TRIED, "a copy of the project", self._shared.no_copy))
         return [*filter(None, (self._forking.note, self._forking.memory_note)), *notes]
 
     @property
@@ -151,6 +153,7 @@ class PytestEngine:
     @property
     def warnings(self) -> Iterator[str]:
         shared = self._shared
+        yield from self.hangs.warnings
         if shared.late_start and not shared.conduct.seen:
             yield f"no round could begin: {shared.late_start}"
         if left := still_there(shared.avoided):
@@ -218,7 +221,8 @@ class PytestEngine:
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         if self.forking and self._forking.may_overlap and not self._shared.avoided:
-            spawned = [j for j in jobs if j.disk is None and not self._slots[0].is_warm_for(j)]
+            here = [j for j in jobs if j.disk is None and not self._shared.obstacles.needs_copy(j)]
+            spawned = [job for job in here if not self._slots[0].is_warm_for(job)]
             self._slots[0].warm_for(spawned[: max(2, system.usable_cores())], None)
 
     def _forked(self, jobs: Sequence[Job]) -> list[Job]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages, system
+from pytest_flakedetect.engine.hangs import EXPERIMENT_SECONDS, TIMES_AS_LONG, Hang, own_frames
 from pytest_flakedetect.engine.jobs import JobResult, Leak, Use, Watched
 from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.shared import Shared
@@ -19,7 +20,6 @@ from pytest_flakedetect.paths import is_inside
 
 FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
 OVERTIME_SECONDS = 5.0
-EXPERIMENT_SECONDS = 20.0
 EXIT_SECONDS = 3.0  # for threads that tests left running
 _FROM_OUTSIDE = {-number for number in system.signals("SIGKILL", "SIGTERM", "SIGHUP")}
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -49,7 +49,12 @@ class Segment:
     timed_out: bool = False  # the running test
     pauses: int = 0  # as the running test began
     redo: bool = False
+    refused: bool = False  # the guard has stopped the running test
     error: str | None = None
+
+    @property
+    def latest_test(self) -> str | None:
+        return self.tests[self.reached - 1] if self.reached else None
 
     @property
     def is_overdue(self) -> bool:
@@ -67,6 +72,9 @@ class Recorder:
         self._shared = shared
         self._link = link
         self._send = send
+        self._has_looked = False  # at the running test's stacks
+        self._earlier_hang: Hang | None = None  # that the running test repeats
+        self._stacks = self._stood_at = ""
 
     def note(self, event: messages.Message) -> float | None:
         """Note one event. Returns how long the process may now stay silent, if that changes."""
@@ -75,6 +83,7 @@ class Recorder:
             case messages.Begin(place):
                 segment.running, segment.reached = place, place + 1
                 segment.pauses = self._shared.pauses
+                self._has_looked, self._earlier_hang, self._stacks = False, None, ""
                 return self.patience
             case messages.End() if segment.running is not None:
                 segment.executions.append(self._ended(segment.tests[segment.running], event))
@@ -97,7 +106,7 @@ class Recorder:
                 return FINISH_SECONDS
             case messages.Missing(test, None):
                 result.missing.add(test)
-            case messages.Missing(test, dict(fields)) if segment.tests is result.job.tests:
+            case messages.Missing(test, dict(fields)) if not result.traces:  # it is told only once
                 segment.executions.append(Execution(test, Outcome.FAILED, 0.0, Failure(**fields)))
             case messages.Cases(by_function):
                 for test in self._shared.tests:
@@ -109,8 +118,10 @@ class Recorder:
                 self._note_write(how, path, fixture)
             case messages.Wrote(how, path) if path and segment.running is not None:
                 result.used.setdefault(segment.tests[segment.running], []).append(Use(how, path))
-            case messages.Interrupted():
-                segment.interrupted = True
+            case messages.Interrupted(where):
+                segment.interrupted, self._stood_at = True, where
+            case messages.FixtureFailed(fingerprint, name):
+                self._shared.failed_fixtures[fingerprint] = name
             case messages.Trouble(text):
                 segment.error = text
             case messages.Done(cut_short):
@@ -146,7 +157,7 @@ class Recorder:
         if segment.timed_out:  # it swallowed our interrupt
             return self._timeout(test, self._link.take_log())
         if result.job.purpose is Purpose.ROUND:
-            shared.longest = max(shared.longest, end.seconds)
+            shared.hangs.ended(test, end.seconds)
         failure = Failure(**end.failure) if end.failure else None
         if failure and segment.pauses != shared.pauses:
             return Execution(test, Outcome.DISCOUNTED, 0.0)
@@ -185,16 +196,53 @@ class Recorder:
     def patience(self) -> float:
         """A test that our experiments hang must not cost a whole timeout in every trial."""
         shared, job = self._shared, self._segment.result.job
-        if not shared.longest or not (job.speculative or self._is_provoked):
+        if not shared.hangs.longest or not (job.speculative or self._is_provoked):
             return shared.timeout
-        return min(shared.timeout, EXPERIMENT_SECONDS + 10 * shared.longest)
+        return min(shared.timeout, EXPERIMENT_SECONDS + TIMES_AS_LONG * shared.hangs.longest)
+
+    def is_hanging_again(self, seconds: float) -> bool:
+        """Call it while a test runs, with how long it has. It also names one that is slow."""
+        test, hangs = self._segment.latest_test or "", self._shared.hangs
+        earlier = hangs.known.get(test)
+        if earlier is None:
+            hangs.name_if_slow(test, seconds, self.patience)
+            return False
+        # What was only given up may yet end, so a run that counts still waits for it.
+        may_stop = earlier.is_proved or self.patience < self._shared.timeout
+        if self._has_looked or not may_stop or not hangs.is_overdue(test, seconds):
+            return False
+        self.ask_for_stacks()
+        functions = self._functions_in(self._stacks)
+        if not functions or functions == earlier.functions:  # Windows shows no stacks on demand
+            self._earlier_hang = earlier
+        return self._earlier_hang is not None
+
+    def ask_for_stacks(self) -> None:
+        self._link.ask_for_stacks()
+        self._has_looked, self._stacks = True, self._link.take_log()
+
+    def _functions_in(self, stacks: str) -> frozenset[str]:
+        # A copy of the project lies in our scratch folder.
+        top = self._shared.scratch if self._segment.in_copy else self._shared.project
+        return frozenset(frame.function for frame in own_frames(stacks, top))
+
+    def note_interrupt(self, seconds: float) -> None:
+        if self._segment.running is not None and not self._segment.timed_out:
+            test = self._segment.tests[self._segment.running]
+            self._shared.hangs.interrupted(test, seconds, self._stood_at)
 
     def _timeout(self, test: str, log: str) -> Execution:
-        seconds = self._shared.timeout
-        if self.patience < seconds:  # it might yet have passed
+        seconds, hangs, earlier = self._shared.timeout, self._shared.hangs, self._earlier_hang
+        log = f"{self._stacks}\n{log}".strip()
+        is_proved = self.patience >= seconds or bool(earlier and earlier.is_proved)
+        if earlier is None and (is_proved or test not in hangs.known):
+            hangs.known[test] = Hang(self._functions_in(log), is_proved)
+        if not is_proved:  # it might yet have passed
             if not self._is_provoked:  # else our faking may be to blame
-                self._shared.given_up.add(test)
+                hangs.given_up.add(test)
             return Execution(test, Outcome.DISCOUNTED, 0.0)
         message = f"Timeout: still running after {seconds:g} s (--flake-timeout), so stopped"
+        if earlier:
+            message += "\nIt hung in the same place again, and this time was stopped early."
         failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")
         return Execution(test, Outcome.TIMED_OUT, seconds, failure)

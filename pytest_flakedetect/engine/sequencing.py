@@ -10,7 +10,7 @@ from zlib import crc32
 import pytest
 
 from pytest_flakedetect.engine import internals
-from pytest_flakedetect.nodeid import file_of, function_of
+from pytest_flakedetect.nodeid import file_of, function_of, parameter_words
 
 
 def in_collection_order(paths: Iterable[str]) -> list[str]:
@@ -45,7 +45,8 @@ class ItemFinder:
         spare = [item for item in ours if item.nodeid not in theirs]
         if len(absent) != len(spare):
             return []
-        self.items.update(zip(absent, spare, strict=True))
+        for test, place in _paired(absent, [item.nodeid for item in spare]):
+            self.items[test] = spare[place]
         return absent
 
     def resolve(self, tests: Sequence[str]) -> list[pytest.Item | None]:
@@ -62,6 +63,21 @@ class ItemFinder:
             used.add(test)
             found.append(item)
         return found
+
+
+def _paired(theirs: Sequence[str], ours: Sequence[str]) -> list[tuple[str, int]]:
+    """Each of their ids with the place of ours. A set gives its cases in any order.
+
+    So cases are paired by the words that both processes have, and by position only among equals.
+    """
+    words = [[set(parameter_words(test)) for test in side] for side in (theirs, ours)]
+    shared = set().union(*words[0]) & set().union(*words[1])
+    # Small random numbers may be shared by luck, and then the two sides do not agree.
+    for lasting in (shared, {word for word in shared if not word.isdecimal()}, set()):
+        left, right = (sorted((sorted(w & lasting), n) for n, w in enumerate(s)) for s in words)
+        if [key for key, _ in left] == [key for key, _ in right]:
+            break
+    return [(theirs[one], other) for (_, one), (_, other) in zip(left, right, strict=True)]
 
 
 def _collect_again(item: pytest.Item) -> dict[str, pytest.Item]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_flakedetect.engine.forking import Forking
+from pytest_flakedetect.engine.hangs import Hangs
+from pytest_flakedetect.engine.obstacles import Obstacles
 from pytest_flakedetect.engine.turns import Conduct
 
 START_SECONDS = 900.0
@@ -20,16 +22,17 @@ class Shared:
     timeout: float
     project: str
     forking: Forking
+    obstacles: Obstacles
     tests: Sequence[str] = ()
     conduct: Conduct = field(default_factory=Conduct)
     start_allowance: float = START_SECONDS
     late_start: str | None = None
     stuck: str | None = None  # why no interpreter gets through its start-up
     slots: int = 1
-    longest: float = 0.0  # the seconds of the slowest execution in a round
+    hangs: Hangs = field(default_factory=Hangs)
+    failed_fixtures: dict[str, str] = field(default_factory=dict)  # by a failure's fingerprint
     pauses: int = 0
     killed: list[str] = field(default_factory=list)  # a test for each kill from outside
-    given_up: set[str] = field(default_factory=set)  # tests that did not end in an experiment
     stop: threading.Event = field(default_factory=threading.Event)
     hurry: threading.Event = field(default_factory=threading.Event)  # a second interrupt
     formatted: dict[str, list[str]] = field(default_factory=dict)  # test -> fingerprints
@@ -39,6 +42,7 @@ class Shared:
     avoided: list[str] = field(default_factory=list)  # left by our own way of running
     no_copy: str | None = None  # why a copy cannot stand in for the project
     show_output: bool = False
+    scratch: str = ""
     coverage_folder: str = ""
     measured_files: Sequence[str] = ()
     data_files: Sequence[str] = ()

@@ -18,6 +18,7 @@ from pytest_flakedetect.engine.interpreter import Interpreter, StartError
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
+from pytest_flakedetect.engine.obstacles import Refused
 from pytest_flakedetect.engine.segment import Segment
 from pytest_flakedetect.engine.shared import Shared
 from pytest_flakedetect.engine.turns import Turns
@@ -128,6 +129,7 @@ class Slot:
             coverage_folder=shared.coverage_folder,
             coverage_run=shared.coverage_run if users else None,
             measured_files=list(shared.measured_files),
+            guard=None if stage else shared.obstacles.guard_for(job),
         )
         if job.disk is not None:
             return Interpreter(self._local.start(variables, self._copy), job, spec, self._shared)
@@ -162,7 +164,7 @@ class Slot:
             each.offer_libraries()
         for job in starting:
             if not self._shared.stop.is_set() and self._find(job):
-                with contextlib.suppress(StartError):  # the job itself will report it
+                with contextlib.suppress(StartError, Refused):  # the job itself will report it
                     self.ready_interpreter(job, deadline)
 
     def is_warm_for(self, job: Job) -> bool:
@@ -182,6 +184,7 @@ class Slot:
         if repeated & shared.conduct.write_elsewhere:
             raise NoCopy("a test that it repeats makes files outside the project")
         needed = job.disk is not None or not repeated.isdisjoint(shared.conduct.writers)
+        needed |= shared.obstacles.needs_copy(job)
         if not needed and (not shared.avoided or shared.no_copy):
             return job
         disk = job.disk or Disk()
@@ -193,6 +196,9 @@ class Slot:
                 self._copy.reset(made, {*disk.without, *shared.avoided})
         except NoCopy as error:
             shared.no_copy = str(error)
+            if shared.obstacles.needs_copy(job):
+                shared.obstacles.give_up_copies()
+                raise Refused from None
             if needed:
                 raise
             return job
@@ -212,6 +218,10 @@ class Slot:
         remaining: Sequence[str] = job.tests
         internal_errors = 0
         while not self._shared.stop.is_set() and internal_errors < ERROR_LIMIT:
+            remaining = self._without_withheld(remaining, result)
+            if result.withheld and not remaining:
+                result.finished = True
+                break
             try:
                 placed = self._on_its_disk(job)
                 segment = Segment(
@@ -225,8 +235,15 @@ class Slot:
                     in_copy=placed.disk is not None,
                 )
                 self._run_segment(segment, placed)
+                if segment.refused:
+                    remaining = (
+                        remaining[max(0, segment.reached - 1) :] if job.carry_on else remaining
+                    )
+                    continue
                 if placed.disk is not None:  # after a crash, the rest finds what was left
                     job = replace(job, disk=replace(placed.disk, used=True))
+            except Refused:
+                continue
             except (StartError, NoCopy) as error:
                 if str(error) and not self._shared.stop.is_set():
                     result.errors.append(str(error))
@@ -249,6 +266,9 @@ class Slot:
                 break
             if not job.carry_on:
                 break
+        if job.watch:
+            obstacles = self._shared.obstacles
+            result.connected = obstacles.of_tests(obstacles.connections, job.tests, job)
         for uses in result.used.values():
             named = (
                 (use, use.name if use.how == "port" else self._copy.name_of(use.name))
@@ -256,6 +276,15 @@ class Slot:
             )
             uses[:] = [use._replace(name=name) for use, name in named if name]
         return result
+
+    def _without_withheld(self, tests: Sequence[str], result: JobResult) -> Sequence[str]:
+        job, obstacles = result.job, self._shared.obstacles
+        withheld = obstacles.of_tests(obstacles.in_the_way, tests, job) if job.needs_guard else {}
+        if withheld and not job.carry_on:  # a trial means nothing with a part of it missing
+            withheld.setdefault(tests[-1], next(iter(withheld.values())))
+        result.withheld |= withheld
+        obstacles.withheld |= withheld
+        return [t for t in tests if t not in withheld] if job.carry_on or not withheld else []
 
     def _run_segment(self, segment: Segment, job: Job) -> None:
         result, forking = segment.result, self._shared.forking
@@ -275,7 +304,7 @@ class Slot:
         forked = shares_project or interpreter.snapshots
         self._shared.avoided += still_there(_not_torn_down(segment))
         result.in_copy |= segment.in_copy
-        void = segment.in_copy and segment.error
+        void = (segment.in_copy and segment.error) or (segment.refused and not job.carry_on)
         # A test that wrote something may not pass a second time.
         writers = self._shared.conduct.writers
         repeated = segment.redo and not any(

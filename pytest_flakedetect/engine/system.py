@@ -200,6 +200,9 @@ if sys.platform == "win32":
     def only_appends(descriptor: int) -> bool:
         return False
 
+    def may_write(descriptor: int) -> bool:
+        return True
+
 else:
     import fcntl
     import select
@@ -268,3 +271,6 @@ else:
     def only_appends(descriptor: int) -> bool:
         flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
         return bool(flags & os.O_APPEND) and flags & os.O_ACCMODE == os.O_WRONLY
+
+    def may_write(descriptor: int) -> bool:
+        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY

@@ -39,6 +39,10 @@ def unprovoked(conditions: Conditions) -> Conditions:
     return Conditions({f.name: value for f, value in known(conditions) if not f.provoked})
 
 
+def need_guard(conditions: Conditions) -> bool:
+    return any(factor.needs_guard(value) for factor, value in known(conditions))
+
+
 def start_key(conditions: Conditions, shaped_imports: Collection[str] = FACTORS) -> Hashable:
     """Equal for the conditions that forks of one interpreter can have."""
     keys = ((f.name, f.start_key(v, f.name in shaped_imports)) for f, v in known(conditions))

@@ -42,9 +42,13 @@ def family(seed: int) -> int:
     return seed % WIDE // FAMILY_SIZE
 
 
-def any_relative(value: str, rng: random.Random) -> str:
-    """Another seed, under which imports draw the same."""
-    return str(family(_first(value)) * FAMILY_SIZE + rng.randrange(FAMILY_SIZE))
+def unused_relative(value: str, number: int) -> str:
+    """The numbered one of the seeds that no round uses, and under which imports draw the same.
+
+    Rounds count upwards from the first round's seed, so these count downwards.
+    """
+    seed = _first(value)
+    return str(family(seed) * FAMILY_SIZE + (seed - 1 - number) % FAMILY_SIZE)
 
 
 def _relatives(value: str, count: int, base: int = 0) -> list[str]:
@@ -95,7 +99,8 @@ class RandomSeed(Factor):
             raw = all(name.endswith(".urandom") for name in contact.calls)
             return [] if raw or not aim.has_passed else sweeps + _relatives(usual, 12, WIDE)
         count = SEEDS_BESIDE_A_SWEEP if aim.repeats >= SEEDS_TO_PROBE else SEEDS_TO_PROBE
-        return sweeps + _relatives(usual, count * (_GLOBAL in contact.calls))
+        numbers = range(FAMILY_SIZE // 2, FAMILY_SIZE // 2 + count)  # far from other probes' seeds
+        return sweeps + [unused_relative(usual, n) for n in numbers if _GLOBAL in contact.calls]
 
     def controls(self, value: str) -> Sequence[str]:
         return _relatives(value, 8, WIDE * self.needs_control(value))

@@ -9,6 +9,7 @@ import pytest
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
+from pytest_flakedetect.plugin.disposable import disposable_of
 from pytest_flakedetect.plugin.options import setting
 
 
@@ -20,7 +21,7 @@ def new_engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:
     try:
         timeout = setting(config, "flake_timeout")
         temp_parent = base_temp and os.path.abspath(base_temp)
-        return PytestEngine(invocation, isolation, timeout, temp_parent)
+        return PytestEngine(invocation, isolation, timeout, temp_parent, disposable_of(config))
     except OSError as error:
         raise pytest.UsageError(
             f"--flake-detect needs a temporary folder: {error}. Set TMPDIR or --basetemp."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Generator
 from pathlib import Path
 
@@ -13,20 +12,24 @@ import pytest
 from pytest_flakedetect.engine import sequencing
 from pytest_flakedetect.engine.other_options import Role, switch_off
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors import FACTORS, need_guard
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.model import Conditions
-from pytest_flakedetect.nodeid import names_of
+from pytest_flakedetect.nodeid import function_of, names_of, parameter_words
 from pytest_flakedetect.plugin.beside import Beside
+from pytest_flakedetect.plugin.disposable import disposable_of
 from pytest_flakedetect.plugin.options import path_setting, setting
+from pytest_flakedetect.plugin.replay_guard import ReplayGuard
 
 
 class Replay:
     def __init__(self, config: pytest.Config) -> None:
         self._seed: int = setting(config, "flake_replay")
-        given = map(_condition, config.known_args_namespace.flake_with or ())
-        self._conditions = Conditions({RANDOM_SEED: self._seed, **dict(given)})
+        given = Conditions(dict(map(_condition, config.known_args_namespace.flake_with or ())))
+        if need_guard(given) and not (disposable := disposable_of(config)).everything:
+            config.pluginmanager.register(ReplayGuard(config, disposable))
+        self._conditions = Conditions({RANDOM_SEED: self._seed, **given})
         self._applied = Applied(self._conditions, str(config.rootpath))
         self._finder = sequencing.ItemFinder()
         self._wanted: list[tuple[Path, str]] = []
@@ -79,11 +82,9 @@ class Replay:
                 tests.append(exact[path, names])
             elif members := [item.nodeid for item in selected if _is_within(item, path, names)]:
                 tests += members
-            elif moved := [
-                test
-                for (file, own), test in exact.items()
-                if (file, _shape(own)) == (path, _shape(names))
-            ]:
+            elif moved := _look_alikes(
+                names, [t for (file, _), t in exact.items() if file == path]
+            ):
                 tests += moved
             else:
                 raise pytest.UsageError(
@@ -117,10 +118,21 @@ def _condition(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _shape(names: str) -> str:
-    """What stays the same in an id whose parameters come from the clock."""
-    function, bracket, parameters = names.partition("[")
-    return function + bracket + re.sub(r"\d+", "0", parameters)
+def _look_alikes(names: str, tests: list[str]) -> list[str]:
+    """The cases that an id may mean whose parameters come from the clock or from chance."""
+    function, wanted = names.partition("[")[0], parameter_words(f"::{names}")
+    cases = {t: parameter_words(t) for t in tests if names_of(function_of(t)) == function}
+    here = {word for words in cases.values() for word in words}
+
+    def may_stand_for(word: str, other: str) -> bool:
+        was_drawn = word not in here and (len(word) == len(other) or not word.isalpha())
+        return word == other or was_drawn
+
+    return [
+        test
+        for test, words in cases.items()
+        if len(words) == len(wanted) and all(map(may_stand_for, wanted, words))
+    ]
 
 
 def _is_within(item: pytest.Item, path: Path, names: str) -> bool:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_flakedetect.detection.observations import Observations
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import Disk, Job, JobResult
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.judge import Sighting, sightings
 from pytest_flakedetect.model import Conditions, Note, Remark, note
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.trials.compare import PERFECT_PAIRS
 from pytest_flakedetect.trials.costs import START
-from pytest_flakedetect.trials.runner import Setup, Spent, Trials, failed_as, passed
+from pytest_flakedetect.trials.runner import Rationed, Setup, Spent, Trials, failed_as, passed
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,24 @@ class Leads:
 
     def check(self) -> None:
         self.unchecked = {*self._open, *self._second_runs}
-        groups = defaultdict(list)
+        # Probes that differ only in their random seeds share the first one's interpreter.
+        alike = defaultdict(list)
         for test, lead in self._open.items():
-            groups[lead.setup].append(test)
+            alike[lead.setup.under(RANDOM_SEED, None)].append(test)
+        groups = {self._open[tests[0]].setup: tests for tests in alike.values()}
         with contextlib.suppress(Spent):
             for setup, tests in groups.items() if self._trials.costs.start > START else ():
                 self._check_in_own_files(setup, tests)
             for setup, tests in groups.items():
                 if left := [test for test in tests if test in self.unchecked]:
-                    self._check_together(setup, left)
+                    with contextlib.suppress(Rationed):
+                        self._check_together(setup, left)
             self._check_second_runs()
+
+    def forget_cleared(self) -> None:
+        """Drop the leads whose failures have since been put down to something else."""
+        observed = self._observed
+        self.notes = {test: each for test, each in self.notes.items() if observed.failures_of(test)}
 
     def _check_in_own_files(self, setup: Setup, tests: list[str]) -> None:
         """Most failures show without the rest of the suite, which is slow to collect."""
@@ -106,7 +115,10 @@ class Leads:
                 failed = bool(execution and execution.failure)
                 return failed if lead.first.execution.failure else passed(execution)
 
-            confirmed = agrees(batch) or (tests[1:] and agrees(trials.attempt(setup, test, True)))
+            own = lead.setup
+            confirmed = agrees(batch) or (tests[1:] and agrees(trials.attempt(own, test, True)))
+            if confirmed and own.disk:  # the copy itself may be what makes the difference
+                confirmed = not agrees(trials.attempt(replace(own, disk=Disk()), test))
             # A rare failure counts, unless forks repeat it or it may be our slots' or copy's doing.
             if confirmed or (
                 _was_undisturbed(lead.result)
@@ -153,7 +165,8 @@ def twice(suite: Suite, tests: Sequence[str], conditions: Conditions) -> Job:
 
 
 def _was_undisturbed(result: JobResult) -> bool:
-    return not result.in_copy and not any(trace.parallel for trace in result.traces)
+    in_parallel = any(trace.parallel for trace in result.traces)
+    return not (result.in_copy or result.job.needs_guard or in_parallel)
 
 
 def _second_failure(result: JobResult, test: str) -> Sighting | None:

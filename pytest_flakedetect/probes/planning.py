@@ -12,7 +12,7 @@ from typing import Any
 from pytest_flakedetect import factors
 from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.detection.plan import Plan
-from pytest_flakedetect.engine.jobs import Job, Leak, Watched
+from pytest_flakedetect.engine.jobs import Disk, Job, Leak, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Aim, Contact, Factor
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
@@ -38,6 +38,7 @@ class Kind(enum.Enum):
     ALONE = "alone"  # and then a second time
     TWICE = "twice"
     OWN_FILE = "own-file"
+    CLEAN_DISK = "clean-disk"  # in a copy without the files that the rounds made
     AFTER = "after"
     PAIRS = "pairs"  # many in one process: a failure only suggests an AFTER
     CONDITIONS = "conditions"
@@ -191,11 +192,18 @@ class Planner:
 
     def _never_passed(self) -> Iterator[Probe]:
         yield from self._own_files(self._broken)
+        yield from self._without_leftovers()
         alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in self._broken]
         starts = self._other_starts(self._broken, STARTS_FOR_BROKEN * bool(self._plan.varied), ())
         yield from (
             (*alone, *starts) if self._trials.engine.forking else (*alone[:4], *starts, *alone[4:])
         )
+
+    def _without_leftovers(self) -> Iterator[Probe]:
+        """The very first round may have left a file on which a test fails in every round."""
+        if made := tuple(self._trials.engine.made_files):
+            setup = replace(self._alone, disk=Disk(made))
+            yield from (self.probe(Kind.CLEAN_DISK, test, setup, [test]) for test in self._broken)
 
     def _own_files(self, tests: Sequence[str]) -> Iterator[Probe]:
         if len(self._suite.collected_files) > 1:
@@ -245,6 +253,7 @@ class Planner:
             group.sort(key=remote.__contains__)
             for batch in _batches(group) if is_dear or factor.delay(value) else [group]:
                 probe = self.probe(kind, f"{name} {label} {batch[0]}", setup, batch)
+                probe = replace(probe, job=replace(probe.job, sweeping=kind is Kind.CONDITIONS))
                 rank = ranks[value] + 2 * (batch[0] in remote)
                 yield (rank, name, value, batch[0]), replace(probe, factor=name)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,11 +16,14 @@ from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Acted
-from pytest_flakedetect.factors.random_seed import RANDOM_SEED, any_relative
-from pytest_flakedetect.model import Execution, ProbeCounts
+from pytest_flakedetect.factors.random_seed import RANDOM_SEED, unused_relative
+from pytest_flakedetect.model import Conditions, Execution, Failure, ProbeCounts
 from pytest_flakedetect.probes.leads import Leads
 from pytest_flakedetect.probes.planning import Kind, Knowledge, Planner, Probe
 from pytest_flakedetect.trials.runner import Setup, Spent, Trials
+
+# The rest of a connected test's further runs is kept for proving what the probes show.
+PROBES_SHARE_OF_RATION = 0.4
 
 
 class Provocation(NamedTuple):
@@ -30,15 +33,6 @@ class Provocation(NamedTuple):
     setup: Setup
     execution: Execution
     lines: Sequence[str]  # at which the setting acted
-
-
-def _discount_complaints(result: JobResult) -> None:
-    """Any change moves the moment of garbage collection, and with it the test that is hit."""
-    result.traces = [discounted(t, lambda _, how: is_complaint(how)) for t in result.traces]
-
-
-def _first_failures(result: JobResult) -> set[str]:
-    return {test for test, execution in result.firsts.items() if execution.failure}
 
 
 class Prober:
@@ -58,6 +52,22 @@ class Prober:
         self._usual = (
             first.job.conditions if first else plan.conditions(0)
         )  # its interpreter is warm
+        self.is_explained: Callable[[Failure], bool] = lambda failure: False  # by a shared fixture
+        self._seeds_used = 0
+        self._withheld: set[str] = set()  # the keys of probes
+
+    def _own_seed(self, conditions: Conditions) -> Conditions:
+        """A seed that is used again draws the same names again, which plain pytest never would."""
+        usual = self._usual.get(RANDOM_SEED)
+        if not usual or conditions[RANDOM_SEED] != usual or RANDOM_SEED not in self._plan.varied:
+            return conditions
+        self._seeds_used += 1
+        return conditions | {RANDOM_SEED: unused_relative(usual, self._seeds_used)}
+
+    def _seeded(self, probe: Probe) -> Probe:
+        conditions = self._own_seed(probe.job.conditions)
+        setup = replace(probe.setup, conditions=conditions)
+        return replace(probe, setup=setup, job=replace(probe.job, conditions=conditions))
 
     def has_run(self, test: str) -> bool:
         record = self._observed.records[test]
@@ -70,7 +80,10 @@ class Prober:
         with contextlib.suppress(Spent):
             if tests and not self.known.watched:
                 order = trials.suite.arrange(list(dict.fromkeys(tests)))
-                watched = trials.run(Job(order, self._usual, carry_on=True, watch=True)).watched
+                conditions = self._usual
+                if RANDOM_SEED in self._plan.varied:
+                    conditions |= {RANDOM_SEED: unused_relative(conditions[RANDOM_SEED], 0)}
+                watched = trials.run(Job(order, conditions, carry_on=True, watch=True)).watched
                 self.known = replace(self.known, watched=watched)
                 trials.costs.learn(watched)
 
@@ -90,15 +103,23 @@ class Prober:
         self._planner = planner
         probes, self.counts.possible = planner.choose(done_before, everything)
         self.counts.planned = len(probes)
+        trials.ration_share = PROBES_SHARE_OF_RATION
         with contextlib.suppress(Spent):
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if self._is_open(probe)]
                 results = trials.run_all([probe.job for probe in wanted]) if wanted else []
                 for probe, result in zip(wanted, results, strict=True):
                     self._examine(probe, result, planner)
-                self.done += batch
-                self.counts.done = len(self.done)
-        for seen in self.provocations.values():
+                self.done += [probe for probe in batch if probe.key not in self._withheld]
+                self.counts.done, self.counts.withheld = len(self.done), len(self._withheld)
+        trials.ration_share = 1.0
+        ended = {probe.key for probe in self.done} | self._withheld
+        for probe in probes:
+            if probe.kind is Kind.PROVOKED and probe.key not in ended:
+                self.counts.unfinished.update(probe.tests)
+        for test, seen in self.provocations.items():
+            if test in self.counts.unfinished:
+                continue
             for factor, values in Counter(
                 e.factor for e in seen if FACTORS[e.factor].provoked
             ).items():
@@ -113,8 +134,7 @@ class Prober:
                 wanted = [probe for probe in batch if leads.is_clean(probe.tests[0])]
                 results = trials.run_all([probe.job for probe in wanted]) if wanted else []
                 for probe, result in zip(wanted, results, strict=True):
-                    _discount_complaints(result)
-                    self._discount_used_seed(result, trials)
+                    self._discount_strays(result)
                     leads.examine(result, probe.tests, probe.setup, probe.kind.value)
         leads.check()
         self.leads.notes |= leads.notes
@@ -125,7 +145,8 @@ class Prober:
         """Enough to fill the slots, or in one slot for two interpreters to start side by side."""
         slots = self._trials.engine.slots
         for start in range(0, len(probes), 200):
-            some = sorted(probes[start : start + 200], key=lambda p: p.job.needs_own_interpreter)
+            seeded = map(self._seeded, probes[start : start + 200])
+            some = sorted(seeded, key=lambda p: p.job.needs_own_interpreter)
             self._trials.engine.start_early([p.job for p in some if p.job.needs_own_interpreter])
             for own, group in itertools.groupby(some, lambda p: p.job.needs_own_interpreter):
                 size = max(2, slots) if own else 1 if slots == 1 else 10 * slots
@@ -139,10 +160,12 @@ class Prober:
         )
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
-        _discount_complaints(result)
-        if probe.kind is not Kind.PROVOKED:  # those have a control under the same seed
-            self._discount_used_seed(result, self._trials)
+        self._discount_strays(result)
         leads, ends = self.leads, result.ends
+        if result.withheld:
+            self._withheld.add(probe.key)
+            if probe.kind is Kind.PROVOKED:
+                self.counts.unfinished.update(result.withheld)
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):
                 lines, value = result.acted.get(test, {}).get(probe.factor, Acted())
@@ -153,11 +176,11 @@ class Prober:
             failures = result.failures
             for leaker, victim in probe.pairs:
                 if victim in failures and leads.is_clean(victim):
-                    closer = planner.after((leaker,), victim)
+                    closer = self._seeded(planner.after((leaker,), victim))
                     self._examine(closer, self._trials.run(closer.job), planner)
         elif (
             probe.kind is Kind.ALONE
-            and not result.traces
+            and not (result.traces or result.withheld)
             and len(set(probe.job.tests)) < len(probe.job.tests)
         ):
             # It may not be repeated, since no copy of the project can take what it writes.
@@ -172,19 +195,12 @@ class Prober:
                 leads.examine(result, probe.tests, probe.setup, probe.kind.value)
             leads.examine_twice(result, probe.tests)
 
-    def _discount_used_seed(self, result: JobResult, trials: Trials) -> None:
-        """A round's seed draws that round's file names again, which plain pytest never would."""
-        job, watched = result.job, self.known.watched
-        failed = {test for test in _first_failures(result) if self.leads.is_clean(test)}
-        names_files = failed and any(
-            each.reached_out and RANDOM_SEED in each.contacts
-            for each in filter(None, map(watched.get, job.tests))
-        )
-        if names_files and RANDOM_SEED in job.conditions and trials.engine.made_files:
-            unused = {RANDOM_SEED: any_relative(job.conditions[RANDOM_SEED], trials.rng)}
-            control = trials.run(replace(job, conditions=job.conditions | unused))
-            ours = failed - _first_failures(control)
-            result.traces = [discounted(t, lambda test, _: test in ours) for t in result.traces]
+    def _discount_strays(self, result: JobResult) -> None:
+        def is_stray(_: str, failure: Failure) -> bool:
+            # Any change moves the moment of garbage collection, and with it the test that is hit.
+            return is_complaint(failure) or self.is_explained(failure)
+
+        result.traces = [discounted(trace, is_stray) for trace in result.traces]
 
     def _counts_alone(self, probe: Probe) -> bool:
         """Where the user keeps the order fixed, failing alone is no finding."""

@@ -20,7 +20,8 @@ REPORT_FIELDS = {
     "exit_reasons": "What fails the session: verdicts, `expired` and `incomplete`.",
     "hash_seeds": "How many hash seeds all tests were tried under.",
     "isolation": "`fork` or `spawn`.",
-    "probes": "How many probes were `planned` and `done`, of all that are `possible`.",
+    "probes": "How many probes were `planned` and `done`, of all that are `possible`; and how "
+    "many were `withheld`, from one test or more, because they could change something lasting.",
     "notes": "What the run did not reach, and why it ran as it did.",
     "warnings": "Trouble with rounds, git or the history.",
     "chosen": "With `--flake-changed`: each test at risk, and why.",
@@ -46,6 +47,7 @@ ENTRY_FIELDS = {
     "notes": "Conditions, rates and hints, in words.",
     "errors": "Each distinct failure's `message`, `location`, `phase` and `count`.",
 }
+_PROBE_COUNTS = ("planned", "done", "possible", "withheld")
 _KEYED_STATE = ("os.environ[", "sys.modules[")
 
 
@@ -57,8 +59,10 @@ def _state_holder(name: str) -> str:
 
 
 def entry(finding: Finding) -> dict[str, Any]:
-    counts = Counter(failure.fingerprint for failure in finding.failed_attempts)
-    distinct = {failure.fingerprint: failure for failure in reversed(finding.failed_attempts)}
+    counts = Counter(failure.gist for failure in finding.failed_attempts)
+    distinct = {failure.gist: failure for failure in reversed(finding.failed_attempts)}
+    # The error that the culprits cause comes first.
+    errors = counts.items() if finding.culprits else counts.most_common()
     return {
         "id": finding.test,
         "verdict": finding.verdict.value,
@@ -76,12 +80,12 @@ def entry(finding: Finding) -> dict[str, Any]:
         "notes": sentences(finding.notes),
         "errors": [
             {
-                "message": distinct[fingerprint].message,
-                "location": distinct[fingerprint].location,
-                "phase": distinct[fingerprint].phase,
+                "message": distinct[gist].message,
+                "location": distinct[gist].location,
+                "phase": distinct[gist].phase,
                 "count": count,
             }
-            for fingerprint, count in counts.most_common()
+            for gist, count in errors
         ],
     }
 
@@ -96,7 +100,7 @@ def to_json(report: Report) -> str:
         "exit_reasons": report.exit_reasons,
         "hash_seeds": report.hash_seeds,
         "isolation": report.isolation,
-        "probes": {name: getattr(report.probes, name) for name in ("planned", "done", "possible")},
+        "probes": {name: getattr(report.probes, name) for name in _PROBE_COUNTS},
         "notes": sentences(report.notes),
         "warnings": report.warnings,
         "chosen": report.chosen,

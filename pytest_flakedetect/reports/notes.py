@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 
 from pytest_flakedetect.model import Note, Remark
 from pytest_flakedetect.shell import shell_line
-from pytest_flakedetect.text import count, listing, some
+from pytest_flakedetect.text import count, listing, one_line, some
 
 # Our own mechanics, on which a user cannot act. The terminal shows them under -v.
 MECHANICS = (Remark.HASH_SEEDS, Remark.NO_FORK, Remark.REMEMBERED)
 _PROBES = {
     "alone": ": alone",
     "own-file": ": with only its own file collected",
+    "clean-disk": ": without the files that the rounds left",
     "conditions": ": under other seeds",
 }
 
@@ -52,12 +53,32 @@ def _differs(failed_here: bool, message: str) -> str:
     return f"{what}: {message}" if message else what
 
 
+_DOING = {
+    "file": "would change {}",
+    "database": "would use the database {}",
+    "server": "would use the server at {}",
+    "process": "would signal {}",
+    "unseen": "would use {}, which cannot be guarded on this system",
+}
+
+
+def in_the_way(kind: str, name: str) -> str:
+    """What a test would do, and how to allow it."""
+    if kind in ("process", "unseen") or name.startswith("@"):
+        advice = "In a throw-away container, give --flake-disposable=all"
+    else:
+        advice = f"If that is disposable, give {shell_line([f'--flake-disposable={name}'])}"
+    return f"{_DOING[kind].format(one_line(name))}. {advice}"
+
+
 _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.TEXT: "{}",
     Remark.FAILED_IN_PROBE: lambda *how: f"failed in a probe{_probe(*how)}",
     Remark.PASSED_IN_PROBE: lambda *how: f"passed in a probe{_probe(*how)}",
     Remark.NOT_REPEATED: lambda parallel: f"{_rounds(parallel)}; a replay did not repeat it",
-    Remark.NOT_CHECKED: lambda parallel: f"{_rounds(parallel)}; no time was left to check",
+    Remark.NOT_CHECKED: lambda parallel: (
+        f"{_rounds(parallel)}; the run ended before that was checked"
+    ),
     Remark.RATE: "the replay failed in {} of {} trials",
     Remark.NEEDS_IMPORTS: lambda files: f"it shows only when {', '.join(files)} is imported too",
     Remark.NEEDS_FILES: lambda own=False: (
@@ -86,6 +107,9 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.NEVER_AGAIN: "it did not fail again in its order, or in {} trials alone",
     Remark.REMEMBERED: "diagnosed by an earlier run on the same code",
     Remark.FLAKY_BEFORE: "flaky before this change",
+    Remark.SHARED_SET_UP: lambda tests: (
+        f"this shared fixture's set-up fails, which has stopped {count(tests, 'test')}"
+    ),
     Remark.SHARED_TEARDOWN: "this shared fixture's teardown fails, after whichever test "
     "uses it last",
     Remark.STRAY: "something that a test leaked fails later, during whichever test is running",
@@ -133,19 +157,35 @@ _WORDS: dict[Remark, str | Callable[..., str]] = {
     Remark.RISKY_FORK: "forking as asked, although {}",
     Remark.PROBE_SHARE: "ran the likeliest {} of {} experiments; the next run on this code "
     "goes on from there",
-    Remark.PROBES_CUT: "the time limit stopped the experiments after {} of {}; raise it to "
-    "try the rest",
+    Remark.PROBES_CUT: lambda done, planned, interrupted: (
+        f"the interrupt stopped the experiments after {done} of {planned}"
+        if interrupted
+        else f"the time limit stopped the experiments after {done} of {planned}; raise it to try "
+        "the rest"
+    ),
     Remark.NOT_TRIED: "{} was not tried, because {}",
     Remark.GIVEN_UP: lambda tests: (
         "these did not end in an experiment and were given up, so their verdicts stand. "
         f"With --flake-timeout=20 or less, such a hang counts as a failure:{listing(tests)}"
     ),
+    Remark.WITHHELD: lambda kind, name, tests: (
+        f"withheld false dates, zones and seed sweeps from {some(tests, 1)}, which "
+        + in_the_way(kind, name)
+    ),
+    Remark.RATIONED: lambda kind, name, tests: (
+        f"withheld further experiments from {some(tests, 1)}, which {in_the_way(kind, name)}"
+    ),
     Remark.UNCHECKED_LEADS: lambda tests: (
-        "these surprised a probe, but there was no time to check, "
+        "these surprised a probe, but the run ended before that was checked, "
         f"so their verdicts stand. Ask `flakedetect why TEST`:{listing(tests)}"
     ),
-    Remark.DIAGNOSIS_CUT: "the search for causes reached its limit for {} of {} tests. Run again "
-    "to resume, give --flake-diagnose-budget, or ask `flakedetect why TEST`",
+    Remark.DIAGNOSIS_CUT: lambda cut, tests, interrupted: (
+        f"the interrupt stopped the search for causes for {cut} of {tests} tests. Run again to "
+        "resume, or ask `flakedetect why TEST`"
+        if interrupted
+        else f"the search for causes reached its limit for {cut} of {tests} tests. Run again to "
+        "resume, give --flake-diagnose-budget, or ask `flakedetect why TEST`"
+    ),
     Remark.NOT_RETRIED: "nothing was retried: {}",
     Remark.RETRIES_CUT: "--flake-budget ran out during the retries",
 }

@@ -11,6 +11,7 @@ from pytest_flakedetect.engine.jobs import Job, JobResult
 
 REDRAW_SECONDS = 0.1
 PLAIN_SECONDS = 10.0
+ROUNDS_FOR_AN_ESTIMATE = 2
 
 
 class LiveProgress:
@@ -34,12 +35,12 @@ class LiveProgress:
         return self._rounds - len(+self._waiting)
 
     def rounds_begin(self, jobs: Sequence[Job]) -> None:
+        if not self._waiting:
+            self._began = time.monotonic()
         self._waiting.update(job.round for job in jobs)
         self._executions += sum(len(job.tests) for job in jobs)
 
     def executed(self, count: int) -> None:
-        if not self._done:  # start-up would distort the estimate
-            self._began = time.monotonic()
         self._done += count
         self._show(self._rounds_line, force=False)
 
@@ -56,6 +57,10 @@ class LiveProgress:
         self._show(lambda: text, force=topic != self._topic)
         self._topic = topic
 
+    def alert(self, line: str) -> None:
+        self.clear()
+        self._write(f"{text.inert_line(f'flakedetect: {line}')}\n")
+
     def _rounds_line(self) -> str:
         # The first round of --flake-changed decides how many follow.
         line = f"{self._rounds_done} of {self._rounds} rounds done"
@@ -63,7 +68,8 @@ class LiveProgress:
             line = "1 round done" if self._rounds_done else "first round"
         if self._failing:
             line += f", {text.count(len(self._failing), 'test')} failed so far"
-        if self._done and self._rounds_done < self._rounds:
+        # The first rounds say little: they wait for start-ups that later ones do not.
+        if self._done and ROUNDS_FOR_AN_ESTIMATE <= self._rounds_done < self._rounds:
             pace = (time.monotonic() - self._began) / self._done
             line += f", about {text.duration(pace * max(0, self._executions - self._done))} left"
         return line

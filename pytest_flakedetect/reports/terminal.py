@@ -17,7 +17,7 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
-from pytest_flakedetect.nodeid import function_of
+from pytest_flakedetect.nodeid import function_of, short_name
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.replay_command import command
@@ -25,6 +25,7 @@ from pytest_flakedetect.shell import shell_line
 
 STRIP_LIMIT = 60
 LIST_LIMIT = 10
+ERROR_LIMIT = 3
 COLOURS = {
     Verdict.FLAKY: "red",
     Verdict.BROKEN: "red",
@@ -149,15 +150,15 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
         strip = "" if finding.verdict is Verdict.FRAGILE and not finding.failures else strip
         yield Line(f"{name}   {wording.tally(finding)}   {strip}".rstrip(), colour)
     if group[LIST_LIMIT:]:
-        yield Line(f"and {len(group) - LIST_LIMIT} more with the same cause", colour)
+        alike = "with the same cause" if group[0].cause else "that fail at the same line"
+        yield Line(f"and {len(group) - LIST_LIMIT} more {alike}", colour)
     first = group[0]
     if sentence := wording.cause_sentence(first):
         together = f"all {len(group)}: " if len(group) > 1 else ""
         yield Line(f"  {together}{text.one_line(sentence, 600)}")
     if advice := wording.advice(first):
         yield Line(f"  {text.one_line(advice, 600)}")
-    distinct = {failure.fingerprint: failure for failure in first.failed_attempts}
-    yield from (Line(f"  {wording.headline(failure)}") for failure in list(distinct.values())[:3])
+    yield from (Line(f"  {line}") for line in _errors(group))
     yield from (Line(f"  {text.one_line(each, 600)}") for each in sentences(first.notes))
     if first.quarantined and first.verdict is Verdict.BROKEN:
         yield Line("  it never passed: it is broken, and the quarantine hides that")
@@ -168,13 +169,39 @@ def describe(group: list[Finding], colour: str) -> Iterator[Line]:
         yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
 
 
+def _errors(group: list[Finding]) -> Iterator[str]:
+    """The first test's first error is the one that its cause and replay give."""
+    distinct: dict[object, tuple[str, Failure]] = {}
+    for finding in group:
+        for failure in finding.failed_attempts:
+            distinct.setdefault(failure.gist, (finding.test, failure))
+    for place, (test, failure) in enumerate(list(distinct.values())[:ERROR_LIMIT]):
+        if place == 0:
+            yield wording.headline(failure)
+        elif test == group[0].test:
+            yield f"in other runs: {wording.headline(failure)}"
+        else:
+            yield f"in {text.one_line(short_name(test), 80)}: {wording.headline(failure)}"
+    if len(distinct) > ERROR_LIMIT:
+        yield f"and {text.count(len(distinct) - ERROR_LIMIT, 'other error')}"
+
+
 def _clean_tests(report: Report, clean: list[Finding], other: str) -> Iterator[Line]:
+    """Tests whose experiments were withheld or cut short are not said to have passed them."""
+    unfinished = report.probes.unfinished
+    tried = [each for each in clean if each.test not in unfinished]
+    also = wording.also_tried(report.probes, [each.test for each in tried])
+    yield from _clean_runs(report, tried, other, also)
+    rest = [each for each in clean if each.test in unfinished]
+    yield from _clean_runs(report, rest, other, "; some experiments were not run")
+
+
+def _clean_runs(report: Report, clean: list[Finding], other: str, also: str) -> Iterator[Line]:
     earlier = report.earlier_clean_runs
     runs = Counter((each.strip.count("."), earlier.get(each.test, 0)) for each in clean)
     shown = runs.most_common(3)
     if rest := runs - Counter(dict(shown)):
         shown.append((min(rest, key=sum), rest.total()))
-    also = wording.also_tried(report.probes, [each.test for each in clean])
     for (now, before), tests in shown:
         adding = f"; {now} now, and {before} earlier on the same code" if before else ""
         claim = wording.no_failure_in(now + before)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.detection.garbage import is_complaint
-from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict, note
+from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict
 from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.stats import clean_run_bound, percent_up
@@ -75,7 +75,8 @@ def may_be_repaired(finding: Finding) -> bool:
 
 def may_be_quarantined(finding: Finding) -> bool:
     """Whether `quarantine add` can mark the test, and the marker would excuse its failure."""
-    markable = is_typeable(finding.test) and note(Remark.UNMARKABLE) not in finding.notes
+    remarks = {each.remark for each in finding.notes}
+    markable = is_typeable(finding.test) and not remarks & {Remark.UNMARKABLE, Remark.SHARED_SET_UP}
     return markable and not any(map(is_complaint, finding.failed_attempts))
 
 

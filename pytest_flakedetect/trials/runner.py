@@ -13,10 +13,15 @@ from pytest_flakedetect.model import Conditions, Execution, Outcome
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.trials.compare import Comparison
 from pytest_flakedetect.trials.costs import Costs
+from pytest_flakedetect.trials.ration import Ration
 
 
 class Spent(Exception):
     """The allowance or the time is used up, or the user has interrupted."""
+
+
+class Rationed(Spent):
+    """The test on trial may run no more. Others still may."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,15 @@ class Trials:
         rng: random.Random,
         deadline: float | None = None,
         costs: Costs | None = None,
+        ration: Ration | None = None,
     ) -> None:
         self.engine = engine
         self.suite = suite
         self.rng = rng
         self.deadline = deadline
         self.costs = costs or Costs(engine)
+        self.ration = ration or Ration(suite)
+        self.ration_share = 1.0  # how much of each test's ration may be gone after these trials
         self.allowance = math.inf  # in the nominal seconds of `costs`
         self.work = 0.0
         self.tick: Callable[[], None] = lambda: None
@@ -93,10 +101,35 @@ class Trials:
             raise Spent
         return result
 
+    def _rationed(
+        self, jobs: Sequence[Job], run: Callable[[list[Job]], Sequence[JobResult]]
+    ) -> list[JobResult]:
+        self._charge(jobs)
+        parts = [self.ration.take(job, self.ration_share) for job in jobs]
+        for job, (_, lost) in zip(jobs, parts, strict=True):
+            if lost and job.tests[-1] in lost and not job.carry_on:
+                raise Rationed
+        ended = run([job for job, lost in parts if job.tests or not lost])
+        by_job = {id(result.job): result for result in ended}
+        results = []
+        for job, lost in parts:
+            result = by_job.get(id(job), JobResult(job, finished=bool(lost) and not job.tests))
+            result.withheld |= lost
+            self.ration.connected |= result.connected
+            results.append(self._whole(result))
+        return results
+
+    def _in_turn(self, jobs: list[Job]) -> list[JobResult]:
+        return [self.engine.run(job, self.deadline) for job in jobs]
+
+    def _side_by_side(self, jobs: list[Job]) -> list[JobResult]:
+        ended: list[JobResult] = []
+        self.engine.run_all(jobs, ended.append, lambda _: None, self.deadline)
+        return ended
+
     def run(self, job: Job) -> JobResult:
         """While nothing else runs."""
-        self._charge([job])
-        return self._whole(self.engine.run(job, self.deadline))
+        return self._rationed([job], self._in_turn)[0]
 
     def run_all(self, jobs: Sequence[Job]) -> list[JobResult]:
         """On all slots. They may disturb each other, so what they show is no proof."""
@@ -104,15 +137,16 @@ class Trials:
             if all(job.needs_own_interpreter for job in jobs) and self.has_time:
                 self.engine.prepare(jobs)
             return list(map(self.run, jobs))
-        self._charge(jobs)
-        ended: list[JobResult] = []
-        self.engine.run_all(jobs, ended.append, lambda _: None, self.deadline)
-        by_job = {id(result.job): result for result in ended}
-        return [self._whole(by_job.get(id(job), JobResult(job))) for job in jobs]
+        return self._rationed(jobs, self._side_by_side)
 
     def run_together(self, first: Job, second: Job, lag: float) -> list[JobResult]:
-        self._charge([first, second])
-        return list(map(self._whole, self.engine.run_together(first, second, lag, self.deadline)))
+        def together(jobs: list[Job]) -> list[JobResult]:
+            if len(jobs) < 2:
+                raise Rationed
+            return self.engine.run_together(jobs[0], jobs[1], lag, self.deadline)
+
+        # A job may run beside itself, and each side needs a result of its own.
+        return self._rationed([first, replace(second)], together)
 
     def attempt(self, setup: Setup, test: str, fresh: bool = False) -> JobResult:
         job = self.job(setup, [test], fresh)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
-import importlib.util
 import itertools
 import json
 import os
@@ -18,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pytest_flakedetect.engine import system
+from pytest_flakedetect.engine.disks import editable_folders
 from pytest_flakedetect.engine.janitor import Janitor, remove_tree
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.vcs.copies import Origin, add_tree, files_under
@@ -117,7 +116,7 @@ class Workspace:
         """The folders of the project, from its top, out of which Python would import."""
         top = self.origin.top
         folders = [Path(entry).resolve() for entry in sys.path if entry]
-        folders += [*_editable_folders(top), self.origin.root / "src"]
+        folders += [*editable_folders(top), self.origin.root / "src"]
         inside = [f for f in folders if f.is_relative_to(top) and not f.is_relative_to(sys.prefix)]
         return list(dict.fromkeys(folder.relative_to(top) for folder in inside))
 
@@ -192,17 +191,3 @@ class Workspace:
                     process.wait(_SECONDS_BETWEEN_LOOKS)
                 for line in progress.readlines():
                     self._say(f"  {line.strip().removeprefix('flakedetect: ')}")
-
-
-def _editable_folders(top: Path) -> Iterator[Path]:
-    """Where editable installs that put nothing on the path find their packages."""
-    for distribution in importlib.metadata.distributions():
-        link = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if link.get("dir_info", {}).get("editable"):
-            names = (distribution.read_text("top_level.txt") or "").split()
-            for name in names or [distribution.metadata["Name"].replace("-", "_")]:
-                with contextlib.suppress(ImportError, ValueError):
-                    spec = importlib.util.find_spec(name)
-                    if spec and spec.origin and Path(spec.origin).resolve().is_relative_to(top):
-                        file = Path(spec.origin).resolve()
-                        yield file.parents[1] if file.stem == "__init__" else file.parent

@@ -37,8 +37,9 @@ def main(temp_stem: str) -> None:
     if options := spec.coverage_run:
         _measure(spec.coverage_folder, options)
     session = RoundSession(channel, spec, temp_stem)
+    guarding = session.guard(spec.guard)
     # pytest adds `addopts` to the very list that it is given.
-    code = int(pytest.main([*spec.args], plugins=[*spec.plugins, session]))
+    code = int(pytest.main([*spec.args], plugins=[*spec.plugins, *guarding, session]))
     channel.send(messages.Finished())
     if spec.stage:  # taking a fork apart, or an interpreter that only forked, is wasted time
         session.end(code)

@@ -43,7 +43,7 @@ class Channel:
 
     def send_at_once(self, message: Message) -> None:
         """A short message, ahead of the queue and from any thread."""
-        self._write(self._events, f"{self._encode(as_list(message))}\n".encode())
+        self._write(self._events, f"\n{self._encode(as_list(message))}\n".encode())
 
     def flush(self) -> None:
         if self._getpid() != self._owner:  # a test's own fork has fallen back into our loop

@@ -83,19 +83,24 @@ class Effects:
         self._starting = True
         self._wait = wait
         self._scratch = scratch
-        self._original = original and os.path.join(original, "")
+        self._original = original and os.path.join(os.path.realpath(original), "")
         self._temp = tempfile.gettempdir()
         self._ignored = (*_CACHES, sys.pycache_prefix or _CACHES[0])
         self._random_names: set[str] = set()
         self._lstat, self._getcwd, self._fsdecode = os.lstat, os.getcwd, os.fsdecode
         self._join, self._normalise, self._parent = os.path.join, os.path.normpath, os.path.dirname
-        events, note = _EVENTS, self._note
+        self._events = set(_EVENTS)
+        self._real = os.path.realpath
+        events, note = self._events, self._note
 
         def hook(event: str, args: tuple[Any, ...]) -> None:
             if event in events:
                 note(event, args)
 
         sys.addaudithook(hook)
+
+    def stop(self) -> None:
+        self._events.clear()  # a hook cannot be removed
 
     def hold(self) -> None:
         if self._starting and self.quiet_start:
@@ -152,7 +157,7 @@ class Effects:
         path = self._absolute(target)
         if self._is_harmless(path):
             return
-        if self._original and path.startswith(self._original) and self._scratch not in path:
+        if self._original and self._leads_to_original(event, path):
             self._channel.send_at_once(messages.Trouble(f"it writes to {path} from a copy too"))
             raise Escape(f"a trial in a copy of the project may not write to {path}")
         if self._starting:
@@ -169,6 +174,12 @@ class Effects:
             self._made[path] = None
             appends = event == "open" and args[2] & os.O_APPEND
             self._tell("borrowed" if not appends and fixture_at_work()[0] else "made", path)
+
+    def _leads_to_original(self, event: str, path: str) -> bool:
+        """A copy only links to what is bulky. Removing or replacing such a link does no harm."""
+        follows = event in ("open", "sqlite3.connect", *_CHANGING)
+        real = self._real(path) if follows else self._join(self._real(self._parent(path)), "")
+        return real.startswith(self._original or "") and self._scratch not in real
 
     def _absolute(self, target: Any) -> str:
         return str(self._normalise(self._join(self._getcwd(), self._fsdecode(target))))

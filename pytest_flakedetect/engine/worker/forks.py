@@ -5,8 +5,11 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import sys
 import warnings
+import weakref
 from collections.abc import Callable
+from typing import Any
 
 import pytest
 
@@ -25,7 +28,13 @@ class Forks:
     def base_temp(self) -> str:
         return f"{self._temp_stem}-{self.count}"
 
-    def serve(self, config: pytest.Config, forked: Callable[[], None]) -> messages.Open | None:
+    @property
+    def guards_temp(self) -> str:
+        return f"{self.base_temp}-tmp"
+
+    def serve(
+        self, config: pytest.Config, forked: Callable[[messages.Open], None]
+    ) -> messages.Open | None:
         """Returns in each process that is to run a job, and at last with None."""
         while isinstance(
             order := self._channel.expect(messages.Open, messages.Quit), messages.Open
@@ -33,12 +42,12 @@ class Forks:
             if order.fork and self._fork():
                 self._clean_up(config)
                 continue
-            if order.fork:
-                self._channel.claim()
-                atexit._clear()  # what was registered so far is the interpreter's to run, once
-                internals.use_base_temp(config, self.base_temp)
-                forked()
+            self._channel.claim()
             self._channel.send(messages.Opened(os.getpid()))
+            if order.fork:
+                _keep_only_own_exit_work()
+                internals.use_base_temp(config, self.base_temp)
+                forked(order)
             return order
         return None
 
@@ -61,3 +70,16 @@ class Forks:
         if capture := config.pluginmanager.get_plugin("capturemanager"):
             capture.read_global_capture()  # the files are shared, and a crash leaves text there
         remove_tree(self.base_temp)
+        remove_tree(self.guards_temp)
+
+
+def _keep_only_own_exit_work() -> None:
+    """What was registered before the fork is the interpreter's to run, once."""
+    atexit._clear()
+    # These two register once for all their clean-ups, such as of temporary folders.
+    finalize: Any = weakref.finalize
+    for inherited in list(finalize._registry):
+        inherited.atexit = False
+    finalize._registered_with_atexit = False
+    if util := sys.modules.get("multiprocessing.util"):
+        atexit.register(util._run_finalizers)  # it skips those of other processes

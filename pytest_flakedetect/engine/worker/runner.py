@@ -67,8 +67,10 @@ class JobRunner:
 
                 self._watch = Watch(self._config, self._applied)
             self._run_plan(plan)
-        except KeyboardInterrupt:
-            self._channel.queue(messages.Interrupted())
+        except KeyboardInterrupt as error:
+            self._channel.queue(
+                messages.Interrupted(self._origins.origin(error, "call")["location"])
+            )
             self._tear_down()
         except pytest.exit.Exception as error:
             self._report_exit(error)
@@ -185,6 +187,8 @@ class JobRunner:
         self._call = call
         if call.excinfo is not None:
             seen = Failure(call.when, **self._origins.origin(call.excinfo.value, call.when))
+            if call.when == "setup" and (name := internals.failed_fixture(call.excinfo.value)):
+                self._channel.queue(messages.FixtureFailed(seen.fingerprint, name))
             # pytest's traceback costs more than most tests, so skip it where nobody will read it.
             unread = self._was_formatted(item, seen) or _expected_to_fail(item)
             self._config.option.tbstyle = "native" if unread else self._traceback_style

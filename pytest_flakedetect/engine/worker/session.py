@@ -24,6 +24,7 @@ from pytest_flakedetect.engine.worker import fork_safety
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
 from pytest_flakedetect.engine.worker.forks import Forks
+from pytest_flakedetect.engine.worker.guarded import guard_job
 from pytest_flakedetect.engine.worker.preload import preload
 from pytest_flakedetect.engine.worker.runner import JobRunner
 from pytest_flakedetect.factors import FACTORS
@@ -116,13 +117,27 @@ class RoundSession:
             self._hazard = self._hazard if is_whole else "a library needs the project"
         self._tell_ready(stage, list(FACTORS), {})
         self._applied.before_forks()
-        order = self._forks.serve(config, self._applied.after_fork)
+        order = self._forks.serve(config, functools.partial(self._forked, config))
         if order is None and not (self._hazard and self._effects.has_left_something):
             self.end(0)
         self._is_dismissed = order is None  # an empty session undoes what start-up has done
         self._clock = system.steady_clock()
         self._began = self._clock()
         return order
+
+    def guard(self, order: messages.Guard | None) -> list[object]:
+        """Put this process under the guard that its job asks for. Gives the plugins for that."""
+        if order is None:
+            return []
+        order = messages.Guard(*order)
+        if order.enforce:
+            self._effects.stop()
+        return guard_job(order, self._channel, self._forks.guards_temp)
+
+    def _forked(self, config: pytest.Config, order: messages.Open) -> None:
+        for plugin in self.guard(order.guard):
+            config.pluginmanager.register(plugin)
+        self._applied.after_fork()
 
     def end(self, code: int) -> NoReturn:
         atexit._run_exitfuncs()
@@ -244,7 +259,7 @@ class RoundSession:
         self._tell_ready(Stage.COLLECTED, shaped_imports, sequencing.order_checksums(session.items))
         if forks_here:
             self._serve(session, runner)
-        elif self._forks.count or self._forks.serve(session.config, lambda: None):
+        elif self._forks.count or self._forks.serve(session.config, lambda _: None):
             runner.run(self._channel.expect(messages.Run))
             atexit.register(remove_tree, self._forks.base_temp)
         return True
@@ -252,7 +267,7 @@ class RoundSession:
     def _serve(self, session: pytest.Session, runner: JobRunner) -> None:
         internals.cache_what_collection_settled(session)
         self._applied.before_forks()
-        if not self._forks.serve(session.config, self._applied.after_fork):
+        if not self._forks.serve(session.config, functools.partial(self._forked, session.config)):
             # Each fork has run them, unless they undo this interpreter's own start.
             internals.finish_conftest_sessions(session, call=bool(self._hazard))
             return

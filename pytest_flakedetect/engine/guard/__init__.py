@@ -1,0 +1,1 @@
+"""Keep an experiment from changing anything that is not disposable."""
