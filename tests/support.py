@@ -137,6 +137,15 @@ class Project:
         result.report = json.loads(path.read_text()) if path.exists() else None
         return result
 
+    def detect_by_default(self, rounds, *args, **options):
+        """Run detection as users do, with a fixed seed."""
+        path = self.outside / "report.json"
+        path.unlink(missing_ok=True)
+        flags = [f"--flake-detect={rounds}", f"--flake-json={path}", "--flake-seed=1"]
+        result = self.pytest(*flags, *args, **options)
+        result.report = json.loads(path.read_text()) if path.exists() else None
+        return result
+
     def git(self, *args):
         result = self.run("git", *args)
         assert result.code == 0, result.out

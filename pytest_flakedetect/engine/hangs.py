@@ -13,7 +13,7 @@ from pytest_flakedetect.text import duration
 
 # Each allowance is some seconds, and then this many times what the test has taken before.
 TIMES_AS_LONG = 10
-OVERDUE_SECONDS = 2.0
+OVERDUE_SECONDS = 1.0
 NAMED_SECONDS, NAMED_SECONDS_AT_FIRST = 5.0, 30.0
 EXPERIMENT_SECONDS = 20.0
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
@@ -36,7 +36,7 @@ def own_frames(stacks: str, project: str) -> list[Frame]:
 
 
 class Hang(NamedTuple):
-    functions: frozenset[str]  # in which it stood; a loop that polls has no one line
+    place: str  # the project's innermost function, since a loop that polls has no one line
     is_proved: bool  # it outlasted the user's own timeout
 
 
@@ -58,6 +58,12 @@ class Hangs:
 
     def is_overdue(self, test: str, seconds: float, allowance: float = OVERDUE_SECONDS) -> bool:
         return seconds > allowance + TIMES_AS_LONG * self._seconds.get(test, self.longest)
+
+    def repeatable_by(self, test: str) -> list[Hang]:
+        """Another test's hang counts only for a test whose usual time is known."""
+        if test in self.known:
+            return [self.known[test]]
+        return list(self.known.values()) if test in self._seconds else []
 
     def name_if_slow(self, test: str, seconds: float, timeout: float) -> None:
         before = self._seconds.get(test)

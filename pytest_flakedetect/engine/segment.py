@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -203,28 +204,30 @@ class Recorder:
     def is_hanging_again(self, seconds: float) -> bool:
         """Call it while a test runs, with how long it has. It also names one that is slow."""
         test, hangs = self._segment.latest_test or "", self._shared.hangs
-        earlier = hangs.known.get(test)
-        if earlier is None:
+        if test not in hangs.known:
             hangs.name_if_slow(test, seconds, self.patience)
+        if self._has_looked or not hangs.is_overdue(test, seconds):
             return False
         # What was only given up may yet end, so a run that counts still waits for it.
-        may_stop = earlier.is_proved or self.patience < self._shared.timeout
-        if self._has_looked or not may_stop or not hangs.is_overdue(test, seconds):
-            return False
-        self.ask_for_stacks()
-        functions = self._functions_in(self._stacks)
-        if not functions or functions == earlier.functions:  # Windows shows no stacks on demand
-            self._earlier_hang = earlier
+        is_experiment = self.patience < self._shared.timeout
+        if known := [each for each in hangs.repeatable_by(test) if each.is_proved or is_experiment]:
+            self.ask_for_stacks()
+            # Windows shows no stacks on demand, so there a test's own earlier hang has to do.
+            place = self._place_in(self._stacks) or (
+                known[0].place if test in hangs.known else None
+            )
+            self._earlier_hang = next((each for each in known if each.place == place), None)
         return self._earlier_hang is not None
 
     def ask_for_stacks(self) -> None:
         self._link.ask_for_stacks()
         self._has_looked, self._stacks = True, self._link.take_log()
 
-    def _functions_in(self, stacks: str) -> frozenset[str]:
+    def _place_in(self, stacks: str) -> str:
         # A copy of the project lies in our scratch folder.
         top = self._shared.scratch if self._segment.in_copy else self._shared.project
-        return frozenset(frame.function for frame in own_frames(stacks, top))
+        frames = own_frames(stacks, top)
+        return f"{os.path.basename(frames[0].file)} {frames[0].function}" if frames else ""
 
     def note_interrupt(self, seconds: float) -> None:
         if self._segment.running is not None and not self._segment.timed_out:
@@ -236,7 +239,7 @@ class Recorder:
         log = f"{self._stacks}\n{log}".strip()
         is_proved = self.patience >= seconds or bool(earlier and earlier.is_proved)
         if earlier is None and (is_proved or test not in hangs.known):
-            hangs.known[test] = Hang(self._functions_in(log), is_proved)
+            hangs.known[test] = Hang(self._place_in(log), is_proved)
         if not is_proved:  # it might yet have passed
             if not self._is_provoked:  # else our faking may be to blame
                 hangs.given_up.add(test)

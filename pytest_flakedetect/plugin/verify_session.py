@@ -14,10 +14,11 @@ from pytest_flakedetect.detection.detector import Detector
 from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine.worker.graph import namespace
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.model import Finding, Report, Trace
+from pytest_flakedetect.model import Finding, Remark, Report, Trace
 from pytest_flakedetect.paths import is_installed
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.plugin.why import Why
+from pytest_flakedetect.reports.notes import sentence
 from pytest_flakedetect.reports.progress import LiveProgress
 from pytest_flakedetect.suite import Suite
 
@@ -36,6 +37,9 @@ class VerifySession(Why):
             answer = task(self)
         except InputError as error:
             answer = error
+        for note in self.engine.notes:
+            if note.remark is Remark.WITHHELD:
+                self.progress.alert(sentence(note))
         if not self.engine.stopped:
             letter.with_suffix(".answer").write_bytes(pickle.dumps(answer))
         return Report(None, self.plan.seed, 0, True, [])

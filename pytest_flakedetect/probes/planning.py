@@ -201,9 +201,9 @@ class Planner:
 
     def _without_leftovers(self) -> Iterator[Probe]:
         """The very first round may have left a file on which a test fails in every round."""
-        if made := tuple(self._trials.engine.made_files):
+        if self._broken and (made := tuple(self._trials.engine.made_files)):
             setup = replace(self._alone, disk=Disk(made))
-            yield from (self.probe(Kind.CLEAN_DISK, test, setup, [test]) for test in self._broken)
+            yield self.probe(Kind.CLEAN_DISK, self._broken[0], setup, self._broken)
 
     def _own_files(self, tests: Sequence[str]) -> Iterator[Probe]:
         if len(self._suite.collected_files) > 1:

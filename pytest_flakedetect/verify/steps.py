@@ -59,6 +59,7 @@ class Baseline:
     failing: list[FailingJob] = field(default_factory=list)  # each failed at least once
     neighbours: list[Job] = field(default_factory=list)  # where the failure may have moved to
     by_chance: bool = False
+    is_connected: bool = False  # to something lasting, which a sweep of seeds would fill
     tried: int = 0  # runs spent looking for a failure
     accomplices: set[str] = field(default_factory=set)  # ran, unskipped, before the failure
     leaks: Sequence[Leak] = ()  # the proved state
@@ -103,6 +104,7 @@ def diagnose(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
 def _diagnosed(test: str, traces: Sequence[Trace], host: TrialHost) -> tuple[Baseline, list[Job]]:
     finding, detector, investigation = host.investigate(test, traces)
     baseline = Baseline(test, finding, tried=finding.runs)
+    baseline.is_connected = test in detector.ration.connected
     jobs = [*filter(None, [investigation.reproduction(test)])]
     if test in investigation.states and jobs:
         baseline.leaks = investigation.states[test].proved
@@ -116,7 +118,7 @@ def _diagnosed(test: str, traces: Sequence[Trace], host: TrialHost) -> tuple[Bas
 def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
     baseline, jobs = _diagnosed(test, traces, host)
     finding = baseline.finding
-    if not jobs:
+    if not jobs and not baseline.is_connected:
         jobs = _persist(test, host, baseline)
     if not jobs:
         return baseline

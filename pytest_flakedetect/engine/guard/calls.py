@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import struct
+import sys
 from typing import NamedTuple
 
 from pytest_flakedetect.engine import processes
@@ -19,6 +20,8 @@ from pytest_flakedetect.engine.guard.rules import (
     address_name,
 )
 from pytest_flakedetect.engine.guard.seccomp import Call
+
+assert sys.platform == "linux"  # type checkers skip the rest elsewhere
 
 _WORKING_FOLDER, _NO_FOLLOW = -100, 0x100
 _LONGEST_PATH = 4096

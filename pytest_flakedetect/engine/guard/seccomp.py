@@ -12,10 +12,13 @@ import fcntl
 import os
 import re
 import struct
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_flakedetect.engine.guard.rules import WRITING_FLAGS
+
+assert sys.platform == "linux"  # type checkers skip the rest elsewhere
 
 # Each machine's mark in the filter, and its column in the table below.
 _MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}

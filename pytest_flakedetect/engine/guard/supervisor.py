@@ -5,8 +5,8 @@ It has to be the parent, since many systems let only an ancestor read a process'
 
 from __future__ import annotations
 
-# The functions are taken by name, before eventlet or gevent can replace them.
 import _socket
+import _thread
 import contextlib
 import errno
 import faulthandler
@@ -14,15 +14,20 @@ import os
 import resource
 import signal
 import struct
-from _thread import get_native_id, start_new_thread
+import sys
 from collections.abc import Callable, Iterator
-from os import fork, waitpid
 from typing import NoReturn
 
 from pytest_flakedetect.engine import processes, system
 from pytest_flakedetect.engine.guard import seccomp
 from pytest_flakedetect.engine.guard.calls import Inspector, NobodyListens
 from pytest_flakedetect.engine.guard.rules import Kind, Obstacle, Rules
+
+assert sys.platform == "linux"  # type checkers skip the rest elsewhere
+
+# Taken now, before eventlet or gevent can replace them. They leave `_socket` alone.
+fork, waitpid = os.fork, os.waitpid
+get_native_id, start_new_thread = _thread.get_native_id, _thread.start_new_thread
 
 _PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 _AWAITED = {signal.SIGCHLD, *_PASSED_ON}

@@ -1,0 +1,196 @@
+"""With no option, what detection prints is true."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+from support import BIN
+
+from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.model import Conditions
+from pytest_flakedetect.reports.progress import LiveProgress
+
+BROKER = """
+import pytest
+from script import count
+
+@pytest.fixture(scope="session", autouse=True)
+def broker():
+    if count("starts") in {starts}:
+        raise ConnectionError("the broker was not ready")
+"""
+TWELVE = "import pytest\n@pytest.mark.parametrize('n', range(12))\ndef test_batch(n): pass"
+HANGS_ALONE = """
+import pathlib, threading
+from script import count
+READY = threading.Event()
+
+def test_starts(): READY.set()
+def test_waits():
+    count("waits")
+    READY.wait()
+"""
+
+
+@pytest.mark.parametrize("starts", [(2, 4), (7,)], ids=["in rounds", "in a probe"])
+def test_a_fixture_that_sometimes_fails_is_one_finding(project, starts):
+    project.write("conftest.py", BROKER.format(starts=starts))
+    project.write("test_a.py", TWELVE)
+    result = project.detect_by_default(4)
+    (shared,) = result.report["shared_failures"]
+    assert (shared["id"], shared["verdict"], result.code) == ("broker", "flaky", 1)
+    assert set(result.verdicts.values()) == {"passed"}
+    assert "outage" not in result.out
+    assert "test_batch" not in project.flakedetect("top").out
+
+
+def test_a_polluter_that_breaks_a_shared_fixture_is_still_named(project):
+    project.write("state.py", "LIVE = []")
+    project.write("test_a.py", "import state\ndef test_pollutes(): state.LIVE.append(1)")
+    project.write(
+        "test_b.py",
+        """
+        import pytest, state
+        @pytest.fixture(scope="module", autouse=True)
+        def offline(): assert not state.LIVE
+        def test_one(): pass
+        def test_two(): pass
+        """,
+    )
+    result = project.detect_by_default(2)
+    assert result.entry("test_two")["culprits"] == ["test_a.py::test_pollutes"]
+    assert result.report["shared_failures"] == []
+
+
+def test_a_hang_is_named_while_it_lasts_and_again_at_the_interrupt(project):
+    project.write("test_a.py", HANGS_ALONE)
+    with project.start(BIN / "pytest", "--flake-detect=4", stderr=subprocess.STDOUT) as main:
+        try:
+            named = next(line for line in main.stdout if b"still running" in line)
+            main.send_signal(signal.SIGINT)
+            rest = main.communicate(timeout=project.patience)[0].decode()
+        finally:
+            main.kill()
+    assert b"test_a.py::test_waits" in named
+    assert "test_a.py::test_waits was running" in rest
+    assert "at test_a.py:8" in rest
+    assert "2 passed" not in rest
+
+
+def test_the_same_hang_is_waited_out_only_once(project):
+    project.write("test_a.py", HANGS_ALONE.replace("READY.wait()", "READY.wait(None)"))
+    result = project.detect(3, "--flake-timeout=6")
+    entry = result.entry("test_waits")
+    assert (entry["verdict"], entry["outcomes"]) == ("flaky", ".FF")
+    history = project.flakedetect("show", "test_waits", "--json").out
+    assert "stopped early" in history
+
+
+def test_an_interrupt_during_the_probes_blames_no_limit_and_claims_nothing(project):
+    project.write(
+        "test_a.py",
+        """
+        import threading, time
+        from script import count
+        def test_threads():
+            threading.Thread().start()
+            if count("runs") == 5:
+                threading.Event().wait()
+        """,
+    )
+    with project.start(BIN / "pytest", "--flake-detect=2", stderr=subprocess.STDOUT) as main:
+        try:
+            while project.counter("runs") < 5 and main.poll() is None:
+                time.sleep(0.01)
+            main.terminate()
+            output = main.communicate(timeout=project.patience)[0].decode()
+        finally:
+            main.kill()
+    assert "the interrupt stopped the experiments" in output
+    assert "time limit" not in output
+    assert "delay" not in output
+
+
+def test_no_time_is_estimated_from_the_first_tests_of_the_first_round():
+    lines = []
+    progress = LiveProgress(lines.append, is_terminal=False, width=80)
+    jobs = [Job(("test",), Conditions(), round=number) for number in range(20)]
+    progress.rounds_begin(jobs)
+    progress.executed(1)
+    progress.round_ended(JobResult(jobs[0]))
+    assert lines == ["flakedetect: 1 of 20 rounds done\n"]
+
+
+def test_the_writer_is_named_even_if_it_comes_first(project):
+    project.write(
+        "test_a.py",
+        """
+        from pathlib import Path
+        def test_writes(): Path("report.txt").touch()
+        def test_reads(): assert not Path("report.txt").exists()
+        def test_broken(): assert False
+        """,
+    )
+    result = project.detect_by_default(2)
+    entry = result.entry("test_reads")
+    assert (entry["cause"], entry["culprits"], entry["state"]) == (
+        *("leftover-files", ["test_a.py::test_writes"], ["report.txt"]),
+    )
+    assert result.entry("test_broken")["verdict"] == "broken"
+
+
+@pytest.mark.parametrize(
+    "key", ["str(uuid.uuid4())", "''.join(random.SystemRandom().choices('abcdef', k=12))"]
+)
+def test_cases_from_a_set_with_random_ids_are_told_apart(project, key):
+    project.write(
+        "test_a.py",
+        f"""
+        import pytest, random, uuid
+        @pytest.mark.parametrize(("key", "n"), {{({key}, n) for n in range(6)}})
+        def test_key(key, n): assert n % 2
+        """,
+    )
+    result = project.detect(5)
+    verdicts = {test["id"][-2]: test["verdict"] for test in result.report["tests"]}
+    assert verdicts == {str(n): "passed" if n % 2 else "broken" for n in range(6)}
+    replay = project.pytest("--flake-replay=1", result.entry("-4]")["id"])
+    assert "1 failed" in replay.out
+    assert "assert (4 % 2)" in replay.out
+
+
+def test_different_errors_from_one_line_are_each_shown(project):
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        @pytest.mark.parametrize("name", ["tea", "milk"])
+        def test_price(name): assert {}[name]
+        """,
+    )
+    output = project.detect(1, "--tb=no").out
+    assert "KeyError: 'tea'" in output
+    assert "in test_price[milk]: KeyError: 'milk'" in output
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_polluter_stands_beside_its_own_error(project, seed):
+    project.write(
+        "test_a.py",
+        """
+        STATE = {}
+        def test_euros(): STATE["currency"] = "euros"
+        def test_pounds(): STATE["currency"] = "pounds"
+        def test_victim(): assert STATE.get("currency") is None
+        """,
+    )
+    result = project.detect_by_default(8, f"--flake-seed={seed}", "--tb=no")
+    entry = result.entry("test_victim")
+    currency = entry["culprits"][0].rpartition("_")[2]
+    assert len(entry["errors"]) == 2
+    assert currency in entry["errors"][0]["message"]
+    lines = result.out.splitlines()
+    cause = next(n for n, line in enumerate(lines) if "fails after" in line)
+    assert currency in lines[cause + 1]
+    assert lines[cause + 2].startswith("  in other runs:")
