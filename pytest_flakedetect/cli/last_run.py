@@ -13,6 +13,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.database import decoding
 from pytest_flakedetect.history.store import Run
+from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.model import Cause, Finding, Verdict
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.changes import Request
@@ -30,16 +31,28 @@ class LastRun(NamedTuple):
 
 
 def last_run(history: History, repo: str | None) -> LastRun:
-    """The newest detection that finished, or a later run in which a retry passed."""
+    """The newest detection that finished, or a later run in which a retry passed.
+
+    Runs that the history has set aside are passed over.
+    """
     repos = chosen_repos(history, repo)
     if len(repos) > 1:
         raise InputError(f"The history has several repositories. Give --repo: {', '.join(repos)}.")
+    passed_over: list[str] = []
     with decoding(history.path):
+        timelines = (Timeline(history, name, None, None) for name in repos)
+        set_aside = {each.run.uid: each.reason for one in timelines for each in one.dropped}
         for run in reversed(history.runs()):
             if run.provenance.repo in repos and run.finished_at and run.kind in _OPTIONS:
                 found = _read(history, run)
-                if run.kind == "detect" or found.with_verdict(Verdict.FLAKY):
-                    return found
+                if run.kind != "detect" and not found.with_verdict(Verdict.FLAKY):
+                    continue
+                if run.uid not in set_aside:
+                    return found._replace(warnings=[*passed_over[:1], *found.warnings])
+                reason = _REASONS[set_aside[run.uid]]
+                passed_over.append(f"{found.name} is set aside, because {reason}")
+    if passed_over:
+        raise InputError(f"{passed_over[0]}. Run `pytest --flake-detect=20` again.")
     raise InputError(
         f"The history {history.path} has no finished detection. Run `pytest --flake-detect=20`. "
         + other_histories(history.path)
@@ -47,6 +60,7 @@ def last_run(history: History, repo: str | None) -> LastRun:
 
 
 _OPTIONS = {"detect": "--flake-detect", "record": "--flake-retry"}
+_REASONS = {"code-changed": "the code changed while it ran", "outage": "most of its tests failed"}
 
 
 def _read(history: History, run: Run) -> LastRun:

@@ -68,6 +68,10 @@ def joint_report(history: History, commit: str | None, fingerprint: str, fail_on
             warnings.append(f"shard {number}/{count} {problem}")
         else:
             usable.append(shards[number])
+            if shards[number].details.get("interrupted"):
+                warnings.append(
+                    f"shard {number}/{count} was interrupted after its rounds. Run it again"
+                )
 
     def flag(name: str) -> bool:
         return any(run.details[name] for run in usable)

@@ -83,6 +83,11 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    @property
+    def was_removed(self) -> bool:
+        """Whether the file that is open has been deleted or replaced."""
+        return False
+
     def check_fields(self) -> None:  # noqa: B027
         """Inside `reading`: raise unless all fields fit their columns. A server sees to that."""
 

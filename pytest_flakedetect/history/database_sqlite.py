@@ -38,6 +38,7 @@ class SqliteDatabase(Database):
         super().__init__(os.path.abspath(path))
         self._own_folder = own_folder
         self._connection: sqlite3.Connection | None = None
+        self._opened: os.stat_result | None = None
         self._checked = False
         self._copy: tuple[int, sqlite3.Connection] | None = None
 
@@ -98,6 +99,15 @@ class SqliteDatabase(Database):
         with self._translated_errors():
             self.execute("VACUUM")
 
+    @property
+    def was_removed(self) -> bool:
+        if self._connection is None or self._opened is None:
+            return False
+        try:
+            return not os.path.samestat(self._opened, os.stat(self.path))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
     def check_fields(self) -> None:
         self._refuse_damage()
         if self.rows("PRAGMA foreign_key_check"):
@@ -132,6 +142,7 @@ class SqliteDatabase(Database):
                 check_same_thread=False,
             )
             self._connection.execute("PRAGMA foreign_keys = ON")
+            self._opened = os.stat(self.path)
         return self._connection
 
     def _version(self, *, create: bool = False) -> int:

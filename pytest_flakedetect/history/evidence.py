@@ -14,6 +14,8 @@ PASSES_TO_RELEASE = 20
 # The findings of these runs name causes, but are no verdicts on the run's own code: `verify`
 # diagnoses the base.
 DIAGNOSING_KINDS = ("verify", "diagnosis")
+# These fork and run in parallel, and are finished only once controls have checked their failures.
+CONTROLLED_KINDS = ("detect", "why")
 
 Code = tuple[str | None, str, str]  # commit, fingerprint and environment, within one repository
 

@@ -155,6 +155,11 @@ class History:
                 run_id,
             )
 
+    def set_aside(self, run: str) -> None:
+        """Note that the code changed during a run which will stay unfinished."""
+        with self.writing():
+            self._database.execute("UPDATE runs SET code_changed = 1 WHERE uid = ?", run)
+
     def put_run(self, run: Run, traces: Sequence[Trace], findings: Sequence[Finding] = ()) -> None:
         """Store a whole run or nothing, in the place of any with its uid."""
         with self.writing():

@@ -218,7 +218,7 @@ class Timeline:
         dropped = _reason_to_drop(run, traces)
         if dropped:
             self.dropped.append(dropped)
-        unchecked = run.kind == "detect" and run.finished_at is None
+        unchecked = run.kind in evidence.CONTROLLED_KINDS and run.finished_at is None
         cleared = set(evidence.cleared_by(verdicts))
         for trace in traces:
             doubted = unchecked and evidence.needs_control(trace)

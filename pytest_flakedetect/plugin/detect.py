@@ -67,8 +67,10 @@ class Detection(EngineSession):
         unordered = collected_in_any_order(
             detector.observed.rounds, detector.trials("collection", detector.limits.deadline)
         )
+        checked = False
         if tests:
             detector.run_controls()
+            checked = not self.engine.stopped
             if probing:
                 focus = [test for test in tests if risk is None or test in risk.reasons]
                 investigation.probe(focus, setting(config, "flake_probe_budget"))
@@ -98,6 +100,7 @@ class Detection(EngineSession):
                 report,
                 history,
                 details | {"only_new": only_new, "probes_done": investigation.probes_to_remember},
+                checked,
             )
         return report
 

@@ -8,6 +8,7 @@ import inspect
 import os
 import random
 import re
+import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.model import Remark, Report, note
+from pytest_flakedetect.model import Cause, Remark, Report, note
 from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.marker_notes import with_marker_notes
@@ -78,6 +79,7 @@ class EngineSession(abc.ABC):
         self, config: pytest.Config, parser: pytest.Parser, plan: Plan, early_rounds: Sequence[int]
     ) -> None:
         options.validate(config)
+        self._began_at = time.time()
         self.config = config
         self.plan = plan
         self.invocation = Invocation(config, parser)
@@ -169,6 +171,7 @@ class EngineSession(abc.ABC):
         history = RunHistory(config)
         config.add_cleanup(history.close)
         self._prepare_engine(session)
+        history.watch_for_edits(suite.ids, self.engine.slots, self._began_at)
         conduct = Conduct(
             groups={case.id: case.groups for case in suite.cases.values() if case.groups},
             fixtures={case.id: case.fixtures for case in suite.cases.values() if case.fixtures},
@@ -219,12 +222,23 @@ class EngineSession(abc.ABC):
         return report
 
     def store(
-        self, report: Report, history: RunHistory, details: dict[str, Any] | None = None
+        self,
+        report: Report,
+        history: RunHistory,
+        details: dict[str, Any] | None = None,
+        checked: bool = False,
     ) -> None:
+        """`checked` says that the controls ended before any interrupt."""
         report.earlier_clean_runs = history.earlier_clean_runs()
-        # An unfinished run tells the history that no control has checked its failures.
+        # A cause is proved in fresh interpreters, which is control enough.
+        causes = {finding.cause for finding in report.findings}
+        proved = bool(causes) and causes.isdisjoint((None, Cause.UNKNOWN))
         if not self.engine.stopped:
             history.finish_run(report.findings, details)
+        elif checked or proved:
+            history.finish_run(report.findings, (details or {}) | {"interrupted": True})
+        else:
+            history.leave_unfinished()
 
     def announce(self, work: str, history: RunHistory) -> None:
         provenance = history.provenance

@@ -163,6 +163,7 @@ class Recorder:
 
         self.history = RunHistory(session.config)
         session.config.add_cleanup(self.history.close)
+        self.history.watch_for_edits()
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -20,11 +20,12 @@ from pytest_flakedetect.history import (
     is_url,
     red_runs,
 )
-from pytest_flakedetect.model import Finding, Provenance, Trace, new_uid
+from pytest_flakedetect.model import Finding, Provenance, Purpose, Trace, new_uid
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.plugin.options import PARSER, path_setting, setting
 from pytest_flakedetect.text import inert
+from pytest_flakedetect.vcs.edits import EditWatch, marks
 from pytest_flakedetect.vcs.outputs import Leftovers
 from pytest_flakedetect.vcs.provenance import Checkout
 
@@ -64,8 +65,27 @@ class RunHistory:
         self._options = _options_to_remember(config)
         self._run: str | None = None
         self._unwritten: deque[Callable[[], object]] = deque()
+        self._written: list[Callable[[], object]] = []
         self._lock_warning: str | None = None
         self._writable = True
+        self._watch: EditWatch | None = None
+        self._rewritten: list[str] = []
+        self._rounds: set[str] = set()
+        self._whole_pass: Counter[str] = Counter()
+        self._rest_of_pass: Counter[str] = Counter()
+
+    def watch_for_edits(
+        self, tests: Iterable[str] = (), slots: int = 1, began: float | None = None
+    ) -> None:
+        """Call it before any test runs. `tests` are those that rounds will repeat."""
+        self._watch = EditWatch(self._checkout, began)
+        # Rounds in several slots overlap, so it takes one more to be sure of a whole one.
+        self._whole_pass = Counter(dict.fromkeys(tests, 1 if slots == 1 else slots + 1))
+        self._rest_of_pass = self._whole_pass.copy()
+
+    @property
+    def run_uid(self) -> str | None:
+        return self._run
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -84,6 +104,12 @@ class RunHistory:
     def add_trace(self, trace: Trace) -> None:
         """Store a trace, or replace the one with its uid."""
         self._write(partial(self._history.add_traces, self._started_run(), trace))
+        if self._watch and trace.purpose is Purpose.ROUND and trace.uid not in self._rounds:
+            self._rounds.add(trace.uid)
+            self._rest_of_pass -= Counter({each.test for each in trace.executions})
+            if not self._rest_of_pass:
+                self._rest_of_pass = self._whole_pass.copy()
+                self._watch.note_pass()
 
     def remove_trace(self, uid: str) -> None:
         self._write(partial(self._history.remove_trace, uid))
@@ -91,21 +117,30 @@ class RunHistory:
     def finish_run(
         self, findings: Sequence[Finding], details: dict[str, Any] | None = None
     ) -> None:
-        edited = self._checkout.aftermath(self._leftovers).edited
-        if edited:
-            self._warn(
-                f"{edited[0]} changed while the tests ran, so the history does not count this "
-                "run as evidence. Run again with the code left alone."
-            )
+        edited = self._code_changed()
         run, kept = self._started_run(), list(findings)
 
         def finish() -> None:  # only by now does the file exist
             options = {red_runs.OPTIONS: red_runs.sealed(self.path, self._options)}
-            self._history.finish_run(
-                run, kept, (details or {}) | options, code_changed=bool(edited)
-            )
+            self._history.finish_run(run, kept, (details or {}) | options, code_changed=edited)
 
         self._write(finish)
+
+    def leave_unfinished(self) -> None:
+        """That tells the history that no control has checked the run's failures."""
+        if self._code_changed():
+            self._write(partial(self._history.set_aside, self._started_run()))
+
+    def _code_changed(self) -> bool:
+        edited = self._checkout.aftermath(self._leftovers).edited
+        if self._watch and not edited:
+            edited, self._rewritten = self._watch.edits(self._leftovers)
+        if edited:
+            self._warn(
+                f"{edited[0]} changed while the tests ran, so this run is no evidence that any "
+                "test is flaky, and the history sets it aside. Run again with the code left alone."
+            )
+        return bool(edited)
 
     def earlier_clean_runs(self) -> dict[str, int]:
         """Each test's passes in other runs' rounds on this code, if it never failed on it."""
@@ -131,7 +166,8 @@ class RunHistory:
 
     def close(self) -> None:
         if self._run is not None and self._writable:
-            old, new = self._leftovers, self._checkout.aftermath(self._leftovers).leftovers
+            old = self._leftovers
+            new = marks(self._checkout.aftermath(old).leftovers, self._rewritten)
             changes = {
                 path: new.get(path) for path in {*old, *new} if old.get(path) != new.get(path)
             }
@@ -173,10 +209,15 @@ class RunHistory:
     def _flush(self) -> None:
         """Write what is waiting, in order. Behind a lock it keeps waiting for the next call."""
         try:
+            if self._history.database.was_removed:
+                self._start_again()
             while self._unwritten:
                 self._unwritten[0]()
-                self._unwritten.popleft()
+                self._written.append(self._unwritten.popleft())
         except HistoryError as error:
+            if self._history.database.was_removed:  # in the middle of a write
+                self._flush()
+                return
             self._note(error)
             if not isinstance(error, HistoryLocked):
                 # A run with a gap must stay unfinished: the lost write may be a correction.
@@ -185,6 +226,15 @@ class RunHistory:
         else:
             if self._lock_warning in self.warnings:
                 self.warnings.remove(self._lock_warning)
+
+    def _start_again(self) -> None:
+        self._history.close()
+        self._unwritten.extendleft(reversed(self._written))
+        self._written.clear()
+        self._warn(
+            f"The history {self.path} was removed while the tests ran, as `git clean -x` does. "
+            "This run is stored anew. To keep earlier ones, put FLAKEDETECT_DB elsewhere."
+        )
 
     def _note(self, error: HistoryError) -> None:
         if isinstance(error, HistoryLocked):

@@ -32,7 +32,7 @@ class Checkout:
         test_paths: Iterable[str] = (),
     ) -> None:
         """`outputs` are the files and folders that this run is told to write."""
-        self._tree = tree = Worktree(root, test_paths)
+        self.tree = tree = Worktree(root, test_paths)
         self._before = tree.snapshot()
         self._outputs = {*map(tree.relative, outputs), *self._before.redirects}
         self._label = label
@@ -46,7 +46,7 @@ class Checkout:
         self.warnings = self._warnings()
 
     def _warnings(self) -> list[str]:
-        tree, warnings = self._tree, []
+        tree, warnings = self.tree, []
         if trouble := tree.git_trouble:
             advice = "Run in a git checkout" if isinstance(trouble, NoCheckout) else "Mend that"
             warnings.append(
@@ -81,11 +81,11 @@ class Checkout:
 
     def aftermath(self, leftovers: Leftovers) -> Aftermath:
         """Look at the tree again, and bring `leftovers` up to date."""
-        now = self._tree.snapshot()
+        now = self.tree.snapshot()
         updated = {
             path: digests
             for path, digests in leftovers.items()
-            if os.path.lexists(os.path.join(self._tree.top, path))
+            if os.path.lexists(os.path.join(self.tree.top, path))
         }
         updated |= {p: (ANY_CONTENT, UNCHANGED) for p in self._outputs if not p.startswith("../")}
         if not (self._before.complete and now.complete):
@@ -114,6 +114,24 @@ class Checkout:
                 # One change could be a person's. It counts, but the next run's change will not.
                 updated[path] = (new, new)
         return Aftermath(edited, updated)
+
+    def code_files(self) -> set[str]:
+        """The source files, and the data files that git tracks."""
+        before = self._before
+        untracked = before.digests.keys() - before.tracked
+        return {
+            path
+            for path in self.tree.files(before) - self._outputs
+            if is_source(path) or (path not in untracked and not path.endswith(".pyc"))
+        }
+
+    def changed_files(self) -> set[str]:
+        """The files whose content is no longer what it was."""
+        before, now = self._before.digests, self.tree.snapshot().digests
+        return {path for path, _ in before.items() ^ now.items()}
+
+    def may_be_read(self, path: str) -> bool:
+        return self.tree.mentions(self._before).may_be_read(path)
 
     def _inputs(self, snapshot: Snapshot, leftovers: Leftovers) -> dict[str, str]:
         """The snapshot without what this or an earlier run was told to write."""

@@ -66,20 +66,28 @@ class Worktree:
         others = [path for path in untracked if not outputs.is_source(path)]
         if not (others and snapshot.complete):
             return
+        mentions = self.mentions(snapshot)
+        for path in others:
+            if not (path in snapshot.checkouts or mentions.may_be_read(path)):
+                del snapshot.digests[path]
+
+    def mentions(self, snapshot: Snapshot) -> NamedFiles:
         # A run's later snapshots must go by the same rule as its first.
         if self._mentions is None:
             self._mentions = NamedFiles(self._sources(snapshot), self.relative(self.root))
-        for path in others:
-            if not (path in snapshot.checkouts or self._mentions.may_be_read(path)):
-                del snapshot.digests[path]
+        return self._mentions
 
-    def _sources(self, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    def files(self, snapshot: Snapshot) -> set[str]:
+        """Those of the snapshot, and all that git tracks."""
         paths = set(snapshot.digests)
         for prefix in ("", *(f"{path}/" for path in snapshot.checkouts)):
             with suppress(GitError):
                 listed = self.git.run(os.path.join(self.top, prefix), "ls-files", "-z")
-                paths.update(prefix + path for path in listed.split("\0"))
-        for path in filter(outputs.is_source, paths):
+                paths.update(prefix + path for path in listed.split("\0") if path)
+        return paths - snapshot.checkouts
+
+    def _sources(self, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+        for path in filter(outputs.is_source, self.files(snapshot)):
             if os.path.isfile(location := os.path.join(self.top, path)):
                 with suppress(OSError), open(location, encoding="utf-8", errors="replace") as file:
                     yield path, file.read(_MAX_BYTES_READ)
