@@ -18,6 +18,9 @@ from pytest_flakedetect.history.traces import write_columns
 from pytest_flakedetect.model import Execution, Failure, Outcome, Provenance, Purpose
 
 KIND = "import"
+# The JUnit property in which our own reports give their run's uid.
+RUN_PROPERTY = "flakedetect.run"
+_OWN_RUN = f"{RUN_PROPERTY}="
 _TIE_STEP_SECONDS = 1e-5
 
 
@@ -58,7 +61,14 @@ class Added(NamedTuple):
     already_there: bool = False
 
 
+def key_of_run(uid: str) -> str:
+    """The key for a report of one of our own runs. Both then have one uid, and so count once."""
+    return _OWN_RUN + uid
+
+
 def run_uid(provenance: Provenance, key: str) -> str:
+    if key.startswith(_OWN_RUN):
+        return key.removeprefix(_OWN_RUN)
     identity = json.dumps([KIND, *provenance.code, provenance.ci_run, key])
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 

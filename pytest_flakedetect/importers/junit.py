@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
+from pytest_flakedetect.history.importing import RUN_PROPERTY
 from pytest_flakedetect.importers import limits
 from pytest_flakedetect.importers.cases import BUILD_PLACEHOLDERS, attempts_of
 from pytest_flakedetect.importers.dialects import Dialect, Origin, dialect_of, is_nodes
@@ -16,6 +18,7 @@ from pytest_flakedetect.importers.xmlstream import read_suites, tag_of
 from pytest_flakedetect.model import Outcome
 
 _JEST_PLACEHOLDER = "Test suite failed to run"
+_UID = re.compile(r"[0-9a-f]{32}")
 
 
 class JUnitReader:
@@ -27,6 +30,7 @@ class JUnitReader:
         self._suites: tuple[Element, ...] = ()
         self._dialect = Dialect.OTHER
         self._names: list[str] = []  # of the suites, from the outside in
+        self._run: str | None = None  # that the current suite names
 
     def read(self, chunks: Iterable[bytes]) -> None:
         for suites, elements in read_suites(chunks):
@@ -36,7 +40,8 @@ class JUnitReader:
                 continue
             if suites != self._suites:
                 self._enter(suites)
-            rows = self._rows(elements)
+            if rows := self._rows(elements):
+                self._report.runs.add(self._run)
             (self._repeats if self._dialect is Dialect.PYTEST else self._report).add(rows)
             self._namesakes.forget_oldest()
         self._repeats.flush()
@@ -46,7 +51,7 @@ class JUnitReader:
         for suite in suites:
             if suite not in self._suites:
                 self._report.saw_date(suite.get("timestamp", ""))
-        self._suites = suites
+        self._suites, self._run = suites, None
         self._dialect = dialect_of(suites)
         self._names = [name for suite in suites if (name := suite.get("name"))]
 
@@ -131,7 +136,8 @@ class JUnitReader:
 
     def _read_other(self, element: Element) -> None:
         if tag_of(element) == "properties":
-            self._properties(element)
+            if _UID.fullmatch(run := self._properties(element).get(RUN_PROPERTY, "")):
+                self._run = run
         else:
             self._refuse_hidden_cases(element, element)
 

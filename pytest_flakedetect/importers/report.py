@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_flakedetect.history.importing import Batch
+from pytest_flakedetect.history.importing import Batch, key_of_run
 from pytest_flakedetect.importers import limits
 from pytest_flakedetect.importers.values import moment_of
 from pytest_flakedetect.model import Execution, Failure, Outcome
@@ -26,7 +26,8 @@ class ParsedReport:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.digest = ""  # of its text, whatever the encoding and line ends
+        self.text_digest = ""  # whatever the encoding and line ends
+        self.runs: set[str | None] = set()  # whose results it holds; None for one that is not ours
         self.commit: str | None = None
         self.started_at: float | None = None
         self.unread_date: str | None = None
@@ -34,6 +35,17 @@ class ParsedReport:
         self._rows: list[ParsedCase] = []
         self._batches = 0
         self._spool = tempfile.SpooledTemporaryFile(limits.MEGABYTE)  # noqa: SIM115
+
+    @property
+    def own_key(self) -> str | None:
+        """Set if it holds the results of one of our own runs, and no others."""
+        run = next(iter(self.runs)) if len(self.runs) == 1 else None
+        return run and key_of_run(run)
+
+    @property
+    def digest(self) -> str:
+        """What it is known by, so that it is stored once."""
+        return self.own_key or self.text_digest
 
     def batches(self) -> Iterator[Batch]:
         self._flush()

@@ -190,7 +190,7 @@ def _digested(head: bytes, chunks: Iterable[bytes], report: ParsedReport) -> Ite
     for chunk in itertools.chain([head], chunks):
         digest.update(chunk)
         yield chunk
-    report.digest = digest.hexdigest()
+    report.text_digest = digest.hexdigest()
 
 
 def _not_a_report(head: bytes) -> limits.BadReport:

@@ -90,6 +90,7 @@ class EngineSession(abc.ABC):
         self._files: list[Path] = []
         self._rounds: list[JobResult] = []
         self._report: Report | None = None
+        self._run_uid: str | None = None
         given = config.known_args_namespace
         parallel = getattr(given, "numprocesses", None) or getattr(given, "tx", None)
         self._has_gateways = bool(parallel) and not given.numprocesses
@@ -180,6 +181,7 @@ class EngineSession(abc.ABC):
         self.engine.describe_suite(suite.ids, conduct, show_output)
         self.progress = output.live_progress(config)
         report = self.run_tests(session, suite, history)
+        self._run_uid = history.run_uid
         self.progress.clear()
         report.notes += self.engine.notes
         lacking = {name: FACTORS[name].unavailable() for name in _provoked(config)}
@@ -272,7 +274,7 @@ class EngineSession(abc.ABC):
         if path := output.junit_path(config):
             from pytest_flakedetect.reports import junit
 
-            junit.add_verdicts(path, report, config.option.junitprefix)
+            junit.add_verdicts(path, report, self._run_uid, config.option.junitprefix)
         output.publish(config, report)
         output.replace_totals(config, report, failed=session.exitstatus != 0)
 

@@ -187,9 +187,10 @@ class Recorder:
         from pytest_flakedetect.reports import junit
 
         path, commit = junit_path(config), self.history.provenance.commit
-        if path and os.path.isfile(path) and (commit or retried):  # it may be /dev/stdout
+        run = self.history.run_uid
+        if path and os.path.isfile(path) and (commit or run):  # it may be /dev/stdout
             try:
-                junit.add_retries(path, commit, retried, config.option.junitprefix)
+                junit.add_retries(path, commit, run, retried, config.option.junitprefix)
             except (OSError, ParseError) as error:
                 self.history.warnings.append(f"{path} stays as pytest wrote it: {error}")
 

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from pytest_flakedetect import text
+from pytest_flakedetect.history.importing import RUN_PROPERTY
 from pytest_flakedetect.model import Failure, Finding, Report, Verdict
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.notes import sentences
@@ -25,17 +26,20 @@ class Retried(NamedTuple):
 
 
 @contextmanager
-def editing(path: str, commit: str | None, recount: bool = True) -> Iterator[Element]:
-    """The file's test suite. Afterwards its counts are redone, and it names the commit."""
+def editing(
+    path: str, commit: str | None, run: str | None = None, recount: bool = True
+) -> Iterator[Element]:
+    """The file's test suite. Afterwards its counts are redone, and it names commit and run."""
     if not os.path.isfile(path):  # reading a pipe or a terminal would wait for ever
         raise OSError("it is not a regular file")
     tree = ElementTree.parse(path)
     suite = next(tree.iter("testsuite"))
     yield suite
-    if commit and suite.find("properties/property[@name='commit_sha']") is None:
-        if (properties := suite.find("properties")) is None:
-            suite.insert(0, properties := Element("properties"))
-        SubElement(properties, "property", name="commit_sha", value=commit)
+    for name, value in (("commit_sha", commit), (RUN_PROPERTY, run)):
+        if value and suite.find(f"properties/property[@name='{name}']") is None:
+            if (properties := suite.find("properties")) is None:
+                suite.insert(0, properties := Element("properties"))
+            SubElement(properties, "property", name=name, value=value)
     if recount:
         _recount(suite)
     tree.write(path, encoding="utf-8", xml_declaration=True)
@@ -65,10 +69,10 @@ def add_attempt(case: Element, tag: str, failure: Failure) -> None:
 
 
 def add_retries(
-    path: str, commit: str | None, retried: Sequence[Retried], prefix: str | None
+    path: str, commit: str | None, run: str | None, retried: Sequence[Retried], prefix: str | None
 ) -> None:
-    """Name the commit, and give each retried test one case that holds all its attempts."""
-    with editing(path, commit, recount=bool(retried)) as suite:
+    """Name the commit and the run, and give each retried test one case with all its attempts."""
+    with editing(path, commit, run, recount=bool(retried)) as suite:
         cases = defaultdict(list)
         for case in suite.findall("testcase"):
             cases[case.get("classname"), case.get("name")].append(case)
@@ -101,12 +105,12 @@ def _add_retries(case: Element, retried: Retried) -> None:
         add_attempt(case, "flakyFailure", attempt)
 
 
-def add_verdicts(path: str, report: Report, prefix: str | None) -> None:
+def add_verdicts(path: str, report: Report, run: str | None, prefix: str | None) -> None:
     """Trouble with the file becomes one of the report's warnings."""
     if os.path.realpath(path) == os.path.realpath(os.devnull):
         return
     try:
-        with editing(path, report.commit) as suite:
+        with editing(path, report.commit, run) as suite:
             for finding in report.findings + report.shared_failures:
                 case = SubElement(suite, "testcase", case_names(finding.test, prefix))
                 case.set("time", f"{finding.seconds:.3f}")

@@ -114,6 +114,8 @@ def test_our_own_junit_files_match_what_pytest_stored(project, options, flaky):
     # Outside the project, a history's only repository is not assumed to be ours.
     env = {"FLAKEDETECT_DB": str(project.outside / "h.db"), "FLAKEDETECT_TODAY": "2026-03-14"}
     project.pytest(*options, "--junitxml=out.xml", env=env)
+    # Without the name of its run, the report is taken for another one.
+    project.write("out.xml", project.read("out.xml").replace('flakedetect.run"', 'other"'))
     assert project.flakedetect("import", "../out.xml", env=env, cwd="tests").code == 0
     with History(env["FLAKEDETECT_DB"]) as history:
         assert len(history.repos()) == 1
