@@ -35,6 +35,7 @@ from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Cause, Remark, Report, note
 from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin import options, output, quarantine, workers
+from pytest_flakedetect.plugin.checkout_lock import take_turn
 from pytest_flakedetect.plugin.marker_notes import with_marker_notes
 from pytest_flakedetect.plugin.new_engine import new_engine
 from pytest_flakedetect.plugin.options import setting
@@ -79,6 +80,9 @@ class EngineSession(abc.ABC):
         self, config: pytest.Config, parser: pytest.Parser, plan: Plan, early_rounds: Sequence[int]
     ) -> None:
         options.validate(config)
+        self._waited = 0.0
+        if config.known_args_namespace.flake_stage is None:  # `verify` works in its own copies
+            self._waited = take_turn(config, alone=True, budget=setting(config, "flake_budget"))
         self._began_at = time.time()
         self.config = config
         self.plan = plan
@@ -192,7 +196,8 @@ class EngineSession(abc.ABC):
     def detector_for(self, suite: Suite, history: RunHistory) -> Detector:
         budget = setting(self.config, "flake_budget")
         min_runs = setting(self.config, "flake_min_runs")
-        limits = Limits(budget and self.invocation.began + budget, min_runs, budget or 0.0)
+        began = self.invocation.began - self._waited
+        limits = Limits(budget and began + budget, min_runs, budget or 0.0)
         return Detector(self.engine, suite, self.plan, limits, history, self.progress)
 
     def investigation_for(

@@ -31,6 +31,7 @@ from pytest_flakedetect.model import (
     Trace,
 )
 from pytest_flakedetect.nodeid import file_of
+from pytest_flakedetect.plugin.checkout_lock import take_turn
 
 if TYPE_CHECKING:
     from pytest_flakedetect.reports.junit import Retried
@@ -45,6 +46,7 @@ def register(config: pytest.Config) -> None:
         return
     FailureOrigins.install(config)
     if not hasattr(config, "workerinput"):
+        take_turn(config, alone=False)
         config.pluginmanager.register(Recorder(config), "flakedetect-record")
 
 

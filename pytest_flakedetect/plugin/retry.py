@@ -13,6 +13,8 @@ from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.other_options import refused
 from pytest_flakedetect.engine.outcomes import FailureOrigins
 from pytest_flakedetect.nodeid import file_of
+from pytest_flakedetect.plugin.checkout_lock import take_turn
+from pytest_flakedetect.plugin.new_files import NewFiles
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.record import Recorder
 
@@ -21,11 +23,16 @@ if TYPE_CHECKING:
     from pytest_flakedetect.suite import Suite
 
 _INVOCATION = pytest.StashKey[Invocation]()
+_NEW_FILES = pytest.StashKey[NewFiles]()
 # A report attribute of plain values, so that xdist carries it to its controller.
 _ALONE = "flakedetect_alone"
 
 
 def note_invocation(config: pytest.Config, parser: pytest.Parser) -> None:
+    if not config.known_args_namespace.collectonly:
+        take_turn(config, alone=False)
+        if "PYTEST_XDIST_WORKER" not in os.environ:  # a worker has no use for the listing
+            config.stash[_NEW_FILES] = NewFiles(config.rootpath)
     config.stash[_INVOCATION] = Invocation(config, parser)
 
 
@@ -68,6 +75,7 @@ class RetryWatcher(Recorder):
         super().__init__(config)
         self.config = config
         self.invocation = config.stash[_INVOCATION]
+        self.new_files = config.stash.get(_NEW_FILES, None) or NewFiles(config.rootpath)
         self.failed: dict[str, list[pytest.TestReport]] = defaultdict(list)
         self.nodeids: Sequence[str] = ()  # of the selected tests
         self._retries: RetrySession | None = None
@@ -112,7 +120,9 @@ class RetryWatcher(Recorder):
         if self.failed or any(files):
             from pytest_flakedetect.plugin.retry_session import FinishedRun, RetrySession
 
-            run = FinishedRun(self, self.invocation, self.nodeids, self.failed, self.alone)
+            run = FinishedRun(
+                self, self.invocation, self.nodeids, self.failed, self.alone, self.new_files
+            )
             self._retries = RetrySession(run, session)
             self._retries.run(ended_early)
 

@@ -19,6 +19,7 @@ from pytest_flakedetect.model import (
     Trace,
     note,
 )
+from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.reports import terminal
 from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.terminal import Line
@@ -38,13 +39,16 @@ def _without_shared_failure(execution: Execution) -> Execution:
     return execution._replace(outcome=outcome, failure=None)
 
 
-def explanation(suspect: Suspect) -> Note:
+def explanation(suspect: Suspect, root: str) -> Note:
     retries, trouble = len(suspect.retries), suspect.trouble or "the retries were stopped"
     match suspect.ruling:
         case Ruling.BROKEN:
             return note(Remark.RETRIES_FAILED, retries)
         case Ruling.POLLUTED:
             return note(Remark.RETRY_POLLUTED, CONTROLS + 1, REPLAYS)
+        case Ruling.LEFTOVERS:
+            names = (relative_path(p, root) if is_inside(p, root) else p for p in suspect.needs)
+            return note(Remark.RETRY_LEFTOVERS, tuple(names))
         case Ruling.CHANCE:
             return note(
                 Remark.RETRY_FAILS_ALONE if suspect.failed_control else Remark.RETRY_PASSED, retries

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import time
 import uuid
@@ -13,6 +14,7 @@ import pytest
 
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.invocation import Invocation
+from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.engine.turns import Conduct
@@ -47,11 +49,15 @@ class FreshProcesses:
         late = self._deadline is not None and time.monotonic() > self._deadline
         return self.interrupted or late or (self._engine is not None and self._engine.is_stuck)
 
-    def run(self, job: Job, worker: str) -> JobResult:
+    def run(self, job: Job, worker: str, empty_temp: bool = False) -> JobResult:
         try:
-            engine = PytestEngine(self._invocation, "spawn", self._timeout, self._temp_parent)
-            with contextlib.closing(engine):
-                self._engine = engine
+            with contextlib.ExitStack() as stack:
+                invocation = copy.copy(self._invocation)
+                if empty_temp:
+                    temp = stack.enter_context(contextlib.closing(Janitor())).folder
+                    invocation.environment = invocation.environment | {"TMPDIR": temp}
+                engine = PytestEngine(invocation, "spawn", self._timeout, self._temp_parent)
+                self._engine = stack.enter_context(contextlib.closing(engine))
                 engine.describe_suite((), Conduct(), show_output=False)
                 if self.interrupted:
                     engine.stop()

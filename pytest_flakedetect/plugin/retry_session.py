@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect
+from pytest_flakedetect.detection.retry import Left, Retrier, Ruling, Suspect
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.outcomes import failure_of, shared_fixture_of
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.judge import FAILING, apply_gate
 from pytest_flakedetect.model import (
+    Conditions,
     Execution,
     Finding,
     Outcome,
@@ -30,9 +32,11 @@ from pytest_flakedetect.model import (
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.plugin import output, quarantine, retry_findings
 from pytest_flakedetect.plugin.engine_session import plan_of
+from pytest_flakedetect.plugin.new_files import NewFiles
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.record import Recorder
 from pytest_flakedetect.plugin.retry_processes import FreshProcesses
+from pytest_flakedetect.plugin.tox_seed import drawn_by_tox
 from pytest_flakedetect.reports import junit
 from pytest_flakedetect.stats import is_outage
 from pytest_flakedetect.suite import Case, Suite
@@ -44,6 +48,7 @@ class FinishedRun(NamedTuple):
     nodeids: Sequence[str]  # of the selected tests
     failed: Mapping[str, list[pytest.TestReport]]
     alone: Callable[[str], tuple[tuple[str, ...], tuple[str, ...]]]  # a retry's tests and files
+    new_files: NewFiles
 
 
 class RetrySession:
@@ -84,18 +89,33 @@ class RetrySession:
         processes = FreshProcesses(self._config, self._finished.invocation, identities)
         progress = output.live_progress(self._config)
         _end_line_of_dots(self._config)
-        seed = getattr(self._config.known_args_namespace, "randomly_seed", "default")
-        pinned = self._traces[0].conditions | ({RANDOM_SEED: None} if seed == "default" else {})
-        retrier = Retrier(processes, self._plan, pinned, progress.status)
+        new_files = self._finished.new_files
+        left = Left(new_files.in_project(), new_files.in_temp())
+        retrier = Retrier(processes, self._plan, self._pinned(), progress.status, left)
         with processes.interruptible():
             retrier.settle(list(self._suspects.values()))
         progress.clear()
         self._traces += retrier.traces
+        self._finished.recorder.history.warnings += (
+            f"{suspect.test} may have passed its retry only thanks to files that the run left. "
+            f"A copy of the project without them could not tell: {suspect.no_copy}"
+            for suspect in self._suspects.values()
+            if suspect.no_copy and suspect.ruling is Ruling.CHANCE
+        )
         self._forgive_chance()
         if processes.interrupted:
             raise self._session.Interrupted("the retries were stopped")
         if processes.stopped:
             self._report.notes.append(note(Remark.RETRIES_CUT))
+
+    def _pinned(self) -> Conditions:
+        """The run's seeds, less those that a tool drew for it."""
+        conditions = self._traces[0].conditions
+        if getattr(self._config.known_args_namespace, "randomly_seed", "default") == "default":
+            conditions |= {RANDOM_SEED: None}
+        if drawn_by_tox(self._finished.invocation.environment, self._config.rootpath):
+            conditions |= {HASH_SEED: None}
+        return conditions
 
     def _why_not_retry(self, ended_early: bool) -> str | None:
         if ended_early or not self._report.complete:
@@ -227,7 +247,7 @@ class RetrySession:
         ]
 
     def _explained(self, finding: Finding, suspect: Suspect) -> Finding:
-        notes = [retry_findings.explanation(suspect)]
+        notes = [retry_findings.explanation(suspect, str(self._config.rootpath))]
         if suspect.ruling is Ruling.CHANCE and self._fails_on_flaky:
             notes.append(note(Remark.FAILS_BY_OPTION))
         if finding.verdict is Verdict.FLAKY:

@@ -9,7 +9,7 @@ import pytest
 from fake_engine import FakeEngine
 
 from pytest_flakedetect.detection.plan import Plan
-from pytest_flakedetect.detection.retry import Retrier, Ruling, Suspect
+from pytest_flakedetect.detection.retry import Left, Retrier, Ruling, Suspect
 from pytest_flakedetect.model import Conditions, Execution, Outcome, Purpose, Trace
 from pytest_flakedetect.stats import is_outage
 
@@ -299,7 +299,7 @@ def test_only_a_recorded_run_names_its_commit_in_junit(project):
 
 
 class FakeRunner(FakeEngine):
-    def run(self, job, worker):
+    def run(self, job, worker, empty_temp=False):
         return super().run(job)
 
 
@@ -310,7 +310,7 @@ def settle(passes, hash_seed=None, random_seed=None):
     conditions = Conditions({"hash-seed": hash_seed, "random-seed": random_seed})
     suspect = Suspect("b", Trace(executions, Purpose.ORDINARY, conditions), 1, ("b",), ())
     pinned = conditions | {"random-seed": None}
-    Retrier(runner, Plan(3, seed=1), pinned, lambda _: None).settle([suspect])
+    Retrier(runner, Plan(3, seed=1), pinned, lambda _: None, Left()).settle([suspect])
     return suspect.ruling
 
 
