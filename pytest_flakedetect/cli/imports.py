@@ -21,9 +21,10 @@ from pytest_flakedetect.history.importing import Added, store_results
 from pytest_flakedetect.importers.report import ParsedReport
 from pytest_flakedetect.importers.sources import Found, Reader, Refused
 from pytest_flakedetect.model import Provenance
+from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.vcs.ci import current_build
 from pytest_flakedetect.vcs.naming import commit_named, repo_name
-from pytest_flakedetect.vcs.worktree import Worktree, is_inside
+from pytest_flakedetect.vcs.worktree import Worktree
 
 _COUNTS = ("passed", "failed", "skipped", "reports", "already_there", "without_commit")
 

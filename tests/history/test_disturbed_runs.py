@@ -71,12 +71,16 @@ def runs(project):
         return history.runs()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_a_flake_is_stored_though_its_diagnosis_is_interrupted(project, ending):
+@pytest.mark.parametrize(
+    ("ending", "step"), [(signal.SIGINT, "probes"), (signal.SIGTERM, "diagnose")]
+)
+def test_a_flake_is_stored_though_a_later_step_is_interrupted(project, ending, step):
     # The fifth execution is the control, which fails too.
-    project.write("test_a.py", "from person import at\ndef test_odd(): assert at(n7='STOP') < 3")
+    project.write("test_a.py", "from person import at\ndef test_odd(): assert at(n6='STOP') < 3")
     project.commit()
-    result = project.detect(4, "--flake-shard=1/1", diagnose=True, env={"SIGNAL": str(int(ending))})
+    result = project.detect(
+        4, "--flake-shard=1/1", env={"SIGNAL": str(int(ending))}, **{step: True}
+    )
     assert (result.code, result.verdicts) == (2, {"test_odd": "flaky"}), result.out
     assert held_as_flaky(project) == ["test_a.py::test_odd"]
     joint = project.flakedetect("verdicts", "--fail-on=never")
