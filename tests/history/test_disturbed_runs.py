@@ -75,8 +75,8 @@ def runs(project):
     ("ending", "step"), [(signal.SIGINT, "probes"), (signal.SIGTERM, "diagnose")]
 )
 def test_a_flake_is_stored_though_a_later_step_is_interrupted(project, ending, step):
-    # The fifth execution is the control, which fails too.
-    project.write("test_a.py", "from person import at\ndef test_odd(): assert at(n6='STOP') < 3")
+    # Executions 5 and 6 are the controls, which fail too.
+    project.write("test_a.py", "from person import at\ndef test_odd(): assert at(n7='STOP') < 3")
     project.commit()
     result = project.detect(
         4, "--flake-shard=1/1", env={"SIGNAL": str(int(ending))}, **{step: True}
