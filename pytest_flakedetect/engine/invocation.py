@@ -2,26 +2,52 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
+import shlex
 import sys
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import pytest
 
+from pytest_flakedetect import redaction
 from pytest_flakedetect.engine.other_options import is_kept_in_replays
 from pytest_flakedetect.engine.sequencing import in_collection_order
 from pytest_flakedetect.paths import relative_path
 
 _PATH_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir")
+DISPOSABLE = "--flake-disposable"
+_NO_PATH = re.compile(r"all|[^/\\]*:\d+|~.*")
+
+
+def is_relative_disposable(what: str) -> bool:
+    return not (_NO_PATH.fullmatch(what) or os.path.isabs(what))
+
+
+def learn_secrets(config: pytest.Config) -> None:
+    """Those among pytest's options, wherever they were given."""
+    words = [*map(str, config.invocation_params.args), *config.getini("addopts")]
+    with contextlib.suppress(ValueError):  # pytest refuses these itself
+        words += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    redaction.learn_options(words)
+    # Only its destination tells what a short option is for, and defaults are among these.
+    for name, value in list(vars(config.option).items()):
+        for each in value if isinstance(value, list) and name != "file_or_dir" else [value]:
+            if isinstance(each, str):
+                redaction.learn_value(name, each)
 
 
 class Invocation:
     """Make it before any conftest.py has had the chance to change the environment."""
 
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
+        self._config = config
         self._parser = parser
+        redaction.learn_later(partial(learn_secrets, config))
         self.began = time.monotonic()
         self.args = [str(arg) for arg in config.invocation_params.args]
         self.folder = str(config.invocation_params.dir)
@@ -45,17 +71,31 @@ class Invocation:
         # Relative, since a gateway's copy of the project may lie elsewhere.
         root, *paths = (relative_path(path, self.folder) for path in (self.root, *paths))
         # Paths first: after an option that their conftest.py adds, pytest 8 overlooks them.
-        return [*paths, *self.lasting_options(self.folder), f"--rootdir={root}"]
+        return [*paths, *chain(*self._lasting(self.folder)), f"--rootdir={root}"]
 
     def lasting_options(self, folder: str) -> list[str]:
         return [word for words in self.lasting(folder) for word in words]
 
-    def lasting(self, folder: str) -> Iterator[list[str]]:
-        """The words of each option that bears on outcomes, with paths as seen from `folder`."""
+    def lasting(self, folder: str) -> list[list[str]]:
+        """The words of each option that bears on outcomes, fit to print and to store.
+
+        Paths are as seen from `folder`, and a variable stands for each secret.
+        """
+        learn_secrets(self._config)
+        return redaction.options_with_references(list(self._lasting(folder)))
+
+    def _lasting(self, folder: str) -> Iterator[list[str]]:
         for name, value, given in self._options:
-            if name in _PATH_OPTIONS and value is not None:
+            is_disposable = name == DISPOSABLE
+            if value and (
+                name in _PATH_OPTIONS or (is_disposable and is_relative_disposable(value))
+            ):
                 path = relative_path(os.path.join(self.folder, value), folder)
+                if is_disposable and _NO_PATH.fullmatch(path):  # a folder that is called "all"
+                    path = f"./{path}"
                 yield [name, path] if name == "-c" else [f"{name}={path}"]
+            elif is_disposable:
+                yield [f"{name}={value}"]
             elif is_kept_in_replays(name):
                 yield given
 

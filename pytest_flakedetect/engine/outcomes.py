@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Generator, Iterable
+from functools import partial
 from types import TracebackType
 from typing import Any
 
 import pytest
 
 from pytest_flakedetect.engine import internals
+from pytest_flakedetect.engine.invocation import learn_secrets
 from pytest_flakedetect.model import Execution, Failure, Outcome
 from pytest_flakedetect.paths import is_installed
+from pytest_flakedetect.redaction import MOST_WORTH_READING, learn_environment, learn_later, redact
 
 # A report attribute made of plain values, so that xdist carries it to its controller.
 ORIGIN = "flakedetect_origin"
 MESSAGE_LIMIT = 2_000
 TRACEBACK_LIMIT = 20_000
-_ENVIRONMENT = re.compile(r"environ\(\{.*")
 
 
 class FailureOrigins:
@@ -28,6 +29,7 @@ class FailureOrigins:
 
     def __init__(self, config: pytest.Config) -> None:
         self._root = os.path.join(config.rootpath, "")
+        learn_later(partial(learn_secrets, config))
 
     @classmethod
     def install(cls, config: pytest.Config) -> None:
@@ -48,6 +50,7 @@ class FailureOrigins:
             setattr(report, ORIGIN, self.origin(call.excinfo.value, call.when))
 
     def origin(self, error: BaseException, phase: str) -> dict[str, Any]:
+        learn_environment()  # now, before a fixture takes its variables away again
         leaves = _leaves(error)
         fixtures = [_shared_fixture(tracebacks) for _, tracebacks in leaves]
         # A parametrised fixture's old value is torn down in the next test's setup.
@@ -134,10 +137,16 @@ def _message(error: BaseException) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}\n[{len(text) - limit} characters cut]\n{text[-limit // 2 :]}"
-    # pytest prints the whole environment for `assert name in os.environ`, secrets included.
-    return _ENVIRONMENT.sub("environ({...})", text)
+    """Without secrets, and then without its middle if it is too long."""
+    unread = max(0, len(text) - MOST_WORTH_READING)
+    return _cut(redact(_cut(text, MOST_WORTH_READING)), limit, unread)
+
+
+def _cut(text: str, limit: int, cut_before: int = 0) -> str:
+    if len(text) <= limit:
+        return text
+    count = len(text) - limit + cut_before
+    return f"{text[: limit // 2]}\n[{count} characters cut]\n{text[-limit // 2 :]}"
 
 
 def shared_fixture_of(report: pytest.TestReport) -> str | None:

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from pytest_flakedetect.history.database import HistoryError, decoding, is_url
+from pytest_flakedetect.history.old_secrets import learn_secrets, redacted_details
 from pytest_flakedetect.history.red_runs import OPTIONS
 from pytest_flakedetect.history.store import History, Run
 
@@ -22,6 +23,7 @@ class Merged(NamedTuple):
 def merge(source: History, target: History) -> Merged:
     if not (is_url(source.path) or os.path.isfile(source.path)):
         raise HistoryError(f"There is no history at {source.path}. Check the path.")
+    learn_secrets(source.database)
     _refuse_damage(source)
     known = {run.uid: run for run in target.runs()}
     runs = executions = already_there = 0
@@ -30,8 +32,10 @@ def merge(source: History, target: History) -> Merged:
             already_there += 1
             continue
         traces = source.traces(run.uid)
-        # Options hold only on the machine that gave them, and may carry its secrets.
-        details = {key: value for key, value in run.details.items() if key != OPTIONS}
+        # Options hold only on the machine that gave them.
+        details = {
+            key: value for key, value in redacted_details(run.details).items() if key != OPTIONS
+        }
         target.put_run(run._replace(details=details), traces, source.findings(run.uid))
         runs += 1
         executions += sum(len(trace.executions) for trace in traces)
@@ -56,6 +60,7 @@ def _refuse_damage(source: History) -> None:
                 raise ValueError("runs.details is not a JSON object")
             if not abs(run.started_at) < _END_OF_TIME:
                 raise ValueError("runs.started_at is not a time")
+            redacted_details(run.details)
             source.traces(run.uid)
             source.findings(run.uid)
 

@@ -15,7 +15,7 @@ import json
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -32,6 +32,8 @@ from pytest_flakedetect.model import (
     Reproduction,
     Verdict,
 )
+from pytest_flakedetect.redaction import redact_failure, redact_within, with_references
+from pytest_flakedetect.shell import without_secrets
 
 # A cell is an Outcome, plus this bit where a shared fixture failed and the test did not.
 BYSTANDER = 0x10
@@ -106,6 +108,7 @@ def unpack_conditions(query: str) -> Conditions:
 
 
 def pack_finding(finding: Finding) -> bytes:
+    finding = _redacted(finding)
     fields = vars(finding) | {
         "verdict": finding.verdict.value,
         "cause": finding.cause.value if finding.cause else None,
@@ -133,6 +136,42 @@ def _unpacked_replay(stored: dict[str, Any] | str | None) -> Reproduction | None
 
 
 def unpack_finding(test: str, data: bytes) -> Finding:
+    return _redacted(_as_stored(test, data))
+
+
+def learn_from_finding(data: bytes) -> None:
+    """Learn the secrets among the options of its replay and its notes."""
+    _redacted(replace(_as_stored("", data), failed_attempts=()))
+
+
+def _redacted(finding: Finding) -> Finding:
+    """The commands come first, since they tell which values in the failures are secret."""
+    replay = _redacted_replay(finding.replay)
+    notes = tuple(map(_redacted_note, finding.notes))
+    failures = {failure: redact_failure(failure) for failure in set(finding.failed_attempts)}
+    attempts = tuple(map(failures.__getitem__, finding.failed_attempts))
+    state = redact_within(finding.state)  # a pool's key may be a DSN
+    return replace(finding, replay=replay, notes=notes, state=state, failed_attempts=attempts)
+
+
+def _redacted_replay(replay: Reproduction | None) -> Reproduction | None:
+    return replay and replace(
+        replay,
+        options=tuple(with_references(replay.options)),
+        earlier=_redacted_replay(replay.earlier),
+        command=replay.command and without_secrets(replay.command),
+    )
+
+
+def _redacted_note(note: Note) -> Note:
+    if note.remark is Remark.ASK_WHY:
+        return note._replace(values=tuple(with_references(note.values)))
+    if note.remark is Remark.TEXT and "flakedetect why " in note.values[0]:
+        return note._replace(values=(without_secrets(note.values[0]),))
+    return note._replace(values=redact_within(note.values))
+
+
+def _as_stored(test: str, data: bytes) -> Finding:
     """Schema 1 kept the replay and the notes as words."""
     fields = _fields_of(Finding, unpack_json(data))
     notes = [

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.model import Verdict
+from pytest_flakedetect.redaction import options_with_references
 
 OPTIONS = "own_options"  # in a run's details
 _RUNS_TO_SEARCH = 200
@@ -71,7 +72,7 @@ def own_options(history: History, names: Sequence[str]) -> Options:
                 weight = _weight({word for test, word in seen if test in tests})
                 if weight > 0 or kind != "why":  # what was merely tried on a test must not stick
                     ranked.append((bool(passes), weight, started_at, options))
-    return max(ranked)[-1] if ranked else []
+    return options_with_references(max(ranked)[-1]) if ranked else []
 
 
 def _weight(seen: set[str]) -> int:

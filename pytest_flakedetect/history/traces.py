@@ -10,7 +10,9 @@ from urllib.parse import urlencode
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.names import Names
+from pytest_flakedetect.history.old_secrets import learn_secrets
 from pytest_flakedetect.model import Failure, Outcome, Purpose, Trace
+from pytest_flakedetect.redaction import redact_failure
 
 
 def write_trace(database: Database, names: Names, run: int, trace: Trace) -> None:
@@ -96,6 +98,7 @@ def delete_trace(database: Database, uid: str) -> None:
 def _intern(database: Database, failure: Failure | None) -> int | None:
     if failure is None:
         return None
+    failure = redact_failure(failure)
     values = [getattr(failure, name) for name in Failure.__dataclass_fields__]
     digest = hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
     known: int | None = database.value("SELECT id FROM failures WHERE digest = ?", digest)
@@ -112,7 +115,8 @@ def _intern(database: Database, failure: Failure | None) -> int | None:
 
 
 def read_trace(database: Database, names: Names, trace_id: int) -> Trace:
-    failures = {
+    learn_secrets(database)
+    stored = {
         position: Failure(phase, kind, location, message, packing.unpack_json(traceback), fixture)
         for position, phase, kind, location, message, traceback, fixture in database.rows(
             "SELECT position, phase, kind, location, message, traceback, shared_fixture"
@@ -120,6 +124,8 @@ def read_trace(database: Database, names: Names, trace_id: int) -> Trace:
             trace_id,
         )
     }
+    redacted = {failure: redact_failure(failure) for failure in set(stored.values())}
+    failures = {position: redacted[failure] for position, failure in stored.items()}
     uid, purpose, number, conditions, worker, forked, parallel, *blobs = database.rows(
         "SELECT uid, purpose, round, conditions, worker, forked, parallel,"
         " outcomes, repeats, sequence, durations FROM traces WHERE id = ?",

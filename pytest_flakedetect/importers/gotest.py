@@ -13,6 +13,7 @@ from pytest_flakedetect.importers import limits
 from pytest_flakedetect.importers.report import BATCH_SIZE, ParsedCase, ParsedReport
 from pytest_flakedetect.importers.values import TRACEBACK_LIMIT, failure_of, seconds_of
 from pytest_flakedetect.model import Outcome
+from pytest_flakedetect.redaction import redact
 
 _ENDINGS = {"pass": Outcome.PASSED, "fail": Outcome.FAILED, "skip": Outcome.SKIPPED}
 _RESULT = re.compile(rb'"Action": ?"(?:pass|fail|skip)"')
@@ -27,9 +28,9 @@ class _Output:
     last: deque[str] = field(default_factory=lambda: deque(maxlen=_OUTPUT_PIECES))
 
     def add(self, text: str) -> None:
-        (self.first if len(self.first) < _OUTPUT_PIECES else self.last).append(
-            text[:TRACEBACK_LIMIT]
-        )
+        if len(text) > TRACEBACK_LIMIT:  # the rest is redacted only if the test fails
+            text = redact(text)[:TRACEBACK_LIMIT]
+        (self.first if len(self.first) < _OUTPUT_PIECES else self.last).append(text)
 
     def text(self) -> str:
         return "".join([*self.first, *self.last])

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from functools import lru_cache
 
 from pytest_flakedetect.model import Failure
+from pytest_flakedetect.redaction import MOST_WORTH_READING, redact_together
 
 MAX_SECONDS = 1e9
 MESSAGE_LIMIT = 2_000
@@ -81,10 +82,9 @@ def _zone(name: str | None, offset: int | None) -> int:
 
 
 def failure_of(message: str, kind: str = "", trace: str = "") -> Failure:
-    if len(trace) > TRACEBACK_LIMIT:
-        trace = f"{trace[: TRACEBACK_LIMIT // 2]}\n...\n{trace[-TRACEBACK_LIMIT // 2 :]}"
-    trace = _COLOUR.sub("", trace).strip()
-    message = _COLOUR.sub("", message[:MESSAGE_LIMIT]).strip()
+    plain = (_COLOUR.sub("", _cut(each, MOST_WORTH_READING)) for each in (trace, message))
+    trace, message = redact_together(*plain)
+    trace, message = _cut(trace, TRACEBACK_LIMIT).strip(), message[:MESSAGE_LIMIT].strip()
     if message in ("", "Failed"):  # Go's converters say no more than that
         message = _first_words(trace) or message or kind or "failed"
     phases = (p for p in ("setup", "teardown") if message.startswith(f"failed on {p}"))
@@ -94,6 +94,10 @@ def failure_of(message: str, kind: str = "", trace: str = "") -> Failure:
     if not kind and (named := _EXCEPTION.match(message)):
         kind = named[0]
     return Failure(next(phases, "call"), kind[:200] or "Failed", location, message, trace)
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n...\n{text[-limit // 2 :]}"
 
 
 def _first_words(trace: str) -> str:

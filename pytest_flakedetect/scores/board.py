@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, details
 from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS
+from pytest_flakedetect.history.old_secrets import learn_secrets
 from pytest_flakedetect.history.timeline import FAIL, PASS, RunFacts, Timeline
 from pytest_flakedetect.model import Finding
 from pytest_flakedetect.nodeid import find_test
@@ -52,6 +53,7 @@ class Scoreboard:
         self.now = time.time() if now is None else now
         since = None if filters.days is None else self.now - filters.days * DAY
         self._history = history
+        learn_secrets(history.database)
         self._workspace = workspace or LocalProject(None)
         self._timeline = Timeline(history, self.repo, since, filters.branch)
         self._layout = Layout(self._timeline)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pytest_flakedetect.history import History, evidence
 from pytest_flakedetect.history.importing import run_uid
+from pytest_flakedetect.history.old_secrets import learn_secrets
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.importers.report import ParsedReport
@@ -72,6 +73,7 @@ def local_parcels(
     history: History, repo: str, since: float, left_out: Counter[str]
 ) -> Iterator[Parcel]:
     """What the local history takes as evidence. Other runs are counted in `left_out`, by reason."""
+    learn_secrets(history.database)
     dropped = {one.run.uid: one.reason for one in Timeline(history, repo, since, None).dropped}
     for run in history.runs():
         if run.provenance.repo != repo or run.started_at < since:

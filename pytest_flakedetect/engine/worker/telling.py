@@ -12,6 +12,7 @@ import pytest
 
 from pytest_flakedetect.engine.messages import Told
 from pytest_flakedetect.engine.outcomes import MESSAGE_LIMIT, TRACEBACK_LIMIT, clip
+from pytest_flakedetect.redaction import learn_environment, redact_within
 
 MOST_WARNINGS = 20
 _PYTESTS_OWN = {
@@ -31,12 +32,14 @@ def told_of(
         attributes |= _added_by_plugins(report)
         if report.skipped:
             place = list(report.longrepr) if isinstance(report.longrepr, tuple) else None
-            reason = getattr(report, "wasxfail", place)
+            reason = redact_within(getattr(report, "wasxfail", place))
     distinct = dict.fromkeys(
         (one.category.__name__, clip(str(one.message), MESSAGE_LIMIT), one.filename, one.lineno)
         for one in warnings
     )
     sections = reports[-1].sections if reports else ()
+    if sections:  # a fixture may have set a variable
+        learn_environment()
     return Told(
         [(title, clip(text, TRACEBACK_LIMIT)) for title, text in sections],
         list(distinct)[:MOST_WARNINGS],
@@ -52,5 +55,5 @@ def _added_by_plugins(report: pytest.TestReport) -> dict[str, Any]:
         if not name.startswith(("_", "flakedetect")):
             with contextlib.suppress(TypeError, ValueError):  # it cannot leave this process
                 dumps(vars(report)[name])
-                added[name] = vars(report)[name]
+                added[name] = redact_within(vars(report)[name])
     return added

@@ -15,6 +15,7 @@ from pytest_flakedetect.model import Cause
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.quarantine.policy import Policy, assess, assess_all
+from pytest_flakedetect.redaction import redact
 from pytest_flakedetect.reports.dashboard import states
 from pytest_flakedetect.reports.dashboard.states import Fix, State
 from pytest_flakedetect.reports.plain import plain
@@ -226,6 +227,7 @@ def _fixes(history: History, board: Scoreboard, workspace: LocalProject) -> Iter
         is_recent = days is None or run.started_at >= board.now - days * DAY
         if not (is_recent and branch in (None, place.branch)):
             continue
+        evidence.reasons = list(map(redact, evidence.reasons))  # they quote failures
         fix = (moment(run.started_at), place.commit, place.branch, evidence)
         if evidence.verdict != VERIFIED:
             yield Fix(*fix)

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from pytest_flakedetect.history import History
+from pytest_flakedetect.history.old_secrets import redacted_details
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.model import Provenance
 
@@ -65,7 +66,7 @@ class Ledger:
                 continue
             if scope := run.details.get("github_scope"):
                 self.last_scope = Scope(**scope)
-            elif fields := run.details.get("github_run"):
+            elif fields := redacted_details(run.details).get("github_run"):
                 sources = {key: Source(**source) for key, source in fields["sources"].items()}
                 self.entries[fields["id"]] = Entry(**fields | {"sources": sources})
 

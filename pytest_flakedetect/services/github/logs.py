@@ -11,6 +11,7 @@ from typing import IO
 
 from pytest_flakedetect import text
 from pytest_flakedetect.model import Failure
+from pytest_flakedetect.redaction import learn_options, redact
 
 SAMPLE_LINES = 15
 _LINE_BYTES = 4096
@@ -53,6 +54,8 @@ def failures_in(lines: Iterable[str]) -> dict[str, list[str]]:
     """Each test that failed, with the end of its output."""
     python, go = _Pytest(), _Go()
     for line in filter(None, lines):
+        if "pytest " in line and " -" in line:  # the job's command tells which values are secret
+            learn_options([word.strip("'\"") for word in line.split()])
         python.read(line)
         go.read(line)
     return python.failures() | go.failures()
@@ -60,7 +63,8 @@ def failures_in(lines: Iterable[str]) -> dict[str, list[str]]:
 
 def sample_of(lines: Iterable[str]) -> list[str]:
     kept = deque((line for line in lines if line.strip()), SAMPLE_LINES)
-    return [text.one_line(line, _SAMPLE_WIDTH) for line in kept]
+    whole = redact("\n".join(kept))  # a printed environment shows only in several lines
+    return [text.one_line(line, _SAMPLE_WIDTH) for line in whole.split("\n") if line]
 
 
 def output_of(failure: Failure | None) -> str:

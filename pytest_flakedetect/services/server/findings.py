@@ -20,9 +20,11 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
+from pytest_flakedetect.redaction import redact
 from pytest_flakedetect.reports.notes import sentence
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.services.server.protocol import Fields, body_of, provenance_of
+from pytest_flakedetect.shell import without_secrets
 
 LONGEST_REPLAY = 30_000  # Windows takes no longer command
 _VERDICTS = {one.value: one for one in (Verdict.FLAKY, Verdict.FRAGILE, Verdict.BROKEN)}
@@ -75,7 +77,7 @@ def parse(body: bytes) -> Findings:
 
 
 def _finding(fields: Fields) -> Finding:
-    replay = fields.optional_text("replay")
+    replay = without_secrets(fields.optional_text("replay"))
     return Finding(
         fields.name("test_name"),
         fields.choice("verdict", _VERDICTS),
@@ -89,7 +91,7 @@ def _finding(fields: Fields) -> Finding:
         replay=Reproduction(command=replay) if replay else None,
         notes=tuple(map(_note, fields.objects("notes"))),
         failed_attempts=tuple(
-            Failure(*(one.optional_text(name)[:MESSAGE_LIMIT] for name in _FAILURE_FIELDS))
+            Failure(*(redact(one.optional_text(name))[:MESSAGE_LIMIT] for name in _FAILURE_FIELDS))
             for one in fields.objects("errors")
         ),
     )
