@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
-from pytest_flakedetect.history.old_secrets import learn_secrets
+from pytest_flakedetect.history.old_secrets import learn_while_reading
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.timeline import Row
 from pytest_flakedetect.model import Conditions, Failure, Reproduction
@@ -73,9 +73,11 @@ def _position(sequence: bytes, test: int, attempt: int) -> int | None:
 
 def failures_of(history: History, test: int, traces: Collection[int]) -> list[StoredFailure]:
     """The test's failures in these traces, which must all be of one repository."""
-    learn_secrets(history.database)
     with history.database.reading() as exists:
-        rows = exists and history.database.rows(
+        if not exists:
+            return []
+        learn_while_reading(history.database)
+        rows = history.database.rows(
             "SELECT trace, position, failures.id, phase, kind, location, message"
             " FROM failed_executions JOIN failures ON failures.id = failure WHERE test = ?",
             test,
@@ -83,13 +85,12 @@ def failures_of(history: History, test: int, traces: Collection[int]) -> list[St
     redacted = cache(redact_failure)  # most failures recur
     return [
         StoredFailure(trace, position, redacted(Failure(*fields)), failure_id)
-        for trace, position, failure_id, *fields in rows or ()
+        for trace, position, failure_id, *fields in rows
         if trace in traces
     ]
 
 
 def traceback_of(history: History, failure_id: int) -> str:
-    learn_secrets(history.database)
     with history.database.reading() as exists:
         sql = "SELECT traceback FROM failures WHERE id = ?"
         packed = exists and history.database.value(sql, failure_id)

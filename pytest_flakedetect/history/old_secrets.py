@@ -20,17 +20,20 @@ _studied: WeakSet[Database] = WeakSet()
 
 def learn_secrets(database: Database) -> None:
     """A value in a traceback shows as a secret only by the stored option that gave it."""
+    with database.reading() as exists:
+        if exists:
+            learn_while_reading(database)
+
+
+def learn_while_reading(database: Database) -> None:
     if database in _studied:
         return
-    with database.reading() as exists:
-        if not exists:
-            return
-        remembered = database.rows("SELECT details FROM runs WHERE details LIKE ?", '%"words": [[%')
-        # All replays of one run have the same options.
-        findings = database.rows(
-            "SELECT body FROM findings WHERE (run, test) IN"
-            " (SELECT run, MIN(test) FROM findings WHERE cause IS NOT NULL GROUP BY run, cause)"
-        )
+    remembered = database.rows("SELECT details FROM runs WHERE details LIKE ?", '%"words": [[%')
+    # All replays of one run have the same options.
+    findings = database.rows(
+        "SELECT body FROM findings WHERE (run, test) IN"
+        " (SELECT run, MIN(test) FROM findings WHERE cause IS NOT NULL GROUP BY run, cause)"
+    )
     for (details,) in remembered:
         with contextlib.suppress(*_DAMAGE):
             learn_options(

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.names import Names
-from pytest_flakedetect.history.old_secrets import learn_secrets
+from pytest_flakedetect.history.old_secrets import learn_while_reading
 from pytest_flakedetect.model import Failure, Outcome, Purpose, Trace
 from pytest_flakedetect.redaction import redact_failure
 
@@ -115,7 +115,7 @@ def _intern(database: Database, failure: Failure | None) -> int | None:
 
 
 def read_trace(database: Database, names: Names, trace_id: int) -> Trace:
-    learn_secrets(database)
+    learn_while_reading(database)
     stored = {
         position: Failure(phase, kind, location, message, packing.unpack_json(traceback), fixture)
         for position, phase, kind, location, message, traceback, fixture in database.rows(

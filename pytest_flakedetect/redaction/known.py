@@ -103,8 +103,8 @@ def known_spans(text: str) -> Iterator[Span]:
             yield from (m.span() for m in re.finditer(pattern.format(re.escape(secret)), text))
     if _by_sample:
         yield from _pieces(text)
-    for pattern in _GAPS if _secrets else ():
-        for gap in pattern.finditer(text):
+    for gaps in _GAPS if _secrets else ():
+        for gap in gaps.finditer(text):
             yield from _beside(text, *gap.span())
 
 
