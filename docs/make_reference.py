@@ -11,15 +11,15 @@ import click
 from pytest_flakedetect.cli import main
 from pytest_flakedetect.history.schema import MIGRATIONS
 from pytest_flakedetect.reports.json_report import ENTRY_FIELDS, REPORT_FIELDS
-from pytest_flakedetect.settings import MARKERS, OPTIONS, REPEATED
+from pytest_flakedetect.settings import DISPOSABLE, MARKERS, OPTIONS, REPEATED
 
 PAGE = Path(__file__).with_name("reference.md")
 
 
 def options() -> Iterator[str]:
     yield "## pytest options\n"
-    yield "A flag beats the environment, which beats the ini file. In pytest's native TOML table,"
-    yield "put values in quotes. `-p no:flakedetect` switches the plugin off.\n"
+    yield "A flag beats the environment, which beats the ini file. In TOML, a value may be a list,"
+    yield "a number, a boolean or a string. `-p no:flakedetect` switches the plugin off.\n"
     yield "| Flag | Ini setting | Default | Meaning |\n| --- | --- | --- | --- |"
     for option in OPTIONS.values():
         flag = option.flag_name + (f"={option.metavar}" if option.metavar else "")
@@ -28,7 +28,8 @@ def options() -> Iterator[str]:
         code = [f"`{cell}`" if cell else "" for cell in cells]
         yield f"| {' | '.join(code)} | {option.help}{variable} |"
     for flag, (metavar, text) in REPEATED.items():
-        yield f"| `{flag}={metavar}` | | | {text} |"
+        ini = f" `{DISPOSABLE}`" if flag == "--flake-disposable" else ""
+        yield f"| `{flag}={metavar}` |{ini} | | {text} |"
 
 
 def commands(command: click.Command, context: click.Context) -> Iterator[str]:

@@ -108,12 +108,19 @@ class Option(NamedTuple):
     def flag_name(self) -> str:
         return "--" + self.name.replace("_", "-")
 
-    def value(self, text: str | None, source: str) -> Any:
-        """`source` names where the text was given."""
+    def value(self, given: object, source: str) -> Any:
+        """`given` is text, or any value of TOML's. `source` names where it was given."""
         try:
-            return None if text is None else self.parse(text)
+            return None if given is None else self.parse(self._text(given))
         except ValueError as error:
-            raise InputError(f"{source}={text!r} is not valid: {error}.") from None
+            raise InputError(f"{source}={given!r} is not valid: {error}.") from None
+
+    def _text(self, given: object) -> str:
+        values = given if isinstance(given, list) else [given]
+        takes_any_text = self.parse in (_path, str)
+        if takes_any_text and (len(values) != 1 or isinstance(values[0], bool | list | dict)):
+            raise ValueError("give one string")
+        return ",".join(map(str, values))
 
 
 # fmt: off
@@ -231,13 +238,22 @@ REPEATED = {
     "--flake-disposable": (
         "WHAT",
         "A path, a HOST:PORT or a socket's folder that experiments may change; `all` in a "
-        "throw-away container. The setting `flake_disposable` takes one a line.",
+        "throw-away container. The setting takes one a line, or a list in TOML.",
     ),
 }
+DISPOSABLE = "flake_disposable"  # the only one of those that is an ini setting too
 
 
 def from_ini(name: str, ini: Mapping[str, object]) -> Any:
     option = OPTIONS[name]
-    given = ini.get(name, option.default)
-    text = ",".join(map(str, given)) if isinstance(given, list) else given
-    return option.value(None if text is None else str(text), name)
+    return option.value(ini.get(name, option.default), name)
+
+
+def disposable_entries(given: object) -> list[str]:
+    """What the value of `flake_disposable` names. A path may hold commas and spaces."""
+    lines = given.splitlines() if isinstance(given, str) else given
+    if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+        raise InputError(
+            f"{DISPOSABLE}={given!r} is not valid: give a string or a list of strings."
+        )
+    return [line.strip() for line in lines if line.strip()]

@@ -17,6 +17,7 @@ import click
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path, is_url
+from pytest_flakedetect.settings import from_ini
 from pytest_flakedetect.text import some
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -52,10 +53,10 @@ class Project:
         """The history that was asked for, or None for the default one. The order is pytest's."""
         if given := chosen or self._db_flag() or os.environ.get("FLAKEDETECT_DB"):
             return os.path.expanduser(given)
-        named = str(self.settings.get("flake_db", ""))
-        if is_url(named):
+        named: str | None = from_ini("flake_db", self.settings)
+        if named is None or is_url(named):
             return named
-        return str(self.root / os.path.expanduser(named)) if named else None
+        return str(self.root / os.path.expanduser(named))
 
     def history(self, chosen: str | None) -> History:
         path = self.history_path(chosen)
@@ -89,7 +90,15 @@ def _nearest_settings(folders: Iterable[Path]) -> tuple[Path, dict[str, Any]] | 
     return None
 
 
+def _pytest_has_native_toml() -> bool:
+    from _pytest import version_tuple  # this loads nothing else of pytest
+
+    return version_tuple >= (9,)
+
+
 def _read(path: Path, section: str) -> dict[str, Any] | None:
+    if path.name.endswith("pytest.toml") and not _pytest_has_native_toml():
+        return None
     try:
         text = path.read_text(encoding="utf-8-sig")
         found = _toml(text, section) if path.suffix == ".toml" else _ini(path, text, section)
@@ -107,7 +116,9 @@ def _toml(text: str, section: str) -> dict[str, Any] | None:
     table: Any = tomllib.loads(text)
     for key in section.split("."):
         table = table.get(key) if table else None
-    return None if table is None else dict(table.get("ini_options", table))
+    if table and "ini_options" in table:
+        return dict(table["ini_options"])
+    return dict(table) if table and _pytest_has_native_toml() else None
 
 
 def _ini(path: Path, text: str, section: str) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.settings import OPTIONS, REPEATED, Option
+from pytest_flakedetect.settings import DISPOSABLE, OPTIONS, REPEATED, Option, disposable_entries
 
 PARSER = pytest.StashKey[pytest.Parser]()
 
@@ -28,29 +28,36 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption("--flake-stage", help=argparse.SUPPRESS)  # how `verify` drives pytest
     for flag, (metavar, text) in REPEATED.items():
         group.addoption(flag, action="append", metavar=metavar, help=text)
-    parser.addini("flake_disposable", REPEATED["--flake-disposable"][1], type="linelist")
+    parser.addini(DISPOSABLE, REPEATED["--flake-disposable"][1], type="linelist")
 
 
-def _given(config: pytest.Config, option: Option) -> tuple[str | None, str]:
-    """An option's text and where it came from: the flag, the environment, then the ini file."""
+def _given(config: pytest.Config, option: Option) -> tuple[object, str]:
+    """An option's value and where it came from: the flag, the environment, then the ini file."""
     for namespace in (config.option, config.known_args_namespace):
         if (text := getattr(namespace, option.name, None)) is not None:
             return text, option.flag_name
     if option.env and os.environ.get(option.env):
         return os.environ[option.env], option.env
-    if option.ini and (text := _ini_text(config, option.name)) is not None:
-        return text, option.name
+    if option.ini and (value := _as_written(config, option.name)) is not None:
+        return value, option.name
     return option.default, "default"
 
 
-def _ini_text(config: pytest.Config, name: str) -> str | None:
+def _as_written(config: pytest.Config, name: str) -> object:
+    """From pytest 9, `getini` takes only one declared type, so either a list or a string."""
+    if pytest.version_tuple < (9,):
+        return config.getini(name)
+    held = vars(config)
+    values = held["_inicfg"] if "_inicfg" in held else held["inicfg"]  # its name until 9.0.1
+    return values[name].value if name in values else None
+
+
+def disposable_in_ini(config: pytest.Config) -> list[str]:
+    given = _as_written(config, DISPOSABLE)
     try:
-        value = config.getini(name)
-    except TypeError as error:  # pytest's native TOML table wants the declared type
-        raise pytest.UsageError(f"{error}. Put the value in quotes.") from None
-    if isinstance(value, list):
-        return ",".join(value)
-    return None if value is None else str(value)
+        return [] if given is None else disposable_entries(given)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def setting(config: pytest.Config, name: str) -> Any:
@@ -74,6 +81,7 @@ def path_setting(config: pytest.Config, name: str) -> str | None:
 def validate(config: pytest.Config) -> None:
     for name in OPTIONS:
         setting(config, name)
+    disposable_in_ini(config)
     if setting(config, "flake_detect") and (path := getattr(config.option, "xmlpath", None)):
         _refuse_unwritable(os.path.abspath(os.path.expanduser(os.path.expandvars(path))))
 
