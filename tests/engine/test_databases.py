@@ -108,3 +108,90 @@ def test_a_migration_whose_work_no_copy_holds_is_no_false_alarm(project):
         """,
     )
     assert project.detect(2, "--flake-vary=order").verdicts == {"test_a": "passed"}
+
+
+def use_two_aliases(project):
+    with (project.root / "settings.py").open("a") as settings:
+        settings.write("\nDATABASES['other'] = {**DATABASES['default']}")
+        settings.write("\nDATABASES['other']['NAME'] += '_other'")
+    # As a data migration does that forgets `using`: each alias's run writes to the default one.
+    write = "lambda *_: connection.cursor().execute(\"insert into gift values ('pen')\")"
+    operations = f"migrations.RunPython({write}),\n        migrations.RunPython("
+    migration = MIGRATION.replace("migrations.RunPython(", operations)
+    project.write(
+        "store/migrations/0001_initial.py", f"from django.db import connection{migration}"
+    )
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        from django.db import connections
+        @pytest.mark.django_db(databases=["default", "other"])
+        @pytest.mark.parametrize(("alias", "rows"), [("default", 3), ("other", 1)])
+        def test_rows(alias, rows):
+            with connections[alias].cursor() as cursor:
+                cursor.execute("select count(*) from gift")
+                assert cursor.fetchone() == (rows,)
+        """,
+    )
+
+
+def test_sqlite_copies_hold_what_a_later_alias_wrote_to_an_earlier_one(project):
+    write_app(project, {"ENGINE": "django.db.backends.sqlite3", "NAME": "dev"})
+    use_two_aliases(project)
+    result = project.detect(3, "--flake-vary=order")
+    assert (result.code, project.counter("migrate")) == (0, 2)
+
+
+def test_postgres_copies_hold_what_a_later_alias_wrote_to_an_earlier_one(project, server):
+    use_two_aliases(project)
+    result = project.detect(3, "--flake-vary=order")
+    assert (result.code, project.counter("migrate"), server()) == (0, 2, [])
+
+
+def test_every_round_has_the_settings_that_a_migration_gave_the_database(project, server):
+    alter = "do $$ begin execute format('alter database %I set work_mem = 777', current_database())"
+    project.write(
+        "store/migrations/0001_initial.py",
+        MIGRATION.replace("RunSQL([", f'RunSQL(["{alter}; end $$", '),
+    )
+    project.write(
+        "test_a.py",
+        """
+        import pytest, script
+        from django.db import connection
+        def work_mem():
+            with connection.cursor() as cursor:
+                cursor.execute("show work_mem")
+                return cursor.fetchone()[0]
+        @pytest.mark.django_db(transaction=True)
+        def test_a():
+            script.count("run")
+            assert work_mem() != "777kB"  # the connection that migrated is still open
+            connection.close()
+            assert work_mem() == "777kB"
+        """,
+    )
+    result = project.detect(3, "--flake-vary=order")
+    assert (result.code, project.counter("run"), server()) == (0, 3, [])
+
+
+def test_a_database_that_cannot_be_copied_is_not_asked_for_its_name(project):
+    """Like MySQL's, this backend has to connect to tell its `display_name`."""
+    write_app(project, {"ENGINE": "backend", "NAME": "dev.sqlite3"})
+    project.write("backend/__init__.py", "")
+    project.write(
+        "backend/base.py",
+        """
+        from django.db.backends.sqlite3 import base
+        class DatabaseWrapper(base.DatabaseWrapper):
+            vendor = "mysql"
+            @property
+            def display_name(self):
+                with self.temporary_connection():
+                    return "MySQL"
+        """,
+    )
+    result = project.detect(2, "--flake-vary=order")
+    assert (result.code, "database cannot be copied" in result.out) == (0, True)
+    assert not (project.root / "dev.sqlite3").exists()

@@ -10,7 +10,7 @@ import os
 import re
 import sqlite3
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,14 @@ class _SqliteSnapshot:
         self._connection = connection
         self._path = os.path.join(scratch, f"database-{key}.sqlite3")
 
-    def prepare(self, patch: pytest.MonkeyPatch) -> bool:
+    def exists(self) -> bool:
         return os.path.exists(self._path)
+
+    def prepare(self, patch: pytest.MonkeyPatch) -> None:
+        """Django makes an empty database, which `restore` then fills."""
+
+    def obstacle(self) -> str | None:
+        return None
 
     def restore(self) -> None:
         self._connection.ensure_connection()
@@ -63,12 +69,25 @@ class _PostgresSnapshot:
         cursor.execute("SELECT datname FROM pg_database")
         return [name for (name,) in cursor.fetchall() if name.startswith(self._family)]
 
-    def prepare(self, patch: pytest.MonkeyPatch) -> bool:
+    def exists(self) -> bool:
         with self._connection._nodb_cursor() as cursor:
-            exists = self._name in self._names(cursor)
-        if exists:
-            patch.setitem(self._connection.settings_dict["TEST"], "TEMPLATE", self._name)
-        return exists
+            return self._name in self._names(cursor)
+
+    def prepare(self, patch: pytest.MonkeyPatch) -> None:
+        patch.setitem(self._connection.settings_dict["TEST"], "TEMPLATE", self._name)
+
+    def obstacle(self) -> str | None:
+        """A template passes on neither `ALTER DATABASE ... SET` nor `GRANT ... ON DATABASE`.
+
+        Setting them again would not do either: a plain run's open connection has not got them.
+        """
+        with self._connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT datacl IS NOT NULL OR oid IN (SELECT setdatabase FROM pg_db_role_setting) "
+                "FROM pg_database WHERE datname = current_database()"
+            )
+            (is_altered,) = cursor.fetchone()
+        return "a copy would lack the database's own settings or grants" if is_altered else None
 
     def restore(self) -> None:
         """Django has made the database from our template."""
@@ -82,12 +101,14 @@ class _PostgresSnapshot:
             address = {name: value for name, value in given if isinstance(value, str | int)}
             driver = connection.Database.__name__
             _record(self._scratch, driver=driver, address=address, drop=self._name)
+            names = self._names(cursor)
             # Two runs cannot share a test database, so another run's snapshot is a dead run's.
-            for name in self._names(cursor):
+            for name in names:
                 with contextlib.suppress(Exception):  # another user's
                     if not name.startswith(self._run):
                         cursor.execute(f"DROP DATABASE {quote(name)}")
-            cursor.execute(f"CREATE DATABASE {self._name} TEMPLATE {quote(self._source)}")
+            if self._name not in names:
+                cursor.execute(f"CREATE DATABASE {self._name} TEMPLATE {quote(self._source)}")
 
 
 _KINDS: dict[str, type[_SqliteSnapshot | _PostgresSnapshot]] = {
@@ -96,52 +117,98 @@ _KINDS: dict[str, type[_SqliteSnapshot | _PostgresSnapshot]] = {
 }
 
 
+class _SnapshotSet:
+    """Of the databases that are set up together, since one's migration may write to another."""
+
+    def __init__(self, aliases: Sequence[str], scratch: str) -> None:
+        self.waiting = list(aliases)  # Django has yet to create these
+        self._scratch = scratch
+        self._snapshots: dict[str, _SqliteSnapshot | _PostgresSnapshot] = {}
+        connections = importlib.import_module("django.db").connections
+        # Not `display_name`, for which MySQL's backend connects to the real database.
+        if others := sorted({connections[alias].vendor for alias in aliases} - _KINDS.keys()):
+            _record(scratch, reason=f"a {others[0]} database cannot be copied")
+        else:
+            # Test files may define models, and a job may collect only some files.
+            models = importlib.import_module("django.apps").apps.get_models()
+            labels = sorted(model._meta.label for model in models)
+            for alias in aliases:
+                connection, key = connections[alias], _digest(alias, aliases, labels)
+                self._snapshots[alias] = _KINDS[connection.vendor](connection, scratch, key)
+        self._exists = all(each.exists() for each in self._snapshots.values())
+
+    def replace_migrate(self, alias: str, patch: pytest.MonkeyPatch) -> None:
+        self.waiting.remove(alias)
+        if (snapshot := self._snapshots.get(alias)) is None:
+            return
+        if self._exists:
+            snapshot.prepare(patch)
+        management = importlib.import_module("django.core.management")
+        call_command = management.call_command
+
+        def migrate(*args: Any, **kwargs: Any) -> None:
+            patch.undo()  # a migration that imports the function must get the real one
+            if self._exists:
+                snapshot.restore()
+                return
+            call_command(*args, **kwargs)
+            if not self.waiting and (obstacle := self._save()):
+                _record(self._scratch, reason=obstacle)
+
+        patch.setattr(management, "call_command", functools.partial(_only, migrate, call_command))
+
+    def _save(self) -> str | None:
+        """Returns what was in the way, if anything."""
+        try:
+            for snapshot in self._snapshots.values():
+                if obstacle := snapshot.obstacle():
+                    return obstacle
+            for snapshot in self._snapshots.values():
+                snapshot.save()
+        except Exception as error:
+            return f"no copy could be made: {error}".splitlines()[0]
+        return None
+
+
 class Snapshots:
     """A plugin. Django creates and destroys the database as ever; only `migrate` is replaced."""
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
+        self._planned: list[str] = []  # the aliases that Django is about to create
+        self._current: _SnapshotSet | None = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         if fixturedef.argname != "django_db_setup":
             return (yield)
         base = importlib.import_module("django.db.backends.base.creation").BaseDatabaseCreation
-        create = base.create_test_db
+        utils = importlib.import_module("django.test.utils")
+        create, plan = base.create_test_db, utils.get_unique_databases_and_mirrors
+
+        def plan_databases(*args: Any, **kwargs: Any) -> Any:
+            databases, mirrors = plan(*args, **kwargs)
+            self._planned = [next(iter(aliases)) for _, aliases in databases.values()]
+            return databases, mirrors
 
         def create_test_db(creation: Any, *args: Any, **kwargs: Any) -> Any:
             with pytest.MonkeyPatch.context() as patch:
                 if not kwargs.get("keepdb"):
-                    self._replace_migrate(creation.connection, patch)
+                    alias = creation.connection.alias
+                    self._set_of(alias).replace_migrate(alias, patch)
                 return create(creation, *args, **kwargs)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(base, "create_test_db", create_test_db)
+            patch.setattr(utils, "get_unique_databases_and_mirrors", plan_databases)
             return (yield)
 
-    def _replace_migrate(self, connection: Any, patch: pytest.MonkeyPatch) -> None:
-        if connection.vendor not in _KINDS:
-            _record(self._scratch, reason=f"a {connection.display_name} database cannot be copied")
-            return
-        management = importlib.import_module("django.core.management")
-        # Test files may define models, and a job may collect only some files.
-        models = importlib.import_module("django.apps").apps.get_models()
-        key = _digest(connection.alias, sorted(model._meta.label for model in models))
-        snapshot = _KINDS[connection.vendor](connection, self._scratch, key)
-        exists, call_command = snapshot.prepare(patch), management.call_command
-
-        def migrate(*args: Any, **kwargs: Any) -> None:
-            patch.undo()  # a migration that imports the function must get the real one
-            if exists:
-                snapshot.restore()
-                return
-            call_command(*args, **kwargs)
-            try:
-                snapshot.save()
-            except Exception as error:
-                _record(self._scratch, reason=f"no copy could be made: {error}".splitlines()[0])
-
-        patch.setattr(management, "call_command", functools.partial(_only, migrate, call_command))
+    def _set_of(self, alias: str) -> _SnapshotSet:
+        if self._current is None or alias not in self._current.waiting:
+            # A project's own fixture may create a database without Django's plan.
+            aliases = self._planned if alias in self._planned else [alias]
+            self._current, self._planned = _SnapshotSet(aliases, self._scratch), []
+        return self._current
 
 
 def _only(migrate: Callable[..., None], other: Callable[..., Any], *args: Any, **kw: Any) -> Any:
