@@ -8,8 +8,10 @@ import dis
 import functools
 import os
 import re
+import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from threading import get_ident
 from types import CodeType
 from typing import Any
 
@@ -20,6 +22,10 @@ from pytest_flakedetect.paths import is_standard
 
 _TASK_STEP = "_contextvars.Context.run"
 _DOCTEST = "<doctest "
+_PROFILED_EVENTS = (
+    *("PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND"),
+    *("CALL", "C_RETURN", "C_RAISE"),
+)
 _BUILT_IN = re.compile(r"<method '(\w+)' of '([\w.]+)' objects>|<built-in method ([\w.]+)>")
 
 
@@ -31,8 +37,8 @@ def _name(code: CodeType | str) -> str:
     """
     if isinstance(code, CodeType):
         file = code.co_filename
-        module = re.sub(r"<frozen |>|\.py$", "", os.path.basename(file)) * is_standard(file)
-        return f"{module}.{code.co_name}"
+        module = re.sub(r"<frozen |>|\.py$", "", os.path.basename(file))
+        return f"{module}.{code.co_name}" if is_standard(file) else f".{code.co_name}"
     match = _BUILT_IN.match(code)
     return "" if match is None else match[3] or f"{match[2]}.{match[1]}"
 
@@ -55,36 +61,73 @@ def _is_followed(code: CodeType | str) -> bool:
     return isinstance(code, CodeType) and not is_machinery(code.co_filename)
 
 
-class Sensor:
-    """Other threads are not seen before Python 3.12."""
+class _ThreadProfiles:
+    """A profile for each thread. Before Python 3.12, only the thread that enables it is seen."""
 
-    def __init__(self, sites: Sites) -> None:
-        self._sites = sites
-        self._profile = cProfile.Profile()
-        self.steps = 0  # the calls that the last `take` covered
+    def __init__(self) -> None:
+        self._by_thread: dict[int, cProfile.Profile] = defaultdict(cProfile.Profile)
 
     @contextlib.contextmanager
-    def sensing(self) -> Iterator[None]:
+    def enabled(self) -> Iterator[None]:
+        own = self._by_thread[get_ident()]
         with contextlib.suppress(ValueError):  # another profiler is at work
-            self._profile.enable()
+            own.enable()
+            self._keep_threads_apart()
         try:
             yield
         finally:
-            self._profile.disable()
+            own.disable()
+            for profile in list(self._by_thread.values()):
+                if profile is not own:
+                    # A call counts only once it has ended, and disabling ends those under way.
+                    with contextlib.suppress(ValueError):
+                        profile.enable()
+                    profile.disable()
+
+    def _keep_threads_apart(self) -> None:
+        """From Python 3.12, cProfile hears every thread and puts all their calls on one stack."""
+        if sys.version_info >= (3, 12):
+            register, tool = sys.monitoring.register_callback, sys.monitoring.PROFILER_ID
+            for event in _PROFILED_EVENTS:
+                number = getattr(sys.monitoring.events, event)
+                if callback := register(tool, number, None):
+                    register(tool, number, self._routed(callback.__name__))
+
+    def _routed(self, method_name: str) -> Callable[..., object]:
+        method, profiles = getattr(cProfile.Profile, method_name), self._by_thread
+        return lambda *details: method(profiles[get_ident()], *details)
+
+    def take(self) -> tuple[list[Any], list[Any]]:
+        """The entries of this thread, and those of the others."""
+        profiles, self._by_thread = self._by_thread, defaultdict(cProfile.Profile)
+        own = profiles.pop(get_ident(), cProfile.Profile())
+        return own.getstats(), [entry for each in profiles.values() for entry in each.getstats()]
+
+
+class Sensor:
+    def __init__(self, sites: Sites) -> None:
+        self._sites = sites
+        self._profiles = _ThreadProfiles()
+        self.steps = 0  # this thread's calls that the last `take` covered
+
+    def sensing(self) -> contextlib.AbstractContextManager[None]:
+        return self._profiles.enabled()
 
     def take(self) -> dict[str, Contact]:
         """What the project's code has reached since the last call, by factor."""
-        entries: list[Any] = self._profile.getstats()
-        self._profile.clear()
-        self.steps = sum(entry.callcount for entry in entries)
-        callees = {id(entry.code): entry.calls or () for entry in entries}
+        own_entries, other_entries = self._profiles.take()
+        self.steps = sum(entry.callcount for entry in own_entries)
+        codes = {id(entry.code): entry.code for entry in own_entries + other_entries}.values()
+        callees: dict[int, list[Any]] = defaultdict(list)
+        for entry in own_entries + other_entries:
+            callees[id(entry.code)] += entry.calls or ()
         calls: dict[str, Counter[str]] = defaultdict(Counter)
         direct: dict[str, Counter[str]] = defaultdict(Counter)
         lines: dict[str, dict[str, None]] = defaultdict(dict)
         # Each function to look into, with the project's function and the call that led to it.
-        waiting: deque[Any] = deque((e.code, e.code, None) for e in entries if self._is_own(e.code))
+        waiting: deque[Any] = deque((code, code, None) for code in codes if self._is_own(code))
         # An event loop runs its tasks through this, and not from the line that made them.
-        waiting += ((e.code, None, None) for e in entries if _name(e.code) == _TASK_STEP)
+        waiting += ((code, None, None) for code in codes if _name(code) == _TASK_STEP)
         seen = {id(code) for code, _, _ in waiting}
         while waiting:
             code, own, first_call = waiting.popleft()

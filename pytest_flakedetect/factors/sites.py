@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from pytest_flakedetect.factors.base import Acted, Setting, hookimpl
+from pytest_flakedetect.factors.tracing import SharedTracer
 from pytest_flakedetect.paths import is_installed
 
 # What these do for a test is not the test's own doing.
@@ -85,8 +86,9 @@ class Following(AtSites):
     def _following(self) -> Iterator[None]:
         kind = "trace" if self.by_line else "profile"
         before = [(module, getattr(module, f"get{kind}")()) for module in (threading, sys)]
-        for module, _ in before:
-            getattr(module, f"set{kind}")(self.follow)
+        for module, hook in before:
+            shared = SharedTracer(self.follow, hook) if self.by_line and hook else None
+            getattr(module, f"set{kind}")(shared or self.follow)
         try:
             yield
         finally:
