@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from pytest_flakedetect.detection.observations import Observations
 from pytest_flakedetect.diagnosis.proof import Claim, Prover
+from pytest_flakedetect.diagnosis.zone_or_hour import CLOCK, ZONE, Sides, ZoneOrHour
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact, Factor, Refined
+from pytest_flakedetect.factors.clock import reads_clock
 from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.model import Failure
 from pytest_flakedetect.probes.planning import Knowledge
@@ -27,7 +29,7 @@ class Suspicion(NamedTuple):
     setup: Setup  # that may fail the test
     failure: Failure
     lines: Sequence[str]
-    passing: Sequence[str] = ()  # for a test that never passes here, the values that did pass it
+    passing: Sequence[str] = ()  # values that are known to pass it, in place of the controls
 
 
 def nearest(lines: Sequence[str], failure: Failure) -> str | None:
@@ -52,14 +54,20 @@ class ProvokedCauses:
         self._known = known
         self._fingerprints: dict[str, str] = {}
         self._prover = Prover(trials, self._fingerprints)
-        self._at_collection: dict[tuple[Setup, str], Claim | None] = {}
+        self._at_collection: dict[tuple[Setup, str], Claim | Suspicion | None] = {}
 
     def prove(self, seen: Mapping[str, Sequence[Provocation]]) -> None:
         waiting = {test: list(self._suspicions(test, each)) for test, each in seen.items()}
         with contextlib.suppress(Spent):
             while waiting := {t: s for t, s in waiting.items() if s and t not in self.claims}:
-                claims = {test: self._claim(test, left.pop(0)) for test, left in waiting.items()}
-                self._prove_together({test: claim for test, claim in claims.items() if claim})
+                claims = {}
+                for test, left in waiting.items():
+                    found = self._claim(test, left.pop(0))
+                    if isinstance(found, Claim):
+                        claims[test] = found
+                    elif found and found.factor.name not in self._trials.suite.cases[test].exempt:
+                        left.append(found)  # last, since its value depends on when we ran
+                self._prove_together(claims)
 
     def _prove_together(self, claims: Mapping[str, Claim]) -> None:
         groups = defaultdict(list)
@@ -93,7 +101,8 @@ class ProvokedCauses:
                 values = [each.setup.conditions[name] for each in passing]
                 yield from (each._replace(passing=values[:2]) for each in failing[:MOST_VALUES])
 
-    def _claim(self, test: str, suspicion: Suspicion) -> Claim | None:
+    def _claim(self, test: str, suspicion: Suspicion) -> Claim | Suspicion | None:
+        """A new suspicion, if the trials point to another factor."""
         failure = self.failures[test] = suspicion.failure
         self._fingerprints[test] = failure.fingerprint
         if failure.phase != "collect":
@@ -103,28 +112,38 @@ class ProvokedCauses:
             self._at_collection[key] = self._reduced(test, suspicion)
         return self._at_collection[key]
 
-    def _reduced(self, test: str, suspicion: Suspicion) -> Claim | None:
+    def _reduced(self, test: str, suspicion: Suspicion) -> Claim | Suspicion | None:
         trials, (factor, probed, failure, lines, passing) = self._trials, suspicion
         name, value = factor.name, probed.conditions[factor.name]
         # A test that fails by itself too may do so by luck.
         times = 3 if self._observed.failures_of(test) and not passing else 1
 
-        seen: dict[str, Failure] = {}
+        seen: dict[Setup, Failure] = {}
 
-        def fails(value: str) -> bool:
+        def fails_in(setup: Setup) -> bool:
             for _ in range(times):
-                execution = trials.trial(setup.under(name, value), test)
+                execution = trials.trial(setup, test)
                 if not (
                     execution and execution.failure and failed_as(execution, failure.fingerprint)
                 ):
                     return False
-                seen[value] = execution.failure
+                seen[setup] = execution.failure
             return True
+
+        def passes_in(setup: Setup) -> bool:
+            return passed(trials.trial(setup, test))
+
+        def fails(value: str) -> bool:
+            return fails_in(setup.under(name, value))
 
         def control_for(value: str) -> Setup | None:
             setups = [setup.under(name, each) for each in passing or factor.controls(value)]
-            return next((s for s in setups * times if passed(trials.trial(s, test))), None)
+            return next(filter(passes_in, setups * times), None)
 
+        hours, clock = None, self._contact(test, CLOCK)
+        if name == ZONE and reads_clock(clock) and not FACTORS[CLOCK].unavailable():
+            zones = [value, *(passing or factor.controls(value))]
+            hours = ZoneOrHour(zones, clock, fails_in, passes_in)
         # Forks are far cheaper, and most tests do not mind what was imported.
         for setup in dict.fromkeys((replace(probed, imports=None), probed)):  # noqa: B007
             if fails(value) and (control := control_for(value)):
@@ -132,23 +151,28 @@ class ProvokedCauses:
         else:
             return None
         needed = _needed_lines(factor, value, lines, fails)
-        contact = self._known.contact(test, trials.suite.cases[test].file, name) or Contact({})
-        contact = contact._replace(lines=needed)
+        contact = self._contact(test, name)._replace(lines=needed)
         refined = Refined(value) if passing else factor.refine(value, contact, fails)
         if refined is not None and refined.value != value:
             control = control_for(refined.value)
         if refined is None or control is None:
             return None
-        self.failures[test] = replace(failure, message=seen.get(refined.value, failure).message)
+        sides = Sides(setup.under(name, refined.value), control)
+        if hours and (sides := hours.settle(sides)).blames_clock:
+            harmless = [sides.control.conditions[CLOCK]]
+            return Suspicion(FACTORS[CLOCK], sides.failing, failure, clock.lines, harmless)
+        self.failures[test] = replace(failure, message=seen.get(sides.failing, failure).message)
         return Claim(
             factor.cause,
-            setup.under(name, refined.value),
-            control,
+            *sides,
             notes=refined.notes,
             needs_own_interpreter=setup.imports is not None,
             where=nearest(needed or lines, failure),
             certain=True,
         )
+
+    def _contact(self, test: str, factor: str) -> Contact:
+        return self._known.contact(test, self._trials.suite.cases[test].file, factor) or Contact({})
 
 
 def _needed_lines(

@@ -10,6 +10,7 @@ import bisect
 import calendar
 import contextlib
 import functools
+import importlib.util
 import re
 import sys
 import time
@@ -20,13 +21,14 @@ from typing import TYPE_CHECKING
 
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting, hookimpl
 from pytest_flakedetect.factors.sites import Sites
+from pytest_flakedetect.factors.stand_ins import put_in_place_of
 from pytest_flakedetect.model import Cause, Remark, note
 
 if TYPE_CHECKING:
     import pytest
 
 READINGS = (
-    r"time\.(time|time_ns|gmtime|localtime|strftime|ctime|clock_gettime)"
+    r"time\.((time|clock_gettime)(_ns)?|gmtime|localtime|strftime|ctime|asctime)"
     r"|(datetime\.\w+\.)?(now|utcnow|today)"
 )
 # These learn the time from a clock that we cannot move.
@@ -36,6 +38,8 @@ _OTHER_CLOCKS = (
 MOST_READINGS = 8
 DAY = timedelta(days=1)
 _AFTER = ",after="
+_RUN_BEGAN = datetime.now(timezone.utc)
+_JITTER_SECONDS = 2  # by which the way from setting the clock to the test may differ
 # No boundary of any size passes here, and it is as far from the real time as midnight is.
 _MID_SECOND = timedelta(seconds=307.5)
 _IMPORT_LEAD_NS, _READINGS_LEAD_NS, _MILLISECOND_NS = 120 * 10**9, 200 * 10**6, 10**6
@@ -64,6 +68,40 @@ def _harmless_after(moment: datetime) -> datetime:
 
 def _count(calls: Mapping[str, int], pattern: str) -> int:
     return sum(count for name, count in calls.items() if re.fullmatch(pattern, name))
+
+
+def reads_clock(contact: Contact) -> bool:
+    return _count(contact.calls, READINGS) > 0
+
+
+def reads_other_clock(contact: Contact) -> bool:
+    return _count(contact.direct, _OTHER_CLOCKS) > 0
+
+
+def fixed_edge(early: datetime, late: datetime, is_past: Callable[[str], bool]) -> datetime | None:
+    """The moment between these two at which the outcome changes, if it stays where it is.
+
+    A test that holds our clock against another has an edge too, at some distance from the real
+    time. That edge moves on as we wait, and so never comes.
+    """
+
+    def is_past_after(seconds: int) -> bool:
+        return is_past(_text(early + timedelta(seconds=seconds)))
+
+    span = range(int((late - early).total_seconds()))
+    edge = bisect.bisect(span, False, key=is_past_after)
+    time.sleep(_JITTER_SECONDS + 2)
+    return early + timedelta(seconds=edge) if is_past_after(edge + _JITTER_SECONDS) else None
+
+
+def _may_be_stamped_by_us(moment: datetime) -> bool:
+    """Whether it lies within this run, which dates things too, such as a migration's rows."""
+    slack = timedelta(seconds=30)
+    is_midnight = any(
+        (each - slack).date() != (each + slack).date()
+        for each in (moment.astimezone(), moment.astimezone(timezone.utc))
+    )
+    return _RUN_BEGAN - slack <= moment <= datetime.now(timezone.utc) and not is_midnight
 
 
 class Clock(Factor):
@@ -104,6 +142,11 @@ class Clock(Factor):
         if time.localtime().tm_gmtoff:
             moments.append(moments[0].replace(tzinfo=timezone.utc))
         return [_text(moment, count) for count in counts for moment in moments]
+
+    def unavailable(self) -> str | None:
+        if importlib.util.find_spec("time_machine") is None:
+            return "it needs the package time-machine, which runs only on CPython"
+        return None
 
     def check(self, value: str) -> None:
         try:
@@ -158,21 +201,26 @@ class Clock(Factor):
             )
             return Refined(value, (note(Remark.EVERY_DAY),) * daily)
         # A test that holds our clock against another fails once the two are far enough apart.
-        return None if _count(contact.direct, _OTHER_CLOCKS) else self._first_day(later, fails)
+        return None if reads_other_clock(contact) else self._first_day(later, fails)
 
     def _first_day(self, failing: datetime, fails: Callable[[str], bool]) -> Refined | None:
-        now, margin = self._now, timedelta(minutes=20)
-        last = (min(failing.replace(tzinfo=None), self._horizon) - now).days + 1
+        # In UTC, where summer time does not change the length of a day.
+        now, margin = self._now.astimezone(timezone.utc), timedelta(minutes=20)
+        last = (min(failing.astimezone(), self._horizon.astimezone()) - now).days + 1
         days = bisect.bisect(
             range(last + 1), False, 3, key=lambda n: fails(_text(now + n * DAY + margin))
         )
-        edge = now + days * DAY
-        # An edge that lies whole days from the real time moves with it, and so never comes.
-        if days > last or not fails(_text(edge - margin)):
+        if days > last:
             return None
-        first = next(
-            (d for d in (_noon(edge - DAY), _noon(edge)) if fails(_text(d))), edge + margin
-        )
+        early, late = now + days * DAY - margin, now + days * DAY + margin
+        # An edge that lies whole days from the real time may be moving with it.
+        if not fails(_text(early)):
+            edge = fixed_edge(early, late, fails)
+            if edge is None or _may_be_stamped_by_us(edge - days * DAY):
+                return None
+        late = late.astimezone().replace(tzinfo=None)
+        noons = (_noon(late + n * DAY) for n in (-1, 0, 1))
+        first = next((noon for noon in noons if fails(_text(noon))), late)
         lasting = fails(_text(self._horizon + 31 * DAY))
         return Refined(_text(first), (note(Remark.FROM_THEN_ON),) * lasting)
 
@@ -200,6 +248,16 @@ class MovedClock(Setting):
         self._move(0 if self._after is None else -_IMPORT_LEAD_NS)
         with contextlib.suppress(RuntimeError):  # freezegun is active
             vars(time_machine.travel(0).start())["time_ns"] = self._read
+            # time-machine leaves these two on the real clock.
+            self._asctime, self._localtime = time.asctime, time.localtime
+            put_in_place_of(time.asctime, self.asctime)
+            put_in_place_of(time.ctime, self.ctime)
+
+    def asctime(self, *moment: time.struct_time) -> str:
+        return self._asctime(*moment or [self._localtime()])
+
+    def ctime(self, seconds: float | None = None, /) -> str:
+        return self._asctime(self._localtime(seconds))
 
     def _move(self, lead: int) -> None:
         self._instant = round(self._moment.timestamp() * 1_000) * _MILLISECOND_NS
@@ -207,6 +265,8 @@ class MovedClock(Setting):
 
     def _read(self) -> int:
         frame: FrameType | None = sys._getframe().f_back
+        if frame and frame.f_globals is globals():  # one of the two stand-ins above
+            frame = frame.f_back
         line = self._sites.of(frame)
         if self._after is None and line:
             self._lines[line] = None

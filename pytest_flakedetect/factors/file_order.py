@@ -10,6 +10,7 @@ from typing import Any
 
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Setting
 from pytest_flakedetect.factors.sites import AtSites, Sites, at
+from pytest_flakedetect.factors.stand_ins import put_in_place_of
 from pytest_flakedetect.model import Cause
 
 ORDERS = {
@@ -76,15 +77,11 @@ class Lister(AtSites):
         self._folders: dict[tuple[int, int], int] = {}
         self._stat, self._encode = os.stat, os.fsencode
         self._listdir, self._scandir = os.listdir, os.scandir
-        modules = [each for name, each in list(sys.modules.items()) if name != os.name]
         classes = [getattr(sys.modules.get(module), name, None) for module, name in _HOLDERS]
         for name, real in (("listdir", os.listdir), ("scandir", os.scandir)):
             if real in os.supports_fd:
                 os.supports_fd.add(getattr(self, name))
-            for holder in (*modules, *classes):
-                held = getattr(holder, "__dict__", {}).get(name)
-                if held is real or (isinstance(held, staticmethod) and held.__func__ is real):
-                    setattr(holder, name, getattr(self, name))
+            put_in_place_of(real, getattr(self, name), classes)
 
     def listdir(self, path: Any = None) -> list[Any]:
         return self._ordered(path, self._listdir(path), self._encode)

@@ -5,18 +5,36 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
+from datetime import datetime
 
 from pytest_flakedetect.factors.base import Aim, Contact, Factor, Setting
+from pytest_flakedetect.factors.clock import reads_clock
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Cause
 
 # Half an hour off with summer time in January, far to the west, far to the east, and none at all.
 ZONES = ("Australia/Adelaide", "America/Los_Angeles", "Pacific/Kiritimati", "UTC")
+# Around 09:00 UTC all of those share one date, and this one does not.
+_FURTHEST_WEST = "Pacific/Pago_Pago"
 LOCAL = "local"  # this machine's, where it has no name
 
 
+def _file(zone: str) -> str:
+    return os.path.join(os.environ.get("TZDIR", "/usr/share/zoneinfo"), zone)
+
+
 def _is_installed(zone: str) -> bool:
-    return os.path.isfile(os.path.join(os.environ.get("TZDIR", "/usr/share/zoneinfo"), zone))
+    return os.path.isfile(_file(zone))
+
+
+def wall_time(zone: str) -> datetime:
+    """What a clock shows there now. A zone that has no file can only be this machine's."""
+    from zoneinfo import ZoneInfo
+
+    if not _is_installed(zone):
+        return datetime.now()  # noqa: DTZ005
+    with open(_file(zone), "rb") as file:
+        return datetime.now(ZoneInfo.from_file(file)).replace(tzinfo=None)
 
 
 class TimeZone(Factor):
@@ -49,7 +67,8 @@ class TimeZone(Factor):
         return Setting()
 
     def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
-        return [zone for zone in ZONES if zone != self.here().removeprefix("Etc/")]
+        zones = (*ZONES, _FURTHEST_WEST) if reads_clock(contact) else ZONES
+        return [zone for zone in zones if zone != self.here().removeprefix("Etc/")]
 
     def controls(self, value: str) -> Sequence[str]:
         return [self.here()]

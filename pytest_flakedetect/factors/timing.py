@@ -31,7 +31,9 @@ SPARED_SLEEPS, LATER_SLEEP = (2, 7, 12, 17), 60
 _VALUE = re.compile(r"(sleep|timer|start|reading|line):(\d+)(?:%(\d))?(?:\+(\d+))?")
 _SLEEPS = r".*\.sleep|base_events\.call_at"
 _STARTS = r"threading\.start|thread\.submit"
-_READINGS = r"time\.(time|monotonic|perf_counter)(_ns)?|(datetime\.\w+\.)?(now|utcnow)"
+_READINGS = (
+    r"time\.(time|monotonic|perf_counter|clock_gettime)(_ns)?|(datetime\.\w+\.)?(now|utcnow)"
+)
 _WORDS = {
     "sleep": "a sleep{} runs {} ms over",
     "timer": "a timeout{} fires {} ms late",
