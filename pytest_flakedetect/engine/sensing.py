@@ -6,11 +6,13 @@ import contextlib
 import cProfile
 import dis
 import functools
+import operator
 import os
 import re
 import sys
+import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from threading import get_ident
 from types import CodeType
 from typing import Any
@@ -61,6 +63,16 @@ def _is_followed(code: CodeType | str) -> bool:
     return isinstance(code, CodeType) and not is_machinery(code.co_filename)
 
 
+class _CallbackOfThisThread(threading.local):
+    """Calls a method of the current thread's profile. Each thread runs `__init__` for itself."""
+
+    def __init__(self, name: str, profiles: Mapping[int, cProfile.Profile]) -> None:
+        self.method = getattr(profiles[get_ident()], name)
+
+    # A method written in Python would slow down every call of the test severalfold.
+    __call__: Any = property(operator.attrgetter("method"))
+
+
 class _ThreadProfiles:
     """A profile for each thread. Before Python 3.12, only the thread that enables it is seen."""
 
@@ -91,11 +103,9 @@ class _ThreadProfiles:
             for event in _PROFILED_EVENTS:
                 number = getattr(sys.monitoring.events, event)
                 if callback := register(tool, number, None):
-                    register(tool, number, self._routed(callback.__name__))
-
-    def _routed(self, method_name: str) -> Callable[..., object]:
-        method, profiles = getattr(cProfile.Profile, method_name), self._by_thread
-        return lambda *details: method(profiles[get_ident()], *details)
+                    register(
+                        tool, number, _CallbackOfThisThread(callback.__name__, self._by_thread)
+                    )
 
     def take(self) -> tuple[list[Any], list[Any]]:
         """The entries of this thread, and those of the others."""
