@@ -30,12 +30,6 @@ class NoCopy(Exception):
     """A copy cannot stand in for this project."""
 
 
-def project_of(root: str) -> str:
-    """The folder that holds the user's files: the checkout, or else the rootdir."""
-    folders = (Path(root), *Path(root).parents)
-    return str(next((each for each in folders if (each / ".git").exists()), root))
-
-
 def editable_folders(top: Path) -> Iterator[Path]:
     """Where editable installs that put nothing on the path find their packages."""
     for distribution in importlib.metadata.distributions():

@@ -13,8 +13,9 @@ from typing import Protocol
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import ProjectCopy
 from pytest_flakedetect.engine.janitor import Janitor
+from pytest_flakedetect.redaction import MOST_WORTH_READING, redact
 
-LOG_TAIL_BYTES = 16_000
+LOG_TAIL_CHARACTERS = 16_000
 # The path comes first, so that the project's own modules never shadow what we import.
 # Collecting garbage while pytest is imported would be wasted; `main` switches it on again.
 _BOOT = (
@@ -147,12 +148,12 @@ class LocalLink:
     def take_log(self) -> str:
         try:
             with open(self._log, "r+b") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
+                log.seek(max(0, log.seek(0, os.SEEK_END) - MOST_WORTH_READING))
                 text = log.read().decode(errors="replace")
                 log.truncate(0)
         except OSError:
             return ""
-        return text.strip()
+        return redact(text)[-LOG_TAIL_CHARACTERS:].strip()
 
     def close(self) -> None:
         self.adopt(0)

@@ -1,9 +1,10 @@
-"""Find the processes that descend from ours. Only Linux tells; elsewhere none is found."""
+"""What the system tells of other processes. Only Linux does; elsewhere none is found."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 
@@ -18,10 +19,25 @@ def _running() -> list[int]:
     return []
 
 
+def _read(pid: int, name: str) -> str:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return os.fsdecode(file.read())
+    return ""
+
+
 def _parent_of(pid: int) -> int | None:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
-        return int(status.read().rpartition(b") ")[2].split()[1])
-    return None
+    fields = _read(pid, "stat").rpartition(") ")[2].split()
+    return int(fields[1]) if fields else None
+
+
+def arguments_of(pid: int) -> list[str]:
+    return _read(pid, "cmdline").split("\0")
+
+
+def variables_of(pid: int) -> dict[str, str]:
+    """The environment that it was started with."""
+    pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0"))
+    return {name: value for name, _, value in pairs if name}
 
 
 def lineage(pid: int) -> Iterator[int]:
@@ -29,6 +45,11 @@ def lineage(pid: int) -> Iterator[int]:
     while (parent := _parent_of(pid)) is not None:
         yield pid
         pid = parent
+
+
+def ancestors() -> Iterator[int]:
+    """The processes that started this one, nearest first."""
+    return lineage(os.getppid())
 
 
 def children() -> set[int]:
@@ -45,9 +66,5 @@ def mark(pid: int, number: int) -> None:
 
 
 def marked(number: int) -> list[int]:
-    def has_mark(pid: int) -> bool:
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/limits", encoding="ascii") as limits:
-            return any(line.split()[:4] == ["Max", "file", "locks", str(number)] for line in limits)
-        return False
-
-    return list(filter(has_mark, _running()))
+    line = re.compile(rf"^Max file locks +{number} ", re.MULTILINE)
+    return [pid for pid in _running() if line.search(_read(pid, "limits"))]

@@ -11,11 +11,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.disks import project_of, still_there
+from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.forking import Forking, libraries_imported
 from pytest_flakedetect.engine.guard.rules import Disposable
 from pytest_flakedetect.engine.invocation import Invocation
@@ -29,6 +30,7 @@ from pytest_flakedetect.engine.worker import database
 from pytest_flakedetect.model import Note, Remark, note
 from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.text import some
+from pytest_flakedetect.vcs.top import top_of
 
 T = TypeVar("T")
 
@@ -47,7 +49,7 @@ class PytestEngine:
         self._forking = Forking(
             Stage.COLLECTED if quick else Stage.SPAWN, isolation == "fork", quick
         )
-        project = project_of(invocation.root)
+        project = str(top_of(Path(invocation.root)))
         obstacles = Obstacles(project, disposable or Disposable())
         self._shared = Shared(timeout, project, self._forking, obstacles)
         self._modules_before = set(sys.modules)

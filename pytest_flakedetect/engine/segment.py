@@ -18,6 +18,7 @@ from pytest_flakedetect.factors.base import Acted, Contact
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
 from pytest_flakedetect.nodeid import file_of, function_of
 from pytest_flakedetect.paths import is_inside
+from pytest_flakedetect.redaction import redact
 
 FINISH_SECONDS = 60.0  # for session finish hooks and saving coverage
 OVERTIME_SECONDS = 5.0
@@ -124,7 +125,7 @@ class Recorder:
             case messages.FixtureFailed(fingerprint, name):
                 self._shared.failed_fixtures[fingerprint] = name
             case messages.Trouble(text):
-                segment.error = text
+                segment.error = redact(text)
             case messages.Done(cut_short):
                 segment.done = True
                 segment.cut_short |= cut_short

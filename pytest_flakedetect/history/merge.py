@@ -6,6 +6,7 @@ import os
 from datetime import datetime, timezone
 from typing import NamedTuple
 
+from pytest_flakedetect.history import importing
 from pytest_flakedetect.history.database import HistoryError, decoding, is_url
 from pytest_flakedetect.history.old_secrets import learn_secrets, redacted_details
 from pytest_flakedetect.history.red_runs import OPTIONS
@@ -66,7 +67,9 @@ def _refuse_damage(source: History) -> None:
 
 
 def _is_further_on(run: Run, source: History, copy: Run, target: History) -> bool:
-    """A history may have been copied while this run was still going."""
+    """A history may have been copied while this run was still going, or hold only its report."""
+    if (run.kind == importing.KIND) != (copy.kind == importing.KIND):
+        return copy.kind == importing.KIND
     if copy.finished_at is not None or run.finished_at is not None:
         return copy.finished_at is None
     return len(source.traces(run.uid)) > len(target.traces(run.uid))

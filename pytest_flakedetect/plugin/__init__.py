@@ -48,6 +48,10 @@ def pytest_load_initial_conftests(
             from pytest_flakedetect.plugin import retry
 
             retry.note_invocation(early_config, parser)
+        elif setting(early_config, "flake_record") and not given.collectonly:
+            from pytest_flakedetect.plugin.checkout_lock import take_turn
+
+            take_turn(early_config, alone=False)
     if detection := early_config.pluginmanager.get_plugin(DETECT_PLUGIN):
         with detection.sensing_imports():
             return (yield)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_flakedetect.plugin.ancestors import ancestors
+from pytest_flakedetect.engine.processes import ancestors
 from pytest_flakedetect.text import inert
 from pytest_flakedetect.vcs.top import top_of
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_flakedetect.engine.guard.rules import Disposable, address_name
+from pytest_flakedetect.plugin.options import disposable_in_ini
 
 _HOST_AND_PORT = re.compile(r"\[([^\]]+)\]:(\d+)|([^/\\:]+):(\d+)")
 _ADVICE = "Give a path, HOST:PORT or all."
@@ -19,7 +20,7 @@ def disposable_of(config: pytest.Config) -> Disposable:
     """The flags add to the setting. A path starts where pytest began, or else at the rootdir."""
     flags = config.known_args_namespace.flake_disposable or ()
     given = [(text, config.invocation_params.dir) for text in flags]
-    given += [(text, config.rootpath) for text in config.getini("flake_disposable")]
+    given += [(text, config.rootpath) for text in disposable_in_ini(config)]
     disposable = Disposable()
     for text, start in given:
         disposable = _with(disposable, text.strip(), start)

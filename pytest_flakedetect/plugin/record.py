@@ -31,7 +31,6 @@ from pytest_flakedetect.model import (
     Trace,
 )
 from pytest_flakedetect.nodeid import file_of
-from pytest_flakedetect.plugin.checkout_lock import take_turn
 
 if TYPE_CHECKING:
     from pytest_flakedetect.reports.junit import Retried
@@ -46,7 +45,6 @@ def register(config: pytest.Config) -> None:
         return
     FailureOrigins.install(config)
     if not hasattr(config, "workerinput"):
-        take_turn(config, alone=False)
         config.pluginmanager.register(Recorder(config), "flakedetect-record")
 
 

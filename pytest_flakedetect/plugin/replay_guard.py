@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy, project_of
+from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy
 from pytest_flakedetect.engine.guard.plugins import DjangoTestDatabases, OwnCache
 from pytest_flakedetect.engine.guard.rules import Disposable, Kind, Obstacle
 from pytest_flakedetect.engine.guard.start import start_guard, use_temp_folder
@@ -22,6 +22,7 @@ from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.engine.obstacles import is_solved_by_a_copy
 from pytest_flakedetect.reports.notes import in_the_way
 from pytest_flakedetect.text import inert_line
+from pytest_flakedetect.vcs.top import top_of
 
 # For the pytest that starts again in a copy: the folder that holds the copy.
 _COPY_VARIABLE = "FLAKEDETECT_REPLAY_COPY"
@@ -107,7 +108,7 @@ class ReplayGuard:
             self._janitor.close()
 
     def _again_in_a_copy(self, obstacle: Obstacle) -> int | None:
-        config, project = self._config, project_of(str(self._config.rootpath))
+        config, project = self._config, str(top_of(self._config.rootpath))
         if self._copy_folder or not is_solved_by_a_copy(obstacle, project):
             return None
         copy = ProjectCopy(project, self._janitor.folder)

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pytest_flakedetect.plugin.ancestors import ancestors, arguments_of, variables_of
+from pytest_flakedetect.engine.processes import ancestors, arguments_of, variables_of
 
 _SETTINGS = ("tox.ini", "tox.toml", "pyproject.toml", "setup.cfg")
 # But on Windows, tox draws from 32 bits, and so all but never a number as small as this.

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from pytest_flakedetect.engine.jobs import Leak
+from pytest_flakedetect.redaction import redact
 
 # A test's id -> the names and strings in its code.
 Mentions = Callable[[str], Collection[str]]
@@ -52,7 +53,8 @@ def label(change: Leak) -> str:
         return "django.core.cache.cache"
     if change.kind in ("started", "logging"):
         return change.holder
-    return change.name.replace("._wrapped.", ".")  # a lazy proxy stands for what it wraps
+    # A lazy proxy stands for what it wraps, and a pool's key may be a DSN.
+    return redact(change.name.replace("._wrapped.", "."))
 
 
 def suspects(leaks: Mapping[str, Sequence[Leak]], words: Collection[str]) -> list[str]:

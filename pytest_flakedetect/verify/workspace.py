@@ -19,6 +19,7 @@ from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import editable_folders
 from pytest_flakedetect.engine.janitor import Janitor, remove_tree
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.redaction import MOST_WORTH_READING, redact
 from pytest_flakedetect.vcs.copies import Origin, add_tree, files_under
 from pytest_flakedetect.verify.patches import Patch
 
@@ -151,7 +152,8 @@ class Workspace:
         code = self._pytest(options, sandbox.top, letter)
         answer_path = letter.with_suffix(".answer")
         if not answer_path.exists():
-            output = letter.with_suffix(".log").read_bytes().decode(errors="replace")[-3_000:]
+            output = letter.with_suffix(".log").read_bytes().decode(errors="replace")
+            output = redact(output[-MOST_WORTH_READING:])[-3_000:]
             raise CopyFailed(f"pytest exited with code {code}:\n{output}".strip())
         answer: T | InputError = pickle.loads(answer_path.read_bytes())
         if isinstance(answer, InputError):

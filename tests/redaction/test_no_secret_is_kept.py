@@ -235,3 +235,39 @@ def test_replays_keep_what_is_disposable(shop):
     assert result.entry("test_starts_offline")["replay"].endswith(kept)
     why = shop.flakedetect("why", "starts_offline", "--json", "-q", cwd="sub", env=VARIABLES)
     assert kept in why.stderr
+
+
+def test_a_property_a_crash_and_a_state_are_redacted(shop):
+    shop.write(
+        "test_mode.py",
+        """
+        import os
+        POOL = {}
+        def test_no_pool(): assert not POOL
+        def test_connects(record_property, token, pytestconfig):
+            record_property("login", token)
+            POOL[pytestconfig.option.dsn] = 1
+        def test_dies(token, capfd):
+            with capfd.disabled():
+                print("dying with", token, flush=True)
+            os._exit(3)
+        """,
+    )
+    result = shop.detect(2, QUICK, *OPTIONS, "--junitxml=out.xml", diagnose=True)
+    assert "dying with ***" in result.out
+    assert 'name="login" value="***"' in shop.read("out.xml")
+    assert result.entry("test_no_pool")["state"] == ["test_mode.POOL"]
+    assert_clean(result.out, json.dumps(result.report), shop.read("out.xml"), contents(shop.db))
+
+
+def test_an_error_from_a_rounds_start_is_redacted(shop):
+    refusal = """
+    import sys
+    def pytest_configure(config):
+        if config.pluginmanager.has_plugin("flakedetect-round"):
+            sys.exit(f"cannot log in with {config.option.api_token}")
+    """
+    shop.write("conftest.py", CONFTEST + refusal)
+    result = shop.detect(2, QUICK, *OPTIONS)
+    assert "cannot log in with ***" in result.out
+    assert_clean(result.out, json.dumps(result.report))

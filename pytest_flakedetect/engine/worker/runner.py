@@ -21,6 +21,7 @@ from pytest_flakedetect.engine.worker.telling import told_of
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.model import Conditions, Failure, Outcome
 from pytest_flakedetect.nodeid import function_of
+from pytest_flakedetect.redaction import redact
 
 if TYPE_CHECKING:
     from pytest_flakedetect.engine.worker.watch import Watch
@@ -156,7 +157,7 @@ class JobRunner:
             self._channel.queue(self._watch.take(made, reached_out))
         if not self._reports:  # a plugin's own protocol ran nothing, which is no evidence
             outcome = Outcome.SKIPPED
-        properties = [(str(key), str(value)) for key, value in item.user_properties]
+        properties = [(str(key), redact(str(value))) for key, value in item.user_properties]
         span = (began, ended) if self._job.spans else None
         extras = (_fields(failure), _fields(shared_failure), properties, span, self._applied.take())
         if any(extras):

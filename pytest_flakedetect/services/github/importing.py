@@ -166,7 +166,7 @@ class Importer:
                     self._warn(entry, report.name, report.cause.rstrip("."))
 
     def _store(self, report: ParsedReport, origin: Provenance, key: str, at: float) -> None:
-        details = {"source": report.name}
+        details, key = {"source": report.name}, report.own_key or key
         added = store_results(self._ledger.history, report.batches(), origin, key, at, details)
         self.done.reports += not added.already_there
         self.done.passed += added.passed
