@@ -310,6 +310,7 @@ class Investigation:
         stopped = self._detector.engine.stopped
         if prober := self._prober:
             counts = report.probes = prober.counts
+            counts.unfinished.update(self._detector.ration.used_up)
             jobs = [result.job for result in self._detector.observed.rounds]
             jobs += [probe.job for probe in prober.done if probe.job.files is None]
             report.hash_seeds = len({job.conditions.get(HASH_SEED) for job in jobs})

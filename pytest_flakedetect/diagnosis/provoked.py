@@ -18,7 +18,7 @@ from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.model import Failure
 from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.probes.prober import Provocation
-from pytest_flakedetect.trials.runner import Setup, Spent, Trials, failed_as, passed
+from pytest_flakedetect.trials.runner import Rationed, Setup, Spent, Trials, failed_as, passed
 from pytest_flakedetect.trials.shrink import minimise, one_by_one
 
 MOST_VALUES = 4  # of one factor that are followed up for one test
@@ -62,7 +62,9 @@ class ProvokedCauses:
             while waiting := {t: s for t, s in waiting.items() if s and t not in self.claims}:
                 claims = {}
                 for test, left in waiting.items():
-                    found = self._claim(test, left.pop(0))
+                    found = None
+                    with contextlib.suppress(Rationed):
+                        found = self._claim(test, left.pop(0))
                     if isinstance(found, Claim):
                         claims[test] = found
                     elif found and found.factor.name not in self._trials.suite.cases[test].exempt:
@@ -75,7 +77,9 @@ class ProvokedCauses:
             groups[claim.failing, claim.control, self._trials.suite.cases[test].file].append(test)
         for tests in groups.values():
             for some in (tests, *([test] for test in tests if tests[1:])):
-                if some[0] not in self.claims:
+                if some[0] in self.claims:
+                    continue
+                with contextlib.suppress(Rationed):
                     for test, proved in self._prover.prove(claims[some[0]], some).items():
                         own = claims[test]
                         notes = proved.notes if some == [test] else own.notes

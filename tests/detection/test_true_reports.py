@@ -1,15 +1,18 @@
 """With no option, what detection prints is true."""
 
+import itertools
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
+from fake_engine import FakeEngine, detect
 from support import BIN
 
 from pytest_flakedetect.engine.jobs import Job, JobResult
-from pytest_flakedetect.model import Conditions
-from pytest_flakedetect.reports.progress import LiveProgress
+from pytest_flakedetect.model import Conditions, Verdict
+from pytest_flakedetect.reports import progress
 
 BROKER = """
 import pytest
@@ -17,7 +20,7 @@ from script import count
 
 @pytest.fixture(scope="session", autouse=True)
 def broker():
-    if count("starts") in {starts}:
+    if count("starts") in (2, 4):
         raise ConnectionError("the broker was not ready")
 """
 TWELVE = "import pytest\n@pytest.mark.parametrize('n', range(12))\ndef test_batch(n): pass"
@@ -33,9 +36,8 @@ def test_waits():
 """
 
 
-@pytest.mark.parametrize("starts", [(2, 4), (7,)], ids=["in rounds", "in a probe"])
-def test_a_fixture_that_sometimes_fails_is_one_finding(project, starts):
-    project.write("conftest.py", BROKER.format(starts=starts))
+def test_a_fixture_that_sometimes_fails_is_one_finding(project):
+    project.write("conftest.py", BROKER)
     project.write("test_a.py", TWELVE)
     result = project.detect_by_default(4)
     (shared,) = result.report["shared_failures"]
@@ -43,6 +45,18 @@ def test_a_fixture_that_sometimes_fails_is_one_finding(project, starts):
     assert set(result.verdicts.values()) == {"passed"}
     assert "outage" not in result.out
     assert "test_batch" not in project.flakedetect("top").out
+
+
+def test_a_fixture_that_fails_only_in_probes_is_one_finding_too():
+    def test_that_fails_once():
+        runs = itertools.count(1)
+        return lambda process: next(runs) != 4  # after two rounds and the watched one
+
+    engine = FakeEngine({f"a.py::test_{n}": test_that_fails_once() for n in range(3)})
+    engine.failed_fixtures = {f"call|Error|{test}": "broker" for test in engine.tests}
+    report, _ = detect(engine, rounds=2)
+    assert [each.test for each in report.shared_failures] == ["broker"]
+    assert {each.verdict for each in report.findings} == {Verdict.PASSED}
 
 
 def test_a_polluter_that_breaks_a_shared_fixture_is_still_named(project):
@@ -112,14 +126,19 @@ def test_an_interrupt_during_the_probes_blames_no_limit_and_claims_nothing(proje
     assert "delay" not in output
 
 
-def test_no_time_is_estimated_from_the_first_tests_of_the_first_round():
-    lines = []
-    progress = LiveProgress(lines.append, is_terminal=False, width=80)
-    jobs = [Job(("test",), Conditions(), round=number) for number in range(20)]
-    progress.rounds_begin(jobs)
-    progress.executed(1)
-    progress.round_ended(JobResult(jobs[0]))
-    assert lines == ["flakedetect: 1 of 20 rounds done\n"]
+def test_the_time_left_is_estimated_from_whole_rounds_with_their_start_ups(monkeypatch):
+    lines, clock = [], SimpleNamespace(now=0.0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    live = progress.LiveProgress(lines.append, is_terminal=False, width=80)
+    jobs = [Job(("test",), Conditions(), round=number) for number in range(4)]
+    live.rounds_begin(jobs)
+    for job in jobs[:2]:
+        live.executed(1)
+        clock.now += 40
+        live.round_ended(JobResult(job))
+    assert [line for line in lines if "left" in line] == [
+        "flakedetect: 2 of 4 rounds done, about 80s left\n"
+    ]
 
 
 def test_the_writer_is_named_even_if_it_comes_first(project):

@@ -98,7 +98,8 @@ def test_a_test_that_hangs_when_provoked_is_given_up_without_a_finding(project):
                 script.count("hung")
                 threading.Event().wait()
         """
-    (entry,) = provoke(project, "time-zone", source).report["tests"]
+    counters = f"--flake-disposable={project.env['COUNTERS']}"
+    (entry,) = provoke(project, "time-zone", source, counters).report["tests"]
     assert (entry["verdict"], project.counter("hung")) == ("passed", 1)
 
 

@@ -28,7 +28,7 @@ def test_the_summary_json_and_junit_agree(project):
     result = project.detect(4, "--junitxml=out/junit.xml")
     assert result.code == 1
     assert f"flakedetect: 4 rounds of 3 tests at {commit[:7]}, seed 1" in result.out
-    assert re.search(r"1 of 4 rounds done.* about \d+s left\n", result.out)
+    assert "1 of 4 rounds done" in result.out
     assert re.search(r"FLAKY test_a.py::test_victim   failed 2 of 4   \.F(\.F|F\.)", result.out)
     assert "1 other test: no failure in 4 runs (rate below 53% at 95% confidence)" in result.out
     assert re.search(r"= 1 flaky, 1 broken, 1 passed in [\d.]+s =", result.out)
