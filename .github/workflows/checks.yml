@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [lint, py310, py311, py312, py313, py314, oldest, bare, neighbours, stress, packaging, manual, self, pytest-main]
+        env: [lint, py310, py311, py312, py313, py314, oldest, bare, neighbours, answers, stress, packaging, manual, self, pytest-main]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -1,0 +1,1 @@
+collect_ignore = ["cases"]  # projects for the tests to run
