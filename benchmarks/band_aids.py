@@ -17,8 +17,8 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from pytest_flakedetect import bandaids
-from pytest_flakedetect.verify.scan import edited_tests
+from pytest_flakedetect.repairs import bandaids
+from pytest_flakedetect.workflows.verify.scan import edited_tests
 
 
 def findings(clone, commit):

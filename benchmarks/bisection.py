@@ -16,8 +16,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from pytest_flakedetect.bisection.belief import Belief
-from pytest_flakedetect.bisection.search import (
+from pytest_flakedetect.search.bisection.belief import Belief
+from pytest_flakedetect.search.bisection.search import (
     FAILURES_AT_FIRST,
     Search,
     Step,

@@ -12,7 +12,6 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.history import History, default_path
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.model import (
@@ -31,10 +30,11 @@ from pytest_flakedetect.model import (
     new_uid,
 )
 from pytest_flakedetect.quarantine.policy import today
+from pytest_flakedetect.repairs.bandaids import BandAid
 from pytest_flakedetect.reports.wording import no_failure_in
-from pytest_flakedetect.scores import Scoreboard
-from pytest_flakedetect.verify.delivery import Delivery, Origin
-from pytest_flakedetect.verify.evidence import RUN_KIND, OrderResult, Verification
+from pytest_flakedetect.team.scores import Scoreboard
+from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin
+from pytest_flakedetect.workflows.verify.evidence import RUN_KIND, OrderResult, Verification
 
 DAY = 86_400
 # Just after midnight, so that each day's runs fall on one date.

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from pytest_flakedetect.bandaids import Doubt, scan
+from pytest_flakedetect.repairs.bandaids import Doubt, scan
 
 TESTS, SHOP, CONFTEST = "tests/test_shop.py", "src/shop.py", "tests/conftest.py"
 POLLUTER = """\

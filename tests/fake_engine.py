@@ -3,13 +3,13 @@
 from types import SimpleNamespace
 from unittest import mock
 
-from pytest_flakedetect.detection.detector import Detector, Limits
-from pytest_flakedetect.detection.plan import Plan
-from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine.hangs import Hangs
 from pytest_flakedetect.engine.jobs import JobResult, Watched
+from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Execution, Failure, Outcome, Trace
-from pytest_flakedetect.probes.planning import Knowledge
+from pytest_flakedetect.search.causes.investigation import Investigation
+from pytest_flakedetect.search.probes.planning import Knowledge
+from pytest_flakedetect.search.rounds.detector import Detector, Limits
 from pytest_flakedetect.suite import Case, Suite
 
 

@@ -4,8 +4,8 @@ import contextlib
 import os
 from unittest import mock
 
-from pytest_flakedetect.verify.gate import Gate
-from pytest_flakedetect.verify.workspace import Workspace
+from pytest_flakedetect.lab.workspace import Workspace
+from pytest_flakedetect.workflows.verify.gate import Gate
 
 
 class Bench:

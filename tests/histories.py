@@ -13,7 +13,7 @@ from pytest_flakedetect.model import (
     Trace,
     new_uid,
 )
-from pytest_flakedetect.scores import Filters, Scoreboard
+from pytest_flakedetect.team.scores import Filters, Scoreboard
 
 OUTCOMES = {".": Outcome.PASSED, "F": Outcome.FAILED, "s": Outcome.SKIPPED, "~": Outcome.DISCOUNTED}
 

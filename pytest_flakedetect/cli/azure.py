@@ -13,7 +13,7 @@ from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
-from pytest_flakedetect.importers.nodeids import NodeIds
+from pytest_flakedetect.team.importers.nodeids import NodeIds
 
 
 @click.group()
@@ -49,8 +49,8 @@ def import_runs(
 ) -> None:
     """Add a project's automated test runs to the history. The token is in ADO_PAT."""
     with extras.needing("azure"):
-        from pytest_flakedetect.services.azure import Azure, Importer
-        from pytest_flakedetect.services.http import Patience
+        from pytest_flakedetect.team.azure import Azure, Importer
+        from pytest_flakedetect.team.http import Patience
 
     patience = Patience(max_wait=max_wait, say=say)
     api = Azure.from_environment(org, project, url, version=api_version, patience=patience)

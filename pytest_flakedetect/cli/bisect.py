@@ -11,21 +11,21 @@ from typing import TypeVar
 import click
 
 from pytest_flakedetect import text
-from pytest_flakedetect.bisection.belief import Belief, Tally
-from pytest_flakedetect.bisection.notebook import Notebook
-from pytest_flakedetect.bisection.recipe import Recipe, repeat, study
-from pytest_flakedetect.bisection.search import CONFIDENCE, Search, Step
+from pytest_flakedetect.checkout.vcs.ancestry import Ancestry
 from pytest_flakedetect.cli.printing import echo_lines, say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.cli.verify import VerificationLog, from_rootdir, pytest_args_option
 from pytest_flakedetect.engine.janitor import remove_tree
+from pytest_flakedetect.lab.workspace import CopyFailed, Workspace
 from pytest_flakedetect.model import Trace
 from pytest_flakedetect.reports import bisection, wording
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.vcs.ancestry import Ancestry
-from pytest_flakedetect.verify.steps import TrialHost
-from pytest_flakedetect.verify.workspace import CopyFailed, Workspace
+from pytest_flakedetect.search.bisection.belief import Belief, Tally
+from pytest_flakedetect.search.bisection.search import CONFIDENCE, Search, Step
+from pytest_flakedetect.workflows.bisect.notebook import Notebook
+from pytest_flakedetect.workflows.bisect.recipe import Recipe, repeat, study
+from pytest_flakedetect.workflows.verify.steps import TrialHost
 
 T = TypeVar("T")
 

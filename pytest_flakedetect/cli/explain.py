@@ -13,22 +13,15 @@ from pytest_flakedetect.cli.fix import agent_timeout_option, count_option
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import filter_options, no_runs_in, project_boards
-from pytest_flakedetect.fix.agent_command import Command
-from pytest_flakedetect.fix.explain import (
-    DIAGNOSIS,
-    GUESS,
-    HINT,
-    OPEN,
-    Explanation,
-    add_guesses,
-)
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import code, fenced
-from pytest_flakedetect.reports.plain import plain
 from pytest_flakedetect.reports.replay_command import command
-from pytest_flakedetect.scores import Filters, ranked
 from pytest_flakedetect.shell import shell_line
+from pytest_flakedetect.team.explain import DIAGNOSIS, GUESS, HINT, OPEN, Explanation, add_guesses
+from pytest_flakedetect.team.plain import plain
+from pytest_flakedetect.team.scores import Filters, ranked
+from pytest_flakedetect.workflows.fix.agent_command import Command
 
 _SECTIONS = {
     DIAGNOSIS: ("Diagnosed", "An experiment with a control showed each of these causes."),

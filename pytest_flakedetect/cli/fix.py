@@ -27,20 +27,20 @@ from pytest_flakedetect.cli.verify import (
     runs_option,
 )
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.fix import repair
-from pytest_flakedetect.fix.agent import Agent
-from pytest_flakedetect.fix.agent_command import Command
-from pytest_flakedetect.fix.second_opinion import refusal
+from pytest_flakedetect.lab.patches import Patch
+from pytest_flakedetect.lab.workspace import Workspace
 from pytest_flakedetect.model import Reproduction
 from pytest_flakedetect.reports import json_report, notes, proof, terminal, wording
 from pytest_flakedetect.reports.replay_command import command
-from pytest_flakedetect.services.pull_request import PullRequest
-from pytest_flakedetect.verify.delivery import Origin
-from pytest_flakedetect.verify.evidence import NOT_REPRODUCED, VERIFIED, Verification
-from pytest_flakedetect.verify.gate import Gate
-from pytest_flakedetect.verify.patches import Patch
-from pytest_flakedetect.verify.steps import Baseline
-from pytest_flakedetect.verify.workspace import Workspace
+from pytest_flakedetect.team.pull_request import PullRequest
+from pytest_flakedetect.workflows.fix import repair
+from pytest_flakedetect.workflows.fix.agent import Agent
+from pytest_flakedetect.workflows.fix.agent_command import Command
+from pytest_flakedetect.workflows.fix.second_opinion import refusal
+from pytest_flakedetect.workflows.verify.delivery import Origin
+from pytest_flakedetect.workflows.verify.evidence import NOT_REPRODUCED, VERIFIED, Verification
+from pytest_flakedetect.workflows.verify.gate import Gate
+from pytest_flakedetect.workflows.verify.steps import Baseline
 
 NO_PATCH = "no-patch"
 

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pytest_flakedetect import extras, text
+from pytest_flakedetect.checkout.vcs.changes import Changes
+from pytest_flakedetect.checkout.vcs.git import GitError
+from pytest_flakedetect.checkout.vcs.naming import hosted_as_stored
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import (
     Command,
@@ -26,18 +29,15 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.paths import is_inside
-from pytest_flakedetect.scores.formulas import DAY
-from pytest_flakedetect.services.github.ledger import Ledger, Scope
-from pytest_flakedetect.vcs.changes import Changes
-from pytest_flakedetect.vcs.git import GitError
-from pytest_flakedetect.vcs.naming import hosted_as_stored
+from pytest_flakedetect.team.github.ledger import Ledger, Scope
+from pytest_flakedetect.team.scores.formulas import DAY
 
 if TYPE_CHECKING:
     from pytest_flakedetect.model import Finding
-    from pytest_flakedetect.services.github.client import GitHub
-    from pytest_flakedetect.services.github.importing import Imported
-    from pytest_flakedetect.services.github.issues import Issue
-    from pytest_flakedetect.services.github.tally import FlakeSurvey
+    from pytest_flakedetect.team.github.client import GitHub
+    from pytest_flakedetect.team.github.importing import Imported
+    from pytest_flakedetect.team.github.issues import Issue
+    from pytest_flakedetect.team.github.tally import FlakeSurvey
 
 HISTORY_DAYS = 14
 
@@ -67,8 +67,8 @@ def _shared_options(command: Command) -> Command:
 
 def _connect(repo: str | None, max_wait: int) -> GitHub:
     with extras.needing("github"):
-        from pytest_flakedetect.services.github.client import GitHub
-        from pytest_flakedetect.services.http import Patience
+        from pytest_flakedetect.team.github.client import GitHub
+        from pytest_flakedetect.team.http import Patience
 
     return GitHub.from_environment(repo, patience=Patience(max_wait=max_wait, say=say))
 
@@ -86,8 +86,8 @@ def import_runs(
     """
     project = find_project()
     with _connect(repo, max_wait) as api, project.history(db) as history:
-        from pytest_flakedetect.importers.sources import Reader
-        from pytest_flakedetect.services.github.importing import Importer
+        from pytest_flakedetect.team.github.importing import Importer
+        from pytest_flakedetect.team.importers.sources import Reader
 
         history.wait_for_locks(LOCK_PATIENCE_SECONDS)
         ours = not repo and is_inside(history.path, str(project.root))
@@ -151,8 +151,8 @@ def issues(
     the history on the default branch.
     """
     with extras.needing("github"):
-        from pytest_flakedetect.services.github.client import find_repo, token_in
-        from pytest_flakedetect.services.github.issues import file_all, plan
+        from pytest_flakedetect.team.github.client import find_repo, token_in
+        from pytest_flakedetect.team.github.issues import file_all, plan
 
     project = find_project()
     with project.history(db) as history:
@@ -205,7 +205,7 @@ def _stored_name(history: History, repo: str | None) -> str:
 def _tally(
     project: Project, history: History, repo: str, asked: Scope, source: str | None
 ) -> FlakeSurvey:
-    from pytest_flakedetect.services.github.tally import from_history, from_ledger
+    from pytest_flakedetect.team.github.tally import from_history, from_ledger
 
     ledger = Ledger(history, repo)
     if source == "github" or (source is None and ledger.entries):

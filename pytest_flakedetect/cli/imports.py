@@ -12,19 +12,19 @@ from dataclasses import dataclass, field, replace
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.checkout.vcs.ci import current_build
+from pytest_flakedetect.checkout.vcs.naming import commit_named, repo_name
+from pytest_flakedetect.checkout.vcs.worktree import Worktree
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.cli.services import LOCK_PATIENCE_SECONDS
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.importing import Added, store_results
-from pytest_flakedetect.importers.report import ParsedReport
-from pytest_flakedetect.importers.sources import Found, Reader, Refused
 from pytest_flakedetect.model import Provenance
 from pytest_flakedetect.paths import is_inside
-from pytest_flakedetect.vcs.ci import current_build
-from pytest_flakedetect.vcs.naming import commit_named, repo_name
-from pytest_flakedetect.vcs.worktree import Worktree
+from pytest_flakedetect.team.importers.report import ParsedReport
+from pytest_flakedetect.team.importers.sources import Found, Reader, Refused
 
 _COUNTS = ("passed", "failed", "skipped", "reports", "already_there", "without_commit")
 

@@ -7,8 +7,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_flakedetect.checkout.vcs.owners import Authorship
 from pytest_flakedetect.cli.project import other_histories
-from pytest_flakedetect.detection.shards import joint_report
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.database import decoding
@@ -17,8 +17,8 @@ from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.model import Cause, Finding, Verdict
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.changes import Request
-from pytest_flakedetect.scores.board import chosen_repos
-from pytest_flakedetect.vcs.owners import Authorship
+from pytest_flakedetect.team.scores.board import chosen_repos
+from pytest_flakedetect.workflows.verdicts import joint_report
 
 
 class LastRun(NamedTuple):

@@ -12,7 +12,7 @@ from pytest_flakedetect.cli.project import db_option, find_project
 from pytest_flakedetect.cli.scores import no_runs_in, project_boards
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.extras import needing
-from pytest_flakedetect.scores import Filters, Scoreboard
+from pytest_flakedetect.team.scores import Filters, Scoreboard
 
 
 @click.command()
@@ -22,7 +22,7 @@ def mcp(db: str | None) -> None:
     if sys.version_info < (3, 11):
         raise InputError("The MCP SDK needs Python 3.11 or newer. Install the 'mcp' extra there.")
     with needing("mcp"):
-        from pytest_flakedetect.services.assistant import make_server
+        from pytest_flakedetect.team.assistant import make_server
     project = find_project()
 
     @contextlib.contextmanager

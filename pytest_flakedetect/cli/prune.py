@@ -12,8 +12,8 @@ from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.scores import no_runs_in, now
 from pytest_flakedetect.history import prune as pruning
-from pytest_flakedetect.scores.board import chosen_repos
-from pytest_flakedetect.scores.formulas import DAY
+from pytest_flakedetect.team.scores.board import chosen_repos
+from pytest_flakedetect.team.scores.formulas import DAY
 
 
 @click.command()

@@ -19,15 +19,15 @@ from pytest_flakedetect.cli.project import db_option, find_project, json_option,
 from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import default_path, is_url
-from pytest_flakedetect.importers.sources import Reader, Refused
 from pytest_flakedetect.model import Provenance
-from pytest_flakedetect.scores.board import chosen_repos
-from pytest_flakedetect.scores.formulas import DAY
-from pytest_flakedetect.services.server.protocol import KEY_VARIABLE
+from pytest_flakedetect.team.importers.sources import Reader, Refused
+from pytest_flakedetect.team.scores.board import chosen_repos
+from pytest_flakedetect.team.scores.formulas import DAY
+from pytest_flakedetect.team.server.protocol import KEY_VARIABLE
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.services.http import Service
-    from pytest_flakedetect.services.push import Parcel
+    from pytest_flakedetect.team.http import Service
+    from pytest_flakedetect.team.push import Parcel
 
 _REASONS = {
     "unfinished": "that did not finish",
@@ -94,8 +94,8 @@ def push(
     FILES are JUnit XML or `go test -json` reports, as for `import`. The key is in INGEST_API_KEY.
     """
     with extras.needing("push"):
-        from pytest_flakedetect.services import http
-        from pytest_flakedetect.services.push import connect
+        from pytest_flakedetect.team import http
+        from pytest_flakedetect.team.push import connect
     if not (key := os.environ.get(KEY_VARIABLE, "").strip()):
         raise InputError(f"{KEY_VARIABLE} is not set. Set it to the key that the server has.")
     if files and days:
@@ -125,7 +125,7 @@ def push(
 
 
 def _send_all(server: Service, parcels: Iterable[Parcel], tally: PushTotals) -> None:
-    from pytest_flakedetect.services.push import TakesNoFindings, send, send_findings
+    from pytest_flakedetect.team.push import TakesNoFindings, send, send_findings
 
     for parcel in parcels:
         for sent, recorded in send(server, parcel):
@@ -145,7 +145,7 @@ def _send_all(server: Service, parcels: Iterable[Parcel], tally: PushTotals) -> 
 def _reports(
     files: tuple[str, ...], origin: Provenance, pytest_reruns: bool, tally: PushTotals
 ) -> Iterator[Parcel]:
-    from pytest_flakedetect.services.push import report_parcel
+    from pytest_flakedetect.team.push import report_parcel
 
     for report in read_reports(Reader(find_project().root, pytest_reruns=pytest_reruns), files):
         if isinstance(report, Refused):
@@ -160,7 +160,7 @@ def _reports(
 def _local_runs(
     db: str | None, repo: str | None, since: float, tally: PushTotals
 ) -> Iterator[Parcel]:
-    from pytest_flakedetect.services.push import local_parcels
+    from pytest_flakedetect.team.push import local_parcels
 
     project = find_project()
     if is_url(project.history_path(db)):

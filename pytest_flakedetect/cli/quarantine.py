@@ -19,10 +19,10 @@ from pytest_flakedetect.quarantine import batch, changes, wording
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
 from pytest_flakedetect.quarantine.policy import Assessment, Status, assess_all
 from pytest_flakedetect.quarantine.survey import Survey, survey_project
-from pytest_flakedetect.reports.plain import plain
-from pytest_flakedetect.reports.scoreboard import quarantine_age
-from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds
-from pytest_flakedetect.scores.results import QuarantineState, Standing
+from pytest_flakedetect.team.plain import plain
+from pytest_flakedetect.team.scoreboard import quarantine_age
+from pytest_flakedetect.team.scores import Filters, LocalProject, Scoreboard, Thresholds
+from pytest_flakedetect.team.scores.results import QuarantineState, Standing
 from pytest_flakedetect.text import count, inert_line, some
 
 ERRORS_SHOWN = 5

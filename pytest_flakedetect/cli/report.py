@@ -15,8 +15,8 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.database import HistoryError
 from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.quarantine.scan import scan_project
-from pytest_flakedetect.reports.dashboard import describe, summary, to_html, to_json, to_markdown
-from pytest_flakedetect.scores import Filters, LocalProject, Scoreboard, Thresholds
+from pytest_flakedetect.team.dashboard import describe, summary, to_html, to_json, to_markdown
+from pytest_flakedetect.team.scores import Filters, LocalProject, Scoreboard, Thresholds
 
 
 @click.command()

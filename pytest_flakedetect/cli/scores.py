@@ -24,10 +24,10 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, is_url
 from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine.policy import today
-from pytest_flakedetect.reports import scoreboard
-from pytest_flakedetect.reports.plain import plain
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.scores import (
+from pytest_flakedetect.team import scoreboard
+from pytest_flakedetect.team.plain import plain
+from pytest_flakedetect.team.scores import (
     Filters,
     LocalProject,
     Scoreboard,
@@ -35,8 +35,8 @@ from pytest_flakedetect.scores import (
     ranked,
     scoreboards,
 )
-from pytest_flakedetect.scores.formulas import DAY
-from pytest_flakedetect.scores.results import moment
+from pytest_flakedetect.team.scores.formulas import DAY
+from pytest_flakedetect.team.scores.results import moment
 
 ROWS_SHOWN = 20
 

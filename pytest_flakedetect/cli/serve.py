@@ -13,8 +13,8 @@ from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import db_option, find_project
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import is_url
-from pytest_flakedetect.scores import Thresholds
-from pytest_flakedetect.services.server.protocol import KEY_VARIABLE
+from pytest_flakedetect.team.scores import Thresholds
+from pytest_flakedetect.team.server.protocol import KEY_VARIABLE
 
 
 @click.command()
@@ -33,7 +33,7 @@ def serve(addr: str, db: str | None) -> None:
     """
     key, location = _key(), _location(db)
     with extras.needing("server"):
-        from pytest_flakedetect.services.server import app, listening
+        from pytest_flakedetect.team.server import app, listening
     project = find_project()
     thresholds = Thresholds.from_settings(project.settings)
     with listening.listen(*listening.parse_address(addr)) as listener:

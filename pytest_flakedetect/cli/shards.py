@@ -9,9 +9,9 @@ from functools import partial
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.checkout.vcs.provenance import Checkout
 from pytest_flakedetect.cli.printing import echo_lines, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option, other_histories
-from pytest_flakedetect.detection.shards import joint_report
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history import merge as merging
@@ -19,7 +19,7 @@ from pytest_flakedetect.history.database import decoding
 from pytest_flakedetect.judge import FAILING
 from pytest_flakedetect.reports import ci, json_report, markdown, terminal
 from pytest_flakedetect.settings import from_ini
-from pytest_flakedetect.vcs.provenance import Checkout
+from pytest_flakedetect.workflows.verdicts import joint_report
 
 
 @click.command()

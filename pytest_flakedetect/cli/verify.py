@@ -11,22 +11,23 @@ from pathlib import Path
 import click
 
 from pytest_flakedetect import text
-from pytest_flakedetect.bandaids import KINDS
+from pytest_flakedetect.checkout.vcs.provenance import Checkout
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import HistoryError
+from pytest_flakedetect.lab import patches
+from pytest_flakedetect.lab.workspace import Workspace
 from pytest_flakedetect.model import Provenance, Trace
 from pytest_flakedetect.paths import is_inside
+from pytest_flakedetect.repairs.bandaids import KINDS
 from pytest_flakedetect.reports import proof, wording
-from pytest_flakedetect.vcs.provenance import Checkout
-from pytest_flakedetect.verify import evidence as evidence_store
-from pytest_flakedetect.verify import leftovers, patches, scan
-from pytest_flakedetect.verify.delivery import Delivery, Origin, note_written
-from pytest_flakedetect.verify.evidence import NO_BAND_AID, VERIFIED, Verification
-from pytest_flakedetect.verify.gate import DEFAULT_RUNS, Gate
-from pytest_flakedetect.verify.workspace import Workspace
+from pytest_flakedetect.workflows.verify import evidence as evidence_store
+from pytest_flakedetect.workflows.verify import leftovers, scan
+from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin, note_written
+from pytest_flakedetect.workflows.verify.evidence import NO_BAND_AID, VERIFIED, Verification
+from pytest_flakedetect.workflows.verify.gate import DEFAULT_RUNS, Gate
 
 runs_option = click.option(
     "--runs",

@@ -16,10 +16,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from pytest_flakedetect.checkout.vcs import outputs
+from pytest_flakedetect.checkout.vcs.bulk import bulky_paths
 from pytest_flakedetect.engine.janitor import remove_tree
 from pytest_flakedetect.paths import is_inside
-from pytest_flakedetect.vcs import outputs
-from pytest_flakedetect.vcs.bulk import bulky_paths
 
 MOST_FILES = 30_000
 MOST_BYTES = 1_000_000_000

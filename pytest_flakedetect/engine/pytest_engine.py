@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_flakedetect import factors
+from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.forking import Forking, libraries_imported
@@ -30,7 +31,6 @@ from pytest_flakedetect.engine.worker import database
 from pytest_flakedetect.model import Note, Remark, note
 from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.text import some
-from pytest_flakedetect.vcs.top import top_of
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from pytest_flakedetect.detection.risk import Risk
+from pytest_flakedetect.checkout.vcs.changes import Changes
+from pytest_flakedetect.checkout.vcs.ci import current_build
+from pytest_flakedetect.checkout.vcs.git import Git, GitError
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.run_history import RunHistory
-from pytest_flakedetect.vcs.changes import Changes
-from pytest_flakedetect.vcs.ci import current_build
-from pytest_flakedetect.vcs.git import Git, GitError
+from pytest_flakedetect.search.changes.risk import Risk
 
 
 def seed_of_commit(config: pytest.Config) -> int:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
+from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.engine.processes import ancestors
 from pytest_flakedetect.text import inert
-from pytest_flakedetect.vcs.top import top_of
 
 # Tells a pytest that runs inside ours not to wait, since we are waiting for it.
 _HELD = "FLAKEDETECT_HAS_TURN"

@@ -8,23 +8,23 @@ from collections.abc import Iterator
 import pytest
 
 from pytest_flakedetect import text
-from pytest_flakedetect.detection.collection_order import collected_in_any_order
-from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
-from pytest_flakedetect.detection.risk import Risk, read_contexts
-from pytest_flakedetect.detection.schedule import Schedule
-from pytest_flakedetect.detection.shards import details_of
 from pytest_flakedetect.engine.jobs import Coverage
 from pytest_flakedetect.engine.messages import Read
 from pytest_flakedetect.engine.readings import Readings
 from pytest_flakedetect.judge import apply_gate
+from pytest_flakedetect.lab.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
 from pytest_flakedetect.model import Note, Remark, Report, Verdict, note
 from pytest_flakedetect.plugin import changed, coverage, quarantine
 from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.reports import wording
+from pytest_flakedetect.search.changes.risk import Risk, read_contexts
+from pytest_flakedetect.search.rounds.collection_order import collected_in_any_order
+from pytest_flakedetect.search.rounds.detector import Detector
+from pytest_flakedetect.search.rounds.schedule import Schedule
 from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.workflows.verdicts import details_of
 
 
 class Detection(EngineSession):

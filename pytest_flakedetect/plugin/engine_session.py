@@ -15,11 +15,6 @@ from typing import Any
 
 import pytest
 
-from pytest_flakedetect.detection.collected import read_suite
-from pytest_flakedetect.detection.detector import Detector, Limits
-from pytest_flakedetect.detection.plan import USUAL_ROUNDS, Plan
-from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import JobResult
@@ -32,19 +27,24 @@ from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
 from pytest_flakedetect.factors.sites import Sites
+from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Plan
+from pytest_flakedetect.lab.replays import Replays
 from pytest_flakedetect.model import Cause, Remark, Report, note
 from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin import options, output, quarantine, workers
 from pytest_flakedetect.plugin.checkout_lock import take_turn
+from pytest_flakedetect.plugin.collected import read_suite
 from pytest_flakedetect.plugin.marker_notes import with_marker_notes
+from pytest_flakedetect.plugin.mentions import words_in
 from pytest_flakedetect.plugin.new_engine import new_engine
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.results import Results
 from pytest_flakedetect.plugin.run_history import RunHistory
-from pytest_flakedetect.probes.mentions import words_in
-from pytest_flakedetect.probes.planning import Knowledge
 from pytest_flakedetect.reports import terminal, wording
 from pytest_flakedetect.reports.progress import LiveProgress
+from pytest_flakedetect.search.causes.investigation import Investigation
+from pytest_flakedetect.search.probes.planning import Knowledge
+from pytest_flakedetect.search.rounds.detector import Detector, Limits
 from pytest_flakedetect.settings import AUTO
 from pytest_flakedetect.suite import Suite
 

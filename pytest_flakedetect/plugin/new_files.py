@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_flakedetect.vcs.outputs import is_tool_file, is_tool_folder
-from pytest_flakedetect.vcs.top import top_of
+from pytest_flakedetect.checkout.vcs.outputs import is_tool_file, is_tool_folder
+from pytest_flakedetect.checkout.vcs.top import top_of
 
 # Every run pays for the listing, so it ends at these numbers of names, the nearest first.
 _MOST_IN_PROJECT, _MOST_IN_TEMP = 40_000, 5_000

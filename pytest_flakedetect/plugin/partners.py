@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.diagnosis.partner import Partner, PartnerSearch
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
+from pytest_flakedetect.lab.lab import Spent
+from pytest_flakedetect.lab.replays import Replays
 from pytest_flakedetect.model import (
     NO_CONDITIONS,
     Cause,
@@ -22,7 +21,8 @@ from pytest_flakedetect.model import (
     note,
 )
 from pytest_flakedetect.plugin import workers
-from pytest_flakedetect.trials.runner import Spent
+from pytest_flakedetect.search.causes.partner import Partner, PartnerSearch
+from pytest_flakedetect.search.rounds.detector import Detector
 
 
 class Partners:

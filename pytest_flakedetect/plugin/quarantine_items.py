@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_flakedetect.checkout.source.file import Source
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine.marker import COMPUTED, Marker, join_id, read_marker, split_id
 from pytest_flakedetect.quarantine.scan import Scan, Site
-from pytest_flakedetect.source.file import Source
 
 
 def _is_narrowed(mark: pytest.Mark) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy
 from pytest_flakedetect.engine.guard.plugins import DjangoTestDatabases, OwnCache
@@ -22,7 +23,6 @@ from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.engine.obstacles import is_solved_by_a_copy
 from pytest_flakedetect.reports.notes import in_the_way
 from pytest_flakedetect.text import inert_line
-from pytest_flakedetect.vcs.top import top_of
 
 # For the pytest that starts again in a copy: the folder that holds the copy.
 _COPY_VARIABLE = "FLAKEDETECT_REPLAY_COPY"

@@ -61,7 +61,7 @@ class DeclaredOrder:
         if not report.failed or not self._session.items:
             return
         if self._suite is None:
-            from pytest_flakedetect.detection.collected import read_suite
+            from pytest_flakedetect.plugin.collected import read_suite
 
             session = self._session
             self._suite = read_suite(session.config, session.items, (), django_order=False)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_flakedetect import text
-from pytest_flakedetect.detection.retry import CONTROLS, REPLAYS, Ruling, Suspect
 from pytest_flakedetect.judge import tally
 from pytest_flakedetect.model import (
     Execution,
@@ -23,6 +22,7 @@ from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.reports import terminal
 from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.terminal import Line
+from pytest_flakedetect.workflows.retry import CONTROLS, REPLAYS, Ruling, Suspect
 
 
 def finding_of(test: str, executions: Sequence[Execution], quarantined: bool) -> Finding:

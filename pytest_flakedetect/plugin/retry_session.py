@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.detection.retry import Left, Retrier, Ruling, Suspect
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.outcomes import failure_of, shared_fixture_of
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.judge import FAILING, apply_gate
+from pytest_flakedetect.lab.replays import Replays
 from pytest_flakedetect.model import (
     Conditions,
     Execution,
@@ -40,6 +39,7 @@ from pytest_flakedetect.plugin.tox_seed import drawn_by_tox
 from pytest_flakedetect.reports import junit
 from pytest_flakedetect.stats import is_outage
 from pytest_flakedetect.suite import Case, Suite
+from pytest_flakedetect.workflows.retry import Left, Retrier, Ruling, Suspect
 
 
 class FinishedRun(NamedTuple):

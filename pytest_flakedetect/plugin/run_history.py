@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 
 import pytest
 
+from pytest_flakedetect.checkout.vcs.edits import EditWatch, marks
+from pytest_flakedetect.checkout.vcs.outputs import Leftovers
+from pytest_flakedetect.checkout.vcs.provenance import Checkout
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.history import (
     History,
@@ -25,9 +28,6 @@ from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.plugin.options import PARSER, path_setting, setting
 from pytest_flakedetect.text import inert
-from pytest_flakedetect.vcs.edits import EditWatch, marks
-from pytest_flakedetect.vcs.outputs import Leftovers
-from pytest_flakedetect.vcs.provenance import Checkout
 
 T = TypeVar("T")
 

@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.diagnosis.investigation import Investigation
 from pytest_flakedetect.engine.worker.graph import namespace
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Finding, Remark, Report, Trace
@@ -20,6 +18,8 @@ from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.plugin.why import Why
 from pytest_flakedetect.reports.notes import sentence
 from pytest_flakedetect.reports.progress import LiveProgress
+from pytest_flakedetect.search.causes.investigation import Investigation
+from pytest_flakedetect.search.rounds.detector import Detector
 from pytest_flakedetect.suite import Suite
 
 

@@ -9,17 +9,12 @@ from functools import partial
 
 import pytest
 
-from pytest_flakedetect.detection.detector import Detector
-from pytest_flakedetect.detection.replay import Replays
-from pytest_flakedetect.diagnosis.clues import Clue
-from pytest_flakedetect.diagnosis.first_failure import searching_rounds
-from pytest_flakedetect.diagnosis.investigation import Investigation
-from pytest_flakedetect.diagnosis.partner import PartnerSearch
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.engine.other_options import Role, override, switch_off
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.factors import unprovoked
 from pytest_flakedetect.history import importing
+from pytest_flakedetect.lab.replays import Replays
 from pytest_flakedetect.model import Cause, Purpose, Remark, Report, Trace, Verdict, note
 from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
@@ -27,8 +22,13 @@ from pytest_flakedetect.plugin.options import path_setting, setting
 from pytest_flakedetect.plugin.partners import Partners
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.reports.wording import TROUBLED
-from pytest_flakedetect.services import red_job
+from pytest_flakedetect.search.causes.clues import Clue
+from pytest_flakedetect.search.causes.first_failure import searching_rounds
+from pytest_flakedetect.search.causes.investigation import Investigation
+from pytest_flakedetect.search.causes.partner import PartnerSearch
+from pytest_flakedetect.search.rounds.detector import Detector
 from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.team import red_job
 from pytest_flakedetect.text import count, listing
 
 

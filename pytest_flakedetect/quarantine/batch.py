@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_flakedetect.checkout.source.file import read_source, write_source
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.nodeid import file_of, function_of
 from pytest_flakedetect.quarantine import changes
@@ -14,7 +15,6 @@ from pytest_flakedetect.quarantine.changes import Request, Target
 from pytest_flakedetect.quarantine.marker import Marker, split_id
 from pytest_flakedetect.quarantine.scan import Scan
 from pytest_flakedetect.quarantine.survey import Survey, ask_pytest
-from pytest_flakedetect.source.file import read_source, write_source
 
 
 @dataclass

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
+from pytest_flakedetect.checkout.source.file import Source, read_source, write_source
+from pytest_flakedetect.checkout.source.scopes import definitions
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine import editor
@@ -17,8 +19,6 @@ from pytest_flakedetect.quarantine.marker import Marker, join_id, split_id
 from pytest_flakedetect.quarantine.policy import Policy, assess
 from pytest_flakedetect.quarantine.scan import Scan, Site, python_files
 from pytest_flakedetect.quarantine.survey import Survey, ask_pytest
-from pytest_flakedetect.source.file import Source, read_source, write_source
-from pytest_flakedetect.source.scopes import definitions
 
 DEFAULT_DAYS = 14
 

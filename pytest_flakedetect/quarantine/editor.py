@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 
+from pytest_flakedetect.checkout.source import splice
+from pytest_flakedetect.checkout.source.file import Source
+from pytest_flakedetect.checkout.source.scopes import Definition, scoped_statements
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine.names import Names, assigned_names
 from pytest_flakedetect.quarantine.scan import Site
-from pytest_flakedetect.source import splice
-from pytest_flakedetect.source.file import Source
-from pytest_flakedetect.source.scopes import Definition, scoped_statements
 
 # A marker's keywords and their values, in the order in which to write them.
 Arguments = Mapping[str, str | bool]

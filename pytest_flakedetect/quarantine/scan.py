@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
+from pytest_flakedetect.checkout.source.file import Source
+from pytest_flakedetect.checkout.source.scopes import Definition, qualified, scoped_statements
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine.marker import COMPUTED, KEYWORDS, Marker, join_id, read_marker
 from pytest_flakedetect.quarantine.names import Names, assigned_names
-from pytest_flakedetect.source.file import Source
-from pytest_flakedetect.source.scopes import Definition, qualified, scoped_statements
 
 HIDDEN_FOLDERS = (".*", "*.egg", "__pycache__", "node_modules", "site-packages")
 # Lower down, these names are as likely to hold tests as copies of them.

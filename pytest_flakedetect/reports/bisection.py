@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pytest_flakedetect import text
-from pytest_flakedetect.bisection.search import Answer, Search, Step
 from pytest_flakedetect.reports.terminal import Line
+from pytest_flakedetect.search.bisection.search import Answer, Search, Step
 
 
 def outcome(step: Step) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_flakedetect import text
+from pytest_flakedetect.checkout.vcs.git import Git, GitError
 from pytest_flakedetect.model import Finding, Report
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.reports import markdown
-from pytest_flakedetect.vcs.git import Git, GitError
 
 # GitHub shows 10 annotations of each level a step, and drops a summary of over 1 MiB whole.
 # Azure gets the same limits.

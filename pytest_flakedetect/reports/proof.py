@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from pytest_flakedetect import text
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.verify.evidence import NO_BAND_AID, VERIFIED, OrderResult, Verification
+from pytest_flakedetect.workflows.verify.evidence import (
+    NO_BAND_AID,
+    VERIFIED,
+    OrderResult,
+    Verification,
+)
 
 
 def _counts(row: OrderResult) -> tuple[str, str]:

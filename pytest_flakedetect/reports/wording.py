@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.detection.garbage import is_complaint
 from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict
 from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.replay_command import command
+from pytest_flakedetect.search.rounds.garbage import is_complaint
 from pytest_flakedetect.stats import clean_run_bound, percent_up
 from pytest_flakedetect.text import count, is_typeable, listing, one_line, some
 

@@ -16,7 +16,7 @@ from bandaid_edits import (
     with_body,
 )
 
-from pytest_flakedetect.bandaids import Doubt
+from pytest_flakedetect.repairs.bandaids import Doubt
 
 
 @pytest.mark.parametrize(

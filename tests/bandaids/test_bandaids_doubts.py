@@ -17,7 +17,7 @@ from bandaid_edits import (
     with_cases,
 )
 
-from pytest_flakedetect.bandaids import Doubt
+from pytest_flakedetect.repairs.bandaids import Doubt
 
 IN_CLASS = "import shop\nclass Test{}:\n    def test_usd(self):\n        {}\n        " + CHECK
 LOOP = "while True:\n    reply = send()\n    if {}:\n        continue\n    break\nCHECK"

@@ -7,8 +7,8 @@ import signal
 import pytest
 from documents import TOP
 
-from pytest_flakedetect.bisection.belief import Belief, Tally
-from pytest_flakedetect.bisection.search import Search, Step, try_commit
+from pytest_flakedetect.search.bisection.belief import Belief, Tally
+from pytest_flakedetect.search.bisection.search import Search, Step, try_commit
 
 simulate = runpy.run_path(str(TOP / "benchmarks/bisection.py"))["simulate"]
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.factors.random_seed import family
+from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.suite import Case, Suite
 
 

@@ -8,9 +8,9 @@ import in_process
 import pytest
 from histories import Past, trace
 
-from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.merge import merge
+from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import (
     Cause,
     Execution,
@@ -21,7 +21,7 @@ from pytest_flakedetect.model import (
     Trace,
     Verdict,
 )
-from pytest_flakedetect.scores import Scoreboard
+from pytest_flakedetect.team.scores import Scoreboard
 
 project = in_process.project
 

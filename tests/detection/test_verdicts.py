@@ -7,10 +7,10 @@ from unittest import mock
 import pytest
 from fake_engine import FakeEngine
 
-from pytest_flakedetect.detection.detector import Detector, Limits
-from pytest_flakedetect.detection.plan import Plan
 from pytest_flakedetect.judge import FAILING, apply_gate, verdict_of
+from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Finding, Remark, Report, Verdict
+from pytest_flakedetect.search.rounds.detector import Detector, Limits
 from pytest_flakedetect.suite import Case, Suite
 
 STRIPS = ["".join(each) for size in range(5) for each in itertools.product(".Fsx~", repeat=size)]

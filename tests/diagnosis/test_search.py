@@ -6,14 +6,14 @@ import random
 import pytest
 from fake_engine import FakeEngine
 
-from pytest_flakedetect.detection.plan import Plan
-from pytest_flakedetect.diagnosis.causes import Subject
-from pytest_flakedetect.diagnosis.diagnoser import Diagnoser
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.judge import commonest_failure, sightings, tally
+from pytest_flakedetect.lab.lab import Trials
+from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Cause, Conditions
+from pytest_flakedetect.search.causes.diagnoser import Diagnoser
+from pytest_flakedetect.search.causes.finder import Subject
 from pytest_flakedetect.suite import Case, Suite
-from pytest_flakedetect.trials.runner import Trials
 
 
 def sound(process):

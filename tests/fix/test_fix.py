@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_flakedetect.verify.patches import Patch, content
+from pytest_flakedetect.lab.patches import Patch, content
 
 APP = """
     settings = {"currency": "USD"}

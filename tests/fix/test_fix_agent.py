@@ -7,8 +7,8 @@ import pytest
 from support import wait_until_gone
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.fix.agent_command import Command
-from pytest_flakedetect.fix.second_opinion import refusal
+from pytest_flakedetect.workflows.fix.agent_command import Command
+from pytest_flakedetect.workflows.fix.second_opinion import refusal
 
 POLLUTER = "import app\ndef test_order():\n    app.orders.append(1)\n"
 PRELUDE = """

@@ -9,13 +9,13 @@ from unittest import mock
 
 import pytest
 
+from pytest_flakedetect.checkout.vcs.branches import Brancher
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path
+from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.model import Provenance
-from pytest_flakedetect.services.pull_request import verified_evidence
-from pytest_flakedetect.vcs.branches import Brancher
-from pytest_flakedetect.verify.evidence import Verification, store, stored
-from pytest_flakedetect.verify.patches import Patch
+from pytest_flakedetect.team.pull_request import verified_evidence
+from pytest_flakedetect.workflows.verify.evidence import Verification, store, stored
 
 POLLUTER = b"# coding: latin-1\r\nimport app\r\ndef test_order(): app.orders.append('\xe9')\r\n"
 

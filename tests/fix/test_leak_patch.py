@@ -6,9 +6,9 @@ import pytest
 from gates import open_bench
 
 from pytest_flakedetect.engine.jobs import Leak
-from pytest_flakedetect.fix import leak_patch
-from pytest_flakedetect.fix.editor import NoRepair
-from pytest_flakedetect.fix.formatters import formatted
+from pytest_flakedetect.repairs import leak_patch
+from pytest_flakedetect.repairs.editor import NoRepair
+from pytest_flakedetect.repairs.formatters import formatted
 
 APP = """
     import contextvars, functools

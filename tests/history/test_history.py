@@ -23,7 +23,7 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
-from pytest_flakedetect.scores import Filters, Scoreboard
+from pytest_flakedetect.team.scores import Filters, Scoreboard
 
 CODE = Provenance("shop", "c1", "main", "", "py311")
 FIXED = replace(CODE, commit="c2")

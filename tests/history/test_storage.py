@@ -14,7 +14,7 @@ from pytest_flakedetect.history import History, HistoryError, HistoryLocked, nam
 from pytest_flakedetect.history.importing import Batch, store_results
 from pytest_flakedetect.history.merge import merge
 from pytest_flakedetect.history.prune import prune
-from pytest_flakedetect.scores import Scoreboard
+from pytest_flakedetect.team.scores import Scoreboard
 
 project = in_process.project
 

@@ -13,7 +13,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, default_path, names
 from pytest_flakedetect.history.importing import Added, Batch, store_results
 from pytest_flakedetect.model import Execution, Failure, Outcome, Provenance, Purpose
-from pytest_flakedetect.scores import Filters, Scoreboard
+from pytest_flakedetect.team.scores import Filters, Scoreboard
 
 project = in_process.project
 

@@ -9,10 +9,10 @@ from xml.sax.saxutils import quoteattr
 
 import pytest
 
-from pytest_flakedetect.importers import limits, sources
-from pytest_flakedetect.importers.sources import Reader, Refused
-from pytest_flakedetect.importers.values import moment_of, seconds_of
 from pytest_flakedetect.model import Outcome
+from pytest_flakedetect.team.importers import limits, sources
+from pytest_flakedetect.team.importers.sources import Reader, Refused
+from pytest_flakedetect.team.importers.values import moment_of, seconds_of
 
 LETTERS = {Outcome.PASSED: ".", Outcome.FAILED: "F", Outcome.SKIPPED: "s", Outcome.XFAILED: "x"}
 FAILURE = '<failure message="no"/>'
@@ -252,7 +252,9 @@ def test_any_encoding_and_chunking_gives_the_clean_result(seed, monkeypatch):
     assert strips(report) == expected
     clean = read(report)
     monkeypatch.setattr(sources, "CHUNK_BYTES", 100)
-    monkeypatch.setattr("pytest_flakedetect.importers.decoding.CHUNK_BYTES", chance.randint(1, 40))
+    monkeypatch.setattr(
+        "pytest_flakedetect.team.importers.decoding.CHUNK_BYTES", chance.randint(1, 40)
+    )
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
         escape = chance.choice(["\x1b", "&#27;", "&#x1B;", "#x1B"])
         text = report.replace("RED", f"{escape}[31mR\0E&#8;D{escape}[0m").replace("\n", "\r\n")
@@ -320,7 +322,7 @@ def test_size_limits(limit, monkeypatch):
 
 
 def test_repeats_are_recognised_across_the_batches_of_a_large_report(monkeypatch):
-    monkeypatch.setattr("pytest_flakedetect.importers.namesakes.REMEMBERED_NAMES", 2_000)
+    monkeypatch.setattr("pytest_flakedetect.team.importers.namesakes.REMEMBERED_NAMES", 2_000)
     filler = [case(f"n{n}") for n in range(3_000)]
     mocha = strips(suite(case("t", FAILURE), *filler, case("t"), name="Mocha Tests"))
     assert (mocha["C::t"], mocha["C::t #2"]) == ("F", ".")

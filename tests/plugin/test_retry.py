@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import pytest
 from fake_engine import FakeEngine
 
-from pytest_flakedetect.detection.plan import Plan
-from pytest_flakedetect.detection.retry import Left, Retrier, Ruling, Suspect
+from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Conditions, Execution, Outcome, Purpose, Trace
 from pytest_flakedetect.stats import is_outage
+from pytest_flakedetect.workflows.retry import Left, Retrier, Ruling, Suspect
 
 ONCE = """
     from script import count

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from pytest_flakedetect.checkout.source.file import Source, read_source, write_source
+from pytest_flakedetect.checkout.source.scopes import definitions
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.quarantine import editor
 from pytest_flakedetect.quarantine.scan import Scan
-from pytest_flakedetect.source.file import Source, read_source, write_source
-from pytest_flakedetect.source.scopes import definitions
 
 UNTIL = {"until": "2027-01-08"}
 MARKER = 'pytest.mark.quarantine(until="2027-01-08")'

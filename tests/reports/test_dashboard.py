@@ -10,12 +10,12 @@ import pytest
 from histories import Past, trace
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Verdict
-from pytest_flakedetect.reports.dashboard import gather, to_json
-from pytest_flakedetect.scores import LocalProject
-from pytest_flakedetect.verify.delivery import Delivery, Origin, note_written
-from pytest_flakedetect.verify.evidence import Verification, store
-from pytest_flakedetect.verify.patches import Patch
+from pytest_flakedetect.team.dashboard import gather, to_json
+from pytest_flakedetect.team.scores import LocalProject
+from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin, note_written
+from pytest_flakedetect.workflows.verify.evidence import Verification, store
 
 project = in_process.project
 

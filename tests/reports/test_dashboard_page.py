@@ -15,13 +15,13 @@ from playwright.sync_api import expect, sync_playwright
 from serving import KEY, body, result, serving
 from support import Project
 
-from pytest_flakedetect.bandaids import BandAid
 from pytest_flakedetect.model import Cause, Conditions, Finding, Provenance, Reproduction, Verdict
 from pytest_flakedetect.quarantine.marker import Marker
-from pytest_flakedetect.reports.dashboard import gather, to_html, to_json, to_markdown
-from pytest_flakedetect.scores.results import moment
-from pytest_flakedetect.verify.delivery import Delivery, Origin
-from pytest_flakedetect.verify.evidence import OrderResult, Verification, store
+from pytest_flakedetect.repairs.bandaids import BandAid
+from pytest_flakedetect.team.dashboard import gather, to_html, to_json, to_markdown
+from pytest_flakedetect.team.scores.results import moment
+from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin
+from pytest_flakedetect.workflows.verify.evidence import OrderResult, Verification, store
 
 project = in_process.project
 

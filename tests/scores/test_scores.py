@@ -11,7 +11,7 @@ from pytest_flakedetect.hints import history_hint_for
 from pytest_flakedetect.model import Cause, Conditions, Finding, Purpose, Reproduction, Verdict
 from pytest_flakedetect.plugin.options import OPTIONS
 from pytest_flakedetect.quarantine.marker import Marker
-from pytest_flakedetect.scores import Thresholds, formulas
+from pytest_flakedetect.team.scores import Thresholds, formulas
 
 LIMITS = Thresholds.from_settings({})
 

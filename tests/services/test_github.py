@@ -13,11 +13,11 @@ from support import BIN
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Reproduction, Verdict
-from pytest_flakedetect.services.github import actions, issue_text, issues, logs
-from pytest_flakedetect.services.github.client import GitHub
-from pytest_flakedetect.services.github.ledger import Scope
-from pytest_flakedetect.services.github.tally import FailedRun, Failing, FlakeSurvey, base_name
-from pytest_flakedetect.services.http import Patience, Uncertain
+from pytest_flakedetect.team.github import actions, issue_text, issues, logs
+from pytest_flakedetect.team.github.client import GitHub
+from pytest_flakedetect.team.github.ledger import Scope
+from pytest_flakedetect.team.github.tally import FailedRun, Failing, FlakeSurvey, base_name
+from pytest_flakedetect.team.http import Patience, Uncertain
 
 project = in_process.project
 

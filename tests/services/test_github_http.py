@@ -6,7 +6,7 @@ import pytest
 from fake_service import HANG_UP, Answer, FakeService
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.services.http import Patience, Service, ServiceError, TooLarge, Uncertain
+from pytest_flakedetect.team.http import Patience, Service, ServiceError, TooLarge, Uncertain
 
 
 @pytest.fixture

@@ -26,8 +26,8 @@ from pytest_flakedetect.model import (
     Verdict,
     note,
 )
-from pytest_flakedetect.services import push
-from pytest_flakedetect.services.http import Patience, ServiceError
+from pytest_flakedetect.team import push
+from pytest_flakedetect.team.http import Patience, ServiceError
 
 project = in_process.project
 

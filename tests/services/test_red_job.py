@@ -5,7 +5,7 @@ from support import Project
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Failure
-from pytest_flakedetect.services import red_job
+from pytest_flakedetect.team import red_job
 
 FIRST, ODD, VICTIM, LAST = TESTS = (
     "tests/test_a.py::test_first",

@@ -19,8 +19,8 @@ from support import Project
 from pytest_flakedetect.cli.serve import serve
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, ingesting
-from pytest_flakedetect.scores import Scoreboard
-from pytest_flakedetect.services.server import listening, protocol
+from pytest_flakedetect.team.scores import Scoreboard
+from pytest_flakedetect.team.server import listening, protocol
 
 project = in_process.project
 

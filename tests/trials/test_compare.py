@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from pytest_flakedetect.trials.compare import Comparison
-from pytest_flakedetect.trials.shrink import minimise, one_by_one
+from pytest_flakedetect.lab.compare import Comparison
+from pytest_flakedetect.lab.shrink import minimise, one_by_one
 
 
 def proves(rng, trial_rate, control_rate, **options):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_flakedetect.vcs.owners import Authorship
+from pytest_flakedetect.checkout.vcs.owners import Authorship
 
 GITHUB = "* @all\n*.py @py @two # why\ndocs/* @docs\n/tests/pay/ @pay\n**/slow @slow\nmy\\ dir/\n"
 GITLAB = """\

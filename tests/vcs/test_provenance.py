@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_flakedetect.checkout.vcs import worktree
+from pytest_flakedetect.checkout.vcs.ci import Build, current_build
+from pytest_flakedetect.checkout.vcs.git import hosted_name
+from pytest_flakedetect.checkout.vcs.provenance import Checkout
 from pytest_flakedetect.history import History, default_path
-from pytest_flakedetect.vcs import worktree
-from pytest_flakedetect.vcs.ci import Build, current_build
-from pytest_flakedetect.vcs.git import hosted_name
-from pytest_flakedetect.vcs.provenance import Checkout
 
 GITHUB = {
     "GITHUB_ACTIONS": "true",

@@ -7,8 +7,8 @@ import socket
 import pytest
 from test_verify import really_fix, repo, verify  # noqa: F401
 
-from pytest_flakedetect.vcs import copies
-from pytest_flakedetect.verify.patches import Patch
+from pytest_flakedetect.checkout.vcs import copies
+from pytest_flakedetect.lab.patches import Patch
 
 WRITER = """
     import os, pathlib

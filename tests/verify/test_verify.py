@@ -6,7 +6,7 @@ import time
 import pytest
 from support import BIN, wait_until_gone
 
-from pytest_flakedetect.verify.patches import apply_file
+from pytest_flakedetect.lab.patches import apply_file
 
 APP = 'settings = {"currency": "USD"}\n'
 TESTS = """

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.verify.patches import apply_file
+from pytest_flakedetect.lab.patches import apply_file
 
 TESTS = """\
 import script, time

@@ -1,0 +1,1 @@
+"""The user's checkout: its git history and its Python source."""

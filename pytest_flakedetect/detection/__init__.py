@@ -1,1 +1,0 @@
-"""Plan rounds, run them, and judge what came back."""

@@ -1,1 +1,0 @@
-"""Aimed experiments: probes that expose flakes, and searches that name their cause."""

@@ -1,1 +1,0 @@
-"""Propose a patch: by restoring leaked state, or through a coding agent."""

@@ -1,0 +1,1 @@
+"""The one place that runs, compares and shrinks setups."""

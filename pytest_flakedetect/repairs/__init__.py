@@ -1,0 +1,1 @@
+"""Write a patch, and read one without running it."""

@@ -1,0 +1,1 @@
+"""Plan rounds and probes, and reduce a failure to its cause."""

@@ -1,0 +1,1 @@
+"""Choose the commits to try, and weigh what they show."""

@@ -1,0 +1,1 @@
+"""Reduce a failure to its cause."""

@@ -1,0 +1,139 @@
+"""Prove which of the state that earlier tests leave decides a test's outcome."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pytest_flakedetect.engine.jobs import Inquiry, Job, JobResult, Leak, Watched
+from pytest_flakedetect.judge import Sighting
+from pytest_flakedetect.lab import leaks
+from pytest_flakedetect.lab.lab import Trials, passed
+from pytest_flakedetect.lab.proof import Claim
+from pytest_flakedetect.lab.shrink import minimise, one_by_one
+from pytest_flakedetect.model import Cause, Finding, Note, Remark, note
+from pytest_flakedetect.search.rounds.garbage import is_complaint, openers
+
+FIRST_GUESSES = 3
+LAST_GUESSES = 12
+_REMARKS = {
+    "cache": Remark.CACHE,
+    "started": Remark.NEVER_STOPPED,
+    "threads": Remark.STILL_RUNNING,
+    "reloaded": Remark.RELOADED,
+    "garbage": Remark.LEAVES_GARBAGE,
+    "import": Remark.FIRST_IMPORT,
+}
+
+
+class StateProof(NamedTuple):
+    proved: tuple[Leak, ...] = ()
+    leads: tuple[Leak, ...] = ()
+
+    def add_to(self, finding: Finding) -> Finding:
+        if not self.proved and not self.leads:
+            return finding
+        return replace(
+            finding,
+            state=tuple(dict.fromkeys(map(leaks.label, self.proved))),
+            where=next((leak.where for leak in self.proved if leak.where), None),
+            notes=(*self.notes, *finding.notes),
+        )
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        if self.leads:
+            return (note(Remark.STATE_LEADS, tuple(dict.fromkeys(map(leaks.label, self.leads)))),)
+        names = {leak.kind: _subject(leak) for leak in reversed(self.proved)}
+        return tuple(note(_REMARKS[kind], name) for kind, name in names.items() if kind in _REMARKS)
+
+
+def _subject(leak: Leak) -> str:
+    if leak.kind == "import":
+        return leak.name.split("'")[1]
+    return leak.module if leak.kind == "reloaded" else leaks.label(leak)
+
+
+class StateSearch:
+    def __init__(self, trials: Trials, mentions: leaks.Mentions) -> None:
+        self._mentions = mentions
+        self._trials = trials
+        self._surveys: dict[tuple[str, ...], Sequence[Leak]] = {}
+        self._proved: dict[tuple[str, ...], list[tuple[Leak, ...]]] = {}
+
+    def of_claim(self, test: str, claim: Claim, seen: Sighting) -> StateProof:
+        polluted = claim.cause is Cause.POLLUTED
+        setup = claim.failing if polluted else claim.control
+        if claim.cause not in (Cause.POLLUTED, Cause.BRITTLE) or not setup.before:
+            return StateProof()
+        # Forks are far cheaper, and serve unless the imports take part.
+        exact = claim.failing.imports != claim.control.imports and not polluted
+        job = self._trials.job(setup if exact else replace(setup, imports=None), [test])
+        if is_complaint(seen.failure):
+            return StateProof(tuple(openers(self._trials, job).values()))
+        return self._prove(job, seen, heals=polluted)
+
+    def of_second_run(self, test: str, seen: Sighting) -> StateProof:
+        order = self._trials.suite.ending_with((), test)
+        return self._prove(Job((*order, test), seen.conditions), seen, heals=True)
+
+    def _prove(self, job: Job, seen: Sighting, heals: bool) -> StateProof:
+        """The least to undo before the job's last test for it to pass, or else for it to fail."""
+        before, test = job.tests[:-1], job.tests[-1]
+        words = {*self._mentions(test), *re.findall(r"\w+", seen.failure.message[:300])}
+
+        def run(step: str, some: Sequence[Leak] = ()) -> JobResult:
+            return self._trials.run(replace(job, inquiry=Inquiry(step, tuple(some))))
+
+        def turned(result: JobResult) -> bool:
+            end = result.last(test) if result.finished else None
+            return passed(end) if heals else bool(end and end.failure)
+
+        def turns(some: Sequence[Leak]) -> bool:
+            return turned(run("undo", some))
+
+        if before not in self._surveys:
+            self._surveys[before] = run("survey").watched.get(test, Watched()).leaks
+        ranked = leaks.ranked(self._surveys[before], words)
+        known = self._proved.setdefault(before, [])
+        if enough := next(filter(turns, dict.fromkeys([*known, *_guesses(ranked)])), None):
+            least = _least(enough, turns)
+            # The control has the same machinery and undoes nothing. Both must repeat.
+            controls = [run("locate", least) for _ in range(2)]
+            if not any(map(turned, controls)) and turns(least) and turns(least):
+                known.append(least)
+                return StateProof(tuple(controls[0].watched.get(test, Watched(least)).leaks))
+        return StateProof(leads=tuple(x for x in ranked if leaks.is_lead(x, words))[:3])
+
+
+def _guesses(ranked: Sequence[Leak]) -> Iterator[tuple[Leak, ...]]:
+    """Undoing too much can break a test. Imports go last: a new import hides any leak."""
+    changes = [leak for leak in ranked if leak.kind != "import"]
+    imports = [leak for leak in ranked if leak.kind == "import"]
+    guesses = [
+        [leak for leak in changes if leak.kind == "started"],
+        *([leak] for leak in changes[:FIRST_GUESSES]),
+        [leak for leak in changes if leak.own],
+        changes,
+        *_by_holder(changes)[:LAST_GUESSES],
+        [leak for leak in imports if leak.own],
+        [leak for leak in ranked if leak.own],
+        imports,
+        ranked,
+    ]
+    return map(tuple, filter(None, guesses))
+
+
+def _by_holder(some: Sequence[Leak]) -> list[tuple[Leak, ...]]:
+    groups: dict[str, list[Leak]] = {}
+    for leak in some:
+        groups.setdefault(leak.holder or leak.name, []).append(leak)
+    return list(map(tuple, groups.values()))
+
+
+def _least(enough: Sequence[Leak], turns: Callable[[Sequence[Leak]], bool]) -> tuple[Leak, ...]:
+    """The likeliest are kept where there is a choice."""
+    groups = minimise(_by_holder(enough[::-1]), one_by_one(lambda part: turns(sum(part, ()))))
+    return minimise(sum(groups, ()), one_by_one(turns))[::-1]

@@ -1,0 +1,1 @@
+"""Work out which tests a change puts at risk."""

@@ -1,0 +1,383 @@
+"""List the probes that suit a suite, and choose the likeliest share of them."""
+
+from __future__ import annotations
+
+import enum
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine.jobs import Disk, Job, Leak, Watched
+from pytest_flakedetect.factors import FACTORS
+from pytest_flakedetect.factors.base import Aim, Contact, Factor
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.lab import leaks
+from pytest_flakedetect.lab.costs import FORK, START, TEST
+from pytest_flakedetect.lab.lab import Setup, Trials
+from pytest_flakedetect.lab.observations import Observations
+from pytest_flakedetect.lab.plan import Plan
+from pytest_flakedetect.model import Cause, Conditions
+from pytest_flakedetect.search.probes.leads import twice
+
+# Interpreters, each with other seeds, counting those of the rounds.
+STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
+BATCH = 50
+PAIRS_PER_LEAKER = 20
+# In nominal seconds.
+LEAST_ALLOWANCE, LEAST_PROVOKING, DEAR_VALUE = 4.0, 60.0, 3.0
+SHARE = 1 / 8  # of the rounds' cost: for provoking, and for other probes if all would cost more
+SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
+
+
+class Kind(enum.Enum):
+    """Histories store the values, in notes."""
+
+    ALONE = "alone"  # and then a second time
+    TWICE = "twice"
+    OWN_FILE = "own-file"
+    CLEAN_DISK = "clean-disk"  # in a copy without the files that the rounds made
+    AFTER = "after"
+    PAIRS = "pairs"  # many in one process: a failure only suggests an AFTER
+    CONDITIONS = "conditions"
+    PROVOKED = "provoked"
+
+
+@dataclass(frozen=True)
+class Probe:
+    kind: Kind
+    name: str  # with the kind, the same in every run on the same code
+    setup: Setup
+    tests: tuple[str, ...]
+    job: Job
+    pairs: tuple[tuple[str, str], ...] = ()  # leaker and victim
+    factor: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{zlib.crc32(f'{self.kind.value} {self.name}'.encode(errors='replace')):08x}"
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What was seen of the suite before probes are planned."""
+
+    watched: Mapping[str, Watched]
+    import_contacts: Mapping[str, Mapping[str, Contact]]  # by file; "" for those of conftest.py
+    mentions: leaks.Mentions
+    suspected: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)  # test, factor
+
+    @property
+    def leaked(self) -> dict[str, Sequence[Leak]]:
+        return {test: seen.leaks for test, seen in self.watched.items() if seen.leaks}
+
+    def contact(self, test: str, file: str, factor: str) -> Contact | None:
+        own = self.watched.get(test, Watched()).contacts.get(factor)
+        imported = self.import_contacts.get(file, {}).get(factor)
+        if not (own and imported):
+            return own or imported
+        calls = Counter(own.calls) + Counter(imported.calls)
+        return Contact(calls, own.lines or imported.lines, own.direct or imported.direct)
+
+    def is_read_at_import(self, factor: Factor) -> bool:
+        contacts = (each.get(factor.name) for each in self.import_contacts.values())
+        return any(factor.values(contact, Aim()) for contact in contacts if contact)
+
+
+class Planner:
+    def __init__(
+        self,
+        trials: Trials,
+        plan: Plan,
+        observed: Observations,
+        known: Knowledge,
+        tests: Sequence[str],
+        usual: Conditions,
+    ) -> None:
+        self._trials = trials
+        self._suite = trials.suite
+        self._plan = plan
+        self._observed = observed
+        self._known = known
+        self._leaked = known.leaked
+        self._tests = tests
+        self._alone = Setup((), usual)
+        self._clean = [t for t in tests if observed.has_passed(t) and not observed.failures_of(t)]
+        self._broken = [test for test in tests if not observed.has_passed(test)]
+
+    def choose(self, done_before: Collection[str], everything: bool) -> tuple[list[Probe], int]:
+        """This run's probes in order, and how many there are in all."""
+        costs, vary = self._trials.costs, self._plan.vary
+        lines = [([*self._never_passed()], 48), ([*self._alone_and_twice()], 16)]
+        if "order" in vary:
+            lines += [([*self._likely_pairs()], 32), ([*self._own_files(self._clean)], 4)]
+            lines.append(([*self._all_pairs()], 1))
+        if "hash" in vary and costs.start == START:
+            cases, contact = self._suite.cases, self._known.contact
+            with_sets = [t for t in self._clean if contact(t, cases[t].file, HASH_SEED)]
+            starts = STARTS_FOR_BROKEN if everything else STARTS_FOR_CLEAN
+            tests = self._clean if everything else with_sets
+            lines.append(([*self._other_starts(tests, starts)], 2))
+        names = (*self._plan.varied, *self._plan.provoked)
+        aimed = sorted(each for name in names for each in self._values(FACTORS[name], everything))
+        provoking = [probe for _, probe in aimed if probe.kind is Kind.PROVOKED]
+        if self._trials.engine.forking:
+            lines.append(([p for _, p in aimed if p.kind is not Kind.PROVOKED], 4))
+        rounds = costs.of_rounds(each.job for each in self._observed.rounds)
+        provoked = self._ranked([(provoking, 1)], done_before)
+        others = self._ranked(lines, done_before)
+        if everything:
+            return provoked + others, len(provoked + others)
+        chosen = self._share(provoked, max(LEAST_PROVOKING, rounds * SHARE))
+        allowance = max(LEAST_ALLOWANCE, rounds * SHARE)
+        if sum(costs.of(probe.job) for probe in others) <= max(rounds, allowance):
+            return chosen + others, len(provoked + others)
+        others = self._ranked([*lines, (self._quick_twice(), 16)], done_before)
+        return chosen + self._share(others, allowance), len(provoked + others)
+
+    def _share(self, probes: Sequence[Probe], allowance: float) -> list[Probe]:
+        chosen = []
+        for probe in probes:
+            if (cost := self._trials.costs.of(probe.job)) <= allowance:
+                chosen.append(probe)
+                allowance -= cost
+        return chosen
+
+    def _ranked(
+        self, lines: Sequence[tuple[Sequence[Probe], int]], done_before: Collection[str]
+    ) -> list[Probe]:
+        """Each line of probes gets work in proportion to its weight."""
+        ranked: list[tuple[bool, float, int, Probe]] = []
+        for line, weight in lines:
+            work = 0.0
+            for probe in filter(self._is_ours, line):
+                is_old = probe.key in done_before
+                work += 0 if is_old else self._trials.costs.of(probe.job)
+                ranked.append((is_old, work / weight, len(ranked), probe))
+        return [probe for *_, probe in sorted(ranked)]
+
+    def _is_ours(self, probe: Probe) -> bool:
+        number, count = self._plan.shard or (1, 1)
+        return int(probe.key, 16) % count == number - 1 or probe.tests[0] in self._broken
+
+    def probe(self, kind: Kind, name: str, setup: Setup, tests: Sequence[str]) -> Probe:
+        job = replace(self._trials.job(setup, tests), carry_on=True, speculative=True)
+        return Probe(kind, name, setup, tuple(tests), job)
+
+    def after(self, leakers: tuple[str, ...], victim: str) -> Probe:
+        setup = replace(self._alone, before=leakers)
+        return self.probe(Kind.AFTER, " ".join((*leakers, victim)), setup, [victim])
+
+    def behind(
+        self, polluters: Mapping[str, tuple[str, ...]], done: Sequence[Probe]
+    ) -> list[Probe]:
+        """Clean tests after the polluters of known victims, but for pairs that were tried.
+
+        Chains go first, since no other probe makes one, and then the victims' neighbours.
+        """
+        tried = {(p.setup.before, p.tests[0]) for p in done if p.kind is Kind.AFTER}
+        tried |= {((leaker,), victim) for probe in done for leaker, victim in probe.pairs}
+        near, cases = self._suite.files(polluters), self._suite.cases
+        pairs = [
+            (chain, test)
+            for chain in dict.fromkeys(polluters.values())
+            for test in self._may_follow(chain[-1], self._clean)
+            if (chain, test) not in tried and test not in chain
+        ]
+        pairs.sort(key=lambda pair: (len(pair[0]) == 1, cases[pair[1]].file not in near))
+        most = int(LEAST_ALLOWANCE / FORK)
+        return self._share([self.after(*pair) for pair in pairs[:most]], LEAST_ALLOWANCE)
+
+    def _never_passed(self) -> Iterator[Probe]:
+        yield from self._own_files(self._broken)
+        yield from self._without_leftovers()
+        alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in self._broken]
+        starts = self._other_starts(self._broken, STARTS_FOR_BROKEN * bool(self._plan.varied), ())
+        yield from (
+            (*alone, *starts) if self._trials.engine.forking else (*alone[:4], *starts, *alone[4:])
+        )
+
+    def _without_leftovers(self) -> Iterator[Probe]:
+        """The very first round may have left a file on which a test fails in every round."""
+        if self._broken and (made := tuple(self._trials.engine.made_files)):
+            setup = replace(self._alone, disk=Disk(made))
+            yield self.probe(Kind.CLEAN_DISK, self._broken[0], setup, self._broken)
+
+    def _own_files(self, tests: Sequence[str]) -> Iterator[Probe]:
+        if len(self._suite.collected_files) > 1:
+            by_file = _grouped(tests, lambda test: self._suite.cases[test].file)
+            for group in by_file.values():
+                yield self.probe(Kind.OWN_FILE, group[0], replace(self._alone, imports=()), group)
+
+    def _other_starts(
+        self, tests: Sequence[str], in_all: int, imports: tuple[()] | None = None
+    ) -> Iterator[Probe]:
+        tried = {factors.start_key(result.job.conditions) for result in self._observed.rounds}
+        lanes = range(in_all if tests else 0)
+        new = [n for n in lanes if factors.start_key(self._plan.conditions_in_lane(n)) not in tried]
+        for lane in new[: max(0, in_all - len(tried))]:
+            setup = Setup((), self._plan.conditions_in_lane(lane), imports)
+            probe = self.probe(Kind.CONDITIONS, f"{lane} {imports}", setup, tests)
+            yield replace(probe, job=replace(probe.job, anew=True))
+
+    def _values(self, factor: Factor, thorough: bool) -> Iterator[tuple[tuple[Any, ...], Probe]]:
+        """Each value once, for the tests that it suits; with a rank, the likeliest lowest."""
+        known, observed, name = self._known, self._observed, factor.name
+        cases = (self._suite.cases[test] for test in self._tests)
+        found = {c.id: known.contact(c.id, c.file, name) for c in cases if name not in c.exempt}
+        at_import = known.is_read_at_import(factor)
+        touching = max(1, sum(map(bool, found.values())))
+        seconds = min(LONGEST_SWEEP, SWEEPS_IN_ALL / touching) * (5 if thorough else 1)
+        tests: dict[str, list[str]] = defaultdict(list)
+        ranks: dict[str, int] = {}
+        for test, contact in found.items():
+            values = list(known.suspected.get((test, name), ()))
+            if contact:
+                seen = observed.has_passed(test), bool(observed.failures_of(test))
+                usual = self._alone.conditions.get(name)
+                aim = Aim(usual, at_import, *seen, self._repeats(test, seconds))
+                values += factor.values(contact, aim)
+            for place, value in enumerate(dict.fromkeys(values)):
+                tests[value].append(test)
+                ranks[value] = min(place, ranks.get(value, place))
+        for value, group in tests.items():
+            fresh = at_import and factor.bears_on_imports(value)
+            setup = replace(self._alone, imports=() if fresh else None).under(name, value)
+            kind = Kind.PROVOKED if factor.needs_control(value) else Kind.CONDITIONS
+            label = ranks[value] if kind is Kind.CONDITIONS else value
+            is_dear = sum(map(self._trials.costs.of_test, group)) > DEAR_VALUE
+            # What only a library touches, such as for a timestamp, seldom decides a test.
+            remote = {t for t in group if is_dear and not (found[t] or Contact({})).direct}
+            group.sort(key=remote.__contains__)
+            for batch in _batches(group) if is_dear or factor.delay(value) else [group]:
+                probe = self.probe(kind, f"{name} {label} {batch[0]}", setup, batch)
+                probe = replace(probe, job=replace(probe.job, sweeping=kind is Kind.CONDITIONS))
+                rank = ranks[value] + 2 * (batch[0] in remote)
+                yield (rank, name, value, batch[0]), replace(probe, factor=name)
+
+    def _repeats(self, test: str, seconds: float) -> int:
+        """Only a quick body that keeps to its own process is run over and over."""
+        seen = self._known.watched.get(test, Watched())
+        delays = seen.contacts.get(Cause.TIMING.value, Contact({})).calls
+        waits = any(name.endswith((".sleep", ".start", ".wait")) for name in delays)
+        if (
+            seen.reached_out
+            or waits
+            or not self._suite.cases[test].repeatable
+            or seen.seconds > 0.1
+        ):
+            return 0
+        count = int(seconds / ((seen.steps + 200) * SWEEP_STEP))
+        return 1 << count.bit_length() - 1 if count >= 8 else 0
+
+    def _alone_and_twice(self) -> Iterator[Probe]:
+        usual, tests, costs = self._alone.conditions, self._by_suspicion(), self._trials.costs
+        alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in tests]
+        for place, test in enumerate(tests):
+            seen = self._known.watched.get(test, Watched())
+            # One that reaches out may need a copy of the project, and a start-up there.
+            is_cheap = costs.start == START if seen.reached_out else not self._plan.auto
+            if seen.leaks or is_cheap:
+                alone[place] = replace(alone[place], job=twice(self._suite, [test], usual))
+        # Where a process is dear, the likeliest to fail a second run share one first.
+        dear = [p.name for p in alone if costs.of(p.job) > 4 * (FORK + TEST)]
+        for batch in _batches([test for test in dear if test in self._leaked]):
+            yield self._twice(batch[0], batch)
+        yield from alone
+
+    def _twice(self, name: str, tests: Sequence[str]) -> Probe:
+        job = twice(self._suite, tests, self._alone.conditions)
+        return Probe(Kind.TWICE, name, self._alone, tuple(tests), job)
+
+    def _quick_twice(self) -> list[Probe]:
+        """Watching misses some state, and where a process costs more than its test, many share."""
+        price, watched = self._trials.costs.of_test, self._known.watched
+        quick = [t for t in self._clean if price(t) < FORK]
+        quick = [t for t in quick if not watched.get(t, Watched()).reached_out]
+        return [
+            self._twice(f"quick {each[0]}", each) for each in _batches(sorted(quick, key=price))
+        ]
+
+    def _by_suspicion(self) -> list[str]:
+        """Leakers first, then tests that name leaked state. The rest differ with the seed."""
+        tests = sorted(self._clean)
+        names = {leaks.subject(leak) for left in self._leaked.values() for leak in left}
+        # Where many tests name the same things in the same file, one of them will do at first.
+        alike: Counter[object] = Counter()
+        ranks = {}
+        self._plan.rng("alone").shuffle(tests)
+        for test in tests:
+            named = frozenset(names.intersection(self._known.mentions(test)))
+            kind = (self._suite.cases[test].file, named)
+            leaks_much = not all(map(leaks.is_weak, self._leaked.get(test, ())))
+            ranks[test] = (not leaks_much, not named and test not in self._leaked, alike[kind])
+            alike[kind] += 1
+        return sorted(tests, key=ranks.__getitem__)
+
+    def _leakers(self) -> list[str]:
+        """At most two for any one kind of leak, the strong kinds first."""
+
+        def names(test: str) -> frozenset[str]:
+            return frozenset(leak.name for leak in self._leaked[test] if leak.kind != "import")
+
+        groups = _grouped(list(self._leaked), names)
+        kept = [test for left, tests in groups.items() if left for test in tests[:2]]
+        return sorted(kept, key=lambda test: all(map(leaks.is_weak, self._leaked[test])))
+
+    def _may_follow(self, leaker: str, tests: Sequence[str]) -> list[str]:
+        cases, carried = self._suite.cases, set(self._suite.ending_with((), leaker))
+        return [t for t in tests if t not in carried and cases[t].band >= cases[leaker].band]
+
+    def _likely_pairs(self) -> Iterator[Probe]:
+        readers: dict[str, list[str]] = defaultdict(list)
+        for test in self._clean:
+            for word in self._known.mentions(test):
+                readers[word].append(test)
+        ranked = []
+        for leaker in self._leakers():
+            groups = sorted(
+                (readers[leaks.subject(leak)] for leak in self._leaked[leaker]), key=len
+            )
+            victims = list(dict.fromkeys(test for group in groups for test in group))
+            victims = self._may_follow(leaker, victims)[:PAIRS_PER_LEAKER]
+            ranked += [(place, len(victims), leaker, test) for place, test in enumerate(victims)]
+        pairs = [(leaker, victim) for _, _, leaker, victim in sorted(ranked)]
+        cases, shared = self._suite.cases, []
+        if not self._trials.engine.forking:  # each process is dear, so try many pairs in one
+            shared = [
+                p for p in pairs if all(cases[t].repeatable and not cases[t].needs for t in p)
+            ]
+        for start in range(0, len(shared), BATCH):
+            yield self._pairs((), shared[start : start + BATCH])
+        yield from (self.after((pair[0],), pair[1]) for pair in pairs if pair not in shared)
+
+    def _all_pairs(self) -> Iterator[Probe]:
+        """Put a new copy of the leaker before every test, so that no cleaner can come between."""
+        cases = self._suite.cases
+        free = [test for test in self._clean if not cases[test].needs]
+        for leaker in self._leakers():
+            needed = self._suite.ending_with((), leaker)[:-1]
+            for batch in _batches(
+                self._may_follow(leaker, free) if cases[leaker].repeatable else []
+            ):
+                yield self._pairs(needed, [(leaker, victim) for victim in batch])
+
+    def _pairs(self, first: tuple[str, ...], pairs: Sequence[tuple[str, str]]) -> Probe:
+        job = Job(
+            (*first, *(t for pair in pairs for t in pair)), self._alone.conditions, carry_on=True
+        )
+        victims = tuple(victim for _, victim in pairs)
+        return Probe(Kind.PAIRS, " ".join(pairs[0]), self._alone, victims, job, tuple(pairs))
+
+
+def _batches(tests: list[str]) -> Iterator[list[str]]:
+    return (tests[start : start + BATCH] for start in range(0, len(tests), BATCH))
+
+
+def _grouped(tests: Sequence[str], key: Callable[[str], object]) -> dict[object, list[str]]:
+    groups = defaultdict(list)
+    for test in tests:
+        groups[key(test)].append(test)
+    return groups

@@ -1,0 +1,1 @@
+"""Run the rounds, and check that their failures are the tests' own."""

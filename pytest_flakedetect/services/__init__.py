@@ -1,1 +1,0 @@
-"""Share the history: with assistants, a team server, GitHub and Azure DevOps."""

@@ -1,0 +1,39 @@
+"""Query results as JSON values."""
+
+from __future__ import annotations
+
+from dataclasses import is_dataclass
+from datetime import date, datetime
+from typing import Any
+
+from pytest_flakedetect.model import Finding, Note, Reproduction
+from pytest_flakedetect.reports.notes import sentence
+from pytest_flakedetect.reports.replay_command import command
+from pytest_flakedetect.team.scores.results import Detail
+
+_PLAIN = (str, int, float, type(None))
+
+
+def plain(value: Any) -> Any:
+    """Any result, or list of results, as JSON values. Times are ISO 8601, in UTC."""
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Note):
+        return sentence(value)
+    if isinstance(value, Reproduction):
+        return command(value)
+    if isinstance(value, Finding):
+        names = ("culprits", "state", "notes", "runs", "failures", "where")
+        return {"verdict": value.verdict.value, "conditions": dict(value.conditions)} | {
+            n: plain(getattr(value, n)) for n in names
+        }
+    if is_dataclass(value):
+        fields: dict[str, Any] = {
+            n: f if isinstance(f, _PLAIN) else plain(f) for n, f in vars(value).items()
+        }
+        return fields.pop("score") | fields if isinstance(value, Detail) else fields
+    return [plain(item) for item in value]

@@ -1,0 +1,175 @@
+"""The terminal's view of the scores. Ids come last on a line, so that none is ever cut."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pytest_flakedetect import text
+from pytest_flakedetect.reports import wording
+from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.reports.replay_command import command
+from pytest_flakedetect.reports.terminal import Line
+from pytest_flakedetect.team.scores.results import (
+    Detail,
+    Durations,
+    LeftOut,
+    QuarantineState,
+    Score,
+    SeenAt,
+)
+
+NOTES_SHOWN = 5
+_WHOLE = 100_000
+_HEADINGS = ("score", "flips", "failed", "priority", "advice", "state", "recent", "test")
+_NUMBERS = 4  # the first columns, which are aligned to the right
+_MARKS = {"passed": ".", "failed": "F", "skipped": "s", "left-out": "~"}
+_STATUSES = {
+    "flaky": "flaky: it passed and failed on the same code",
+    "broken": "broken: it never passed",
+    "failed": "it has failed, but never on code on which it is known to have passed",
+    "no-evidence": "no pass or failure counts",
+}
+
+
+def table(scores: Sequence[Score], with_repo: bool = False) -> Iterator[Line]:
+    rows = [_HEADINGS, *(_cells(score, with_repo) for score in scores)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for score, (*cells, test) in zip([None, *scores], rows, strict=True):
+        padded = [
+            cell.rjust(widths[index]) if index < _NUMBERS else cell.ljust(widths[index])
+            for index, cell in enumerate(cells)
+        ]
+        yield Line("  ".join([*padded, test]), "red" if score and score.flagged else None)
+        if score and score.replay:
+            replay = text.one_line(command(score.replay) or "", _WHOLE)
+            yield Line(f"{'':{widths[0] + 2}}cause: {score.cause or 'unknown'}; replay: {replay}")
+    if any(score.flagged for score in scores):
+        yield Line("! flagged. The score is the share of commits on which a test was flaky.")
+    if any(score.basis == "rounds" for score in scores):
+        yield Line("* in detection rounds, which provoke failures; it has no ordinary runs.")
+    if any(score.probe_findings and not score.failures for score in scores):
+        yield Line("A flaky test with no failure counted was exposed by a probe: see `show`.")
+
+
+def _cells(score: Score, with_repo: bool) -> tuple[str, ...]:
+    name = f"{score.id}  ({score.repo})" if with_repo else score.id
+    return (
+        f"{score.score:.2f}{'!' if score.flagged else ' '}",
+        f"{score.flip_rate:.2f}",
+        f"{score.failures}/{score.runs}{'*' if score.basis == 'rounds' else ''}",
+        str(score.priority),
+        score.advice or "-",
+        score.life or score.status,
+        score.strip[-10:],
+        text.one_line(name, _WHOLE),
+    )
+
+
+def left_out(found: LeftOut) -> Iterator[Line]:
+    runs = [
+        f"the run of {_where(SeenAt(run.at, run.commit, run.branch))}: "
+        + (
+            f"an outage, in which {run.failed} of {run.failed + run.passed} tests failed"
+            if run.reason == "outage"
+            else "its code was edited while it ran"
+        )
+        for run in reversed(found.runs)
+    ]
+    failures = [
+        f"from the rates, the first failure of {one.id} after its file changed, "
+        f"at {(one.commit or '')[:7]}"
+        for one in found.failures_after_edit
+    ]
+    for notes, noun in ((runs, "more run"), (failures, "more such failure")):
+        more = [text.count(len(notes) - NOTES_SHOWN, noun)] if notes[NOTES_SHOWN:] else []
+        for note in notes[:NOTES_SHOWN] + more:
+            yield Line(f"Left out: {text.one_line(note, _WHOLE)}.", "yellow")
+    if found.runs_without_commit:
+        lacking = text.count(found.runs_without_commit, "run")
+        yield Line(f"Left out: from the score, {lacking} with no commit.", "yellow")
+
+
+def closeup(detail: Detail) -> Iterator[Line]:
+    yield Line(text.one_line(detail.score.id, _WHOLE), "red" if detail.score.flagged else None)
+    for label, value in (*_figures(detail.score), *_facts(detail)):
+        if value:
+            yield Line(f"  {label:<14}{text.one_line(value, _WHOLE)}")
+    if detail.messages:
+        yield Line("Commonest failures:")
+    for message in detail.messages:
+        hint = f"   (hint: {message.hint})" if message.hint else ""
+        yield Line(f"  {message.count:>4}x {text.one_line(message.pattern) or 'no message'}{hint}")
+        if (latest := message.message.strip().partition("\n")[0]) != message.pattern:
+            yield Line(f"        latest: {text.one_line(latest)}")
+    yield from left_out(detail.left_out)
+
+
+def quarantine_age(state: QuarantineState) -> str:
+    if state.since is None:
+        return "not committed yet"
+    return f"since {state.since}, " + (
+        f"renewed {text.count(state.renewals, 'time')}" if state.renewals else "never renewed"
+    )
+
+
+def durations(times: Durations) -> str:
+    values = (times.mean, times.stdev, times.least, times.most)
+    words = (f"{each:.3f}s" if each < 10 else f"{each:.0f}s" for each in values)
+    return "mean {}, deviation {}, {} to {}".format(*words)
+
+
+def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
+    yield "status", _STATUSES.get(score.status) or wording.no_failure_in(score.runs)
+    yield "life", score.life
+    if score.fragility == "current":
+        yield "fragile", "it fails under a condition that we set, which counts in no rate"
+    commits = f"flaky on {score.flaky_commits} of {text.count(score.commits, 'commit')}"
+    yield "score", f"{score.score:.2f}, {commits}{', flagged' if score.flagged else ''}"
+    if score.runs:
+        low, high = score.failure_rate_interval
+        runs = text.count(score.runs, "detection round" if score.basis == "rounds" else "execution")
+        rate = f"{score.failure_rate:.1%}, {score.failures} of {runs}"
+        # A clean test's status has its one-sided bound already.
+        interval = "" if score.status == "clean" else f" (95% interval {low:.1%} to {high:.1%})"
+        yield "failure rate", rate + interval
+        yield "flip rate", f"{score.flip_rate:.2f}, {text.count(score.flips, 'flip')}"
+    if score.rounds and score.basis != "rounds":
+        yield "detection", f"failed {score.round_failures} of {text.count(score.rounds, 'round')}"
+    if score.probe_findings:
+        runs = text.count(score.probe_findings, "run")
+        yield "probes", f"only a probe made it fail in {runs}; the rates leave probes out"
+    advice = score.advice or "none: too few executions"
+    yield "advice", advice + ("; it often needs a retry" if score.retry_heavy else "")
+    yield "priority", f"{score.priority}, {score.urgency}"
+
+
+def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
+    strip = "".join(_MARKS[one.outcome] for one in reversed(detail.executions))
+    yield "recent", strip and f"{strip}   (newest last)"
+    if times := detail.durations:
+        yield "duration", f"{durations(times)}, over the last {times.samples}"
+    for label, sighting in (
+        ("last pass", detail.last_pass),
+        ("last failure", detail.last_failure),
+        ("first flaky", detail.first_flaky),
+        ("resolved", detail.resolved),
+    ):
+        yield label, _where(sighting) if sighting else None
+    if detail.diagnosis:
+        yield "cause", wording.cause_sentence(detail.diagnosis)
+        yield "repair", wording.advice(detail.diagnosis)
+        yield from (("note", note) for note in sentences(detail.diagnosis.notes))
+    yield "replay", command(detail.score.replay)
+    if detail.owner:
+        yield "owner", f"{detail.owner.name} ({detail.owner.source})"
+    if state := detail.quarantine:
+        until = f"until {state.until}" if state.until else "with no readable date"
+        yield "quarantine", f"{until}, {quarantine_age(state)} ({state.path}:{state.line})"
+    if detail.standing:
+        yield "release", detail.standing.message
+
+
+def _where(sighting: SeenAt) -> str:
+    commit = f" at {sighting.commit[:7]}" if sighting.commit else ""
+    branch = f" on {sighting.branch}" if sighting.branch else ""
+    return f"{sighting.at:%Y-%m-%d %H:%M} UTC{commit}{branch}"

@@ -1,1 +1,0 @@
-"""Compare two setups until luck is ruled out, and shrink a setup."""

@@ -1,0 +1,39 @@
+"""Keep a search's steps in a file, so that it resumes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pytest_flakedetect.search.bisection.search import Step
+from pytest_flakedetect.workflows.bisect.recipe import Recipe
+
+
+class Notebook:
+    def __init__(self, root: Path, question: object, warn: Callable[[str], None]) -> None:
+        name = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:16]
+        self._path = root / ".flakedetect" / "bisect" / f"{name}.json"
+        self._warn: Callable[[str], None] | None = warn
+
+    def read(self) -> tuple[Recipe, list[Step]] | None:
+        """A file that cannot be used only costs a new start."""
+        try:
+            recipe, (first, *steps) = json.loads(self._path.read_bytes())
+            return Recipe(**recipe), [Step(*step) for step in (first, *steps)]
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def write(self, recipe: Recipe, steps: Sequence[Step]) -> None:
+        draft = self._path.with_suffix(f".{os.getpid()}")
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.with_name(".gitignore").write_bytes(b"*\n")
+            draft.write_text(json.dumps([vars(recipe), steps]), encoding="utf-8")
+            draft.replace(self._path)
+        except OSError as error:
+            if self._warn:
+                self._warn(f"warning: this search cannot be resumed: {error}")
+            self._warn = None

@@ -1,0 +1,1 @@
+"""Propose patches, and put each through the gate of `verify`."""

@@ -1,0 +1,268 @@
+"""The work that runs inside a pytest process in one copy of the project."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from pytest_flakedetect import factors
+from pytest_flakedetect.engine.jobs import Engine, Job, JobResult, Leak
+from pytest_flakedetect.judge import worst_outcome
+from pytest_flakedetect.lab.plan import HASH_SEEDS_PER_WAVE, Plan
+from pytest_flakedetect.model import Cause, Finding, Outcome, Trace, Verdict
+from pytest_flakedetect.nodeid import find_test, function_of, short_name
+from pytest_flakedetect.search.causes.investigation import Investigation
+from pytest_flakedetect.search.rounds.detector import Detector, Progress
+from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.workflows.verify.follow_ups import follow_up_orders
+
+BASE_TRIALS = 3  # of each condition
+SEEDS_TO_TRY = 10
+CHANCE_FAILURES = 15  # enough to put a floor under an intermittent failure's rate
+CHANCE_TRIALS = 300
+LONG_ORDERS = 3
+_BY_CHANCE = (Cause.NONDETERMINISTIC, Cause.UNKNOWN)
+
+
+class TrialHost(Protocol):
+    @property
+    def engine(self) -> Engine: ...
+
+    @property
+    def plan(self) -> Plan: ...
+
+    @property
+    def progress(self) -> Progress: ...
+
+    @property
+    def suite(self) -> Suite: ...
+
+    def investigate(
+        self, test: str, traces: Sequence[Trace]
+    ) -> tuple[Finding, Detector, Investigation]: ...
+
+
+@dataclass
+class FailingJob:
+    """An order and conditions, and how the test did under them on the base."""
+
+    job: Job
+    runs: int = 0
+    failures: int = 0
+
+
+@dataclass
+class Baseline:
+    test: str
+    finding: Finding
+    failing: list[FailingJob] = field(default_factory=list)  # each failed at least once
+    neighbours: list[Job] = field(default_factory=list)  # where the failure may have moved to
+    by_chance: bool = False
+    is_connected: bool = False  # to something lasting, which a sweep of seeds would fill
+    tried: int = 0  # runs spent looking for a failure
+    accomplices: set[str] = field(default_factory=set)  # ran, unskipped, before the failure
+    leaks: Sequence[Leak] = ()  # the proved state
+    traces: list[Trace] = field(default_factory=list)  # of the smallest failure
+    collected: frozenset[str] = frozenset()  # the whole suite, without parameters
+
+
+def ending(result: JobResult, test: str) -> Outcome | None:
+    return worst_outcome(result.executions, test)
+
+
+def has_failed(result: JobResult, test: str) -> bool:
+    outcome = ending(result, test)
+    return outcome is not None and outcome.is_failure
+
+
+def reproduce(names: Sequence[str], traces: Sequence[Trace], host: TrialHost) -> list[Baseline]:
+    tests = [find_test(name, host.suite.cases, "on the base") for name in names]
+    collected = _functions(host.suite)
+    return [
+        replace(_baseline(test, traces, host), collected=collected) for test in dict.fromkeys(tests)
+    ]
+
+
+def _functions(suite: Suite) -> frozenset[str]:
+    return frozenset(function_of(test) for test in suite.ids)
+
+
+def _uncollected(before: frozenset[str], suite: Suite) -> set[str]:
+    """A test that moved does not count, nor does a doctest, whose name follows the source."""
+    now = _functions(suite)
+    moved = {short_name(test) for test in now - before}
+    names = {test: short_name(test) for test in before - now}
+    return {test for test, name in names.items() if name.isidentifier() and name not in moved}
+
+
+def diagnose(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
+    """The cause alone, without the measurements that judging a patch needs."""
+    return _diagnosed(test, traces, host)[0]
+
+
+def _diagnosed(test: str, traces: Sequence[Trace], host: TrialHost) -> tuple[Baseline, list[Job]]:
+    finding, detector, investigation = host.investigate(test, traces)
+    baseline = Baseline(test, finding, tried=finding.runs)
+    baseline.is_connected = test in detector.ration.connected
+    jobs = [*filter(None, [investigation.reproduction(test)])]
+    if test in investigation.states and jobs:
+        baseline.leaks = investigation.states[test].proved
+        baseline.traces = host.engine.run(jobs[0]).traces
+    seen = [
+        Job((*each.before, test), each.conditions) for each in detector.observed.failures_of(test)
+    ]
+    return baseline, jobs + sorted(seen, key=lambda job: len(job.tests))[:LONG_ORDERS]
+
+
+def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
+    baseline, jobs = _diagnosed(test, traces, host)
+    finding = baseline.finding
+    if not jobs and not baseline.is_connected:
+        jobs = _persist(test, host, baseline)
+    if not jobs:
+        return baseline
+    for factor, value in factors.known(finding.conditions):
+        for other in factor.neighbours(value):
+            moved = jobs[0].conditions | {factor.name: other}
+            job = replace(jobs[0], conditions=moved, anew=factor.bears_on_imports(other))
+            baseline.neighbours.append(job)
+    baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
+    jobs += [
+        replace(jobs[0], conditions=jobs[0].conditions | host.plan.conditions(number))
+        for number in range(SEEDS_TO_TRY)
+    ]
+    conditions = [FailingJob(job) for job in dict.fromkeys(jobs)]
+    trials = [condition for condition in conditions for _ in range(BASE_TRIALS)]
+    for number, condition in enumerate(trials, 1):
+        host.progress.status(f"trial: {number} of {len(trials)}")
+        result = _try(condition, test, host.engine)
+        if condition is conditions[0]:
+            ran = (each for each in result.executions if each.outcome is not Outcome.SKIPPED)
+            baseline.accomplices = {each.test for each in ran} - {test}
+    baseline.by_chance |= 0 < conditions[0].failures < conditions[0].runs
+    if baseline.by_chance:
+        _measure_rate(conditions, test, host)
+    # Chance has no conditions that spare a test, and leaving any out would flatter the rate.
+    baseline.failing = [c for c in conditions if c.failures or baseline.by_chance]
+    if not baseline.failing:  # seen in the search, and never again
+        baseline.by_chance, baseline.failing = True, conditions
+    return baseline
+
+
+def _persist(test: str, host: TrialHost, baseline: Baseline) -> list[Job]:
+    """A rare failure takes more runs than a search for an order does."""
+    alone = host.suite.ending_with((), test)
+    for number in range(CHANCE_TRIALS if host.engine.forking else 20):
+        job = Job(alone, host.plan.conditions_in_lane(number % HASH_SEEDS_PER_WAVE, 100 + number))
+        baseline.tried += 1
+        host.progress.status(f"search: run {baseline.tried}")
+        if has_failed(host.engine.run(job), test):
+            return [job]
+    return []
+
+
+def _try(condition: FailingJob, test: str, engine: Engine) -> JobResult:
+    result = engine.run(condition.job)
+    if ending(result, test) is not None:  # else an earlier test ended the process
+        condition.runs += 1
+        condition.failures += has_failed(result, test)
+    return result
+
+
+def _measure_rate(conditions: list[FailingJob], test: str, host: TrialHost) -> None:
+    short = [each for each in conditions if each.job.tests == conditions[0].job.tests]
+    for number in range(CHANCE_TRIALS):
+        if sum(each.failures for each in conditions) >= CHANCE_FAILURES or host.engine.stopped:
+            return
+        host.progress.status(f"failure rate: run {number + 1} of at most {CHANCE_TRIALS}")
+        _try(short[number % len(short)], test, host.engine)
+
+
+@dataclass
+class Rerun:
+    # Test -> each job, and how the test ended in it.
+    endings: dict[str, list[tuple[Job, Outcome | None]]]
+    gone: set[str]  # accomplices that are now skipped or not collected
+    whole_rounds: list[JobResult]
+    failing: list[Trace]
+    follow_ups: list[JobResult] = field(default_factory=list)  # files, right after the culprits
+    uncollected: set[str] = field(default_factory=set)  # any tests of the base
+
+
+def rerun(
+    baselines: Sequence[Baseline],
+    runs: Mapping[str, int],
+    keep_declared_order: bool,
+    changed: Sequence[str],
+    host: TrialHost,
+) -> Rerun:
+    suite, found = host.suite, Rerun({}, set(), [], [])
+    found.uncollected = _uncollected(baselines[0].collected, suite)
+    for baseline in baselines:
+        test = baseline.test
+        endings = found.endings[test] = []
+        found.gone |= baseline.accomplices - suite.cases.keys()
+        for job in _rotation(baseline, runs[test], host) if test in suite.cases else ():
+            host.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
+            order = [each for each in job.tests if each in suite.cases]
+            tests = suite.ending_with(order[:-1], test) if keep_declared_order else tuple(order)
+            result = host.engine.run(replace(job, tests=tests, carry_on=True))
+            endings.append((job, ending(result, test)))
+            skipped = {each.test for each in result.executions if each.outcome is Outcome.SKIPPED}
+            found.gone |= skipped & baseline.accomplices
+            found.failing += result.traces if has_failed(result, test) else []
+            if sum(outcome is not Outcome.PASSED for _, outcome in endings) >= 10:
+                break
+    ran = [outcome for endings in found.endings.values() for _, outcome in endings]
+    if ran and all(outcome is Outcome.PASSED for outcome in ran):
+        found.whole_rounds = run_jobs(replace(host.plan, rounds=4).jobs(suite), host)
+        culprits = [test for each in baselines for test in each.finding.culprits]
+        conditions = baselines[0].failing[0].job.conditions
+        orders = follow_up_orders(suite, culprits, changed)
+        found.follow_ups = run_jobs([Job(order, conditions) for order in orders], host)
+        for result in found.whole_rounds + found.follow_ups:
+            found.failing += result.traces if result.failures.keys() & found.endings.keys() else []
+    return found
+
+
+def _rotation(baseline: Baseline, runs: int, host: TrialHost) -> list[Job]:
+    """Three runs in four repeat what failed on the base. The fourth tries something new."""
+    suite, plan, test = host.suite, host.plan, baseline.test
+    first = baseline.failing[0].job
+    short = [c.job for c in baseline.failing if len(c.job.tests) <= max(50, len(first.tests))]
+    long = [c.job for c in baseline.failing if c.job not in short] * 2
+    files = suite.files(
+        each for each in (*first.tests, *baseline.finding.culprits) if each in suite.cases
+    )
+    near = suite.part([each for each, case in suite.cases.items() if case.file in files])
+    jobs = []
+    for number in range(runs):
+        if number % 4 == 3:
+            order = near.shuffled(plan.rng(number))
+            before = order[: order.index(test)][-50:]
+            seeds = plan.conditions_in_lane(number % HASH_SEEDS_PER_WAVE, number)
+            jobs.append(Job(suite.ending_with(before, test), seeds))
+        elif number % 4 == 2 and long:
+            jobs.append(long.pop())
+        else:
+            jobs.append(short[(number - number // 4) % len(short)])
+    # They stand in for repeats, but never for all of those.
+    return baseline.neighbours + _by_interpreter(jobs[: max(4, runs - len(baseline.neighbours))])
+
+
+def _by_interpreter(jobs: Sequence[Job]) -> list[Job]:
+    """There are more hash seeds than warm interpreters, so taking turns would restart them all."""
+    groups: dict[object, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(factors.start_key(job.conditions), []).append(job)
+    return [job for group in groups.values() for job in group]
+
+
+def run_jobs(jobs: Sequence[Job], host: TrialHost) -> list[JobResult]:
+    results = []
+    for number, job in enumerate(jobs, 1):
+        host.progress.status(f"other tests: run {number} of {len(jobs)}")
+        tests = tuple(test for test in job.tests if test in host.suite.cases)
+        results.append(host.engine.run(replace(job, tests=tests)))
+    return results
