@@ -24,7 +24,7 @@ from pytest_flakedetect.model import (
     Outcome,
     Provenance,
     Purpose,
-    Reproduction,
+    Replay,
     Trace,
     Verdict,
     new_uid,
@@ -145,7 +145,7 @@ def record_day(history, commit, day, chance):
 def record_diagnoses(history, origin):
     def finding(test, failures, cause, *culprits, conditions=NO_CONDITIONS, **facts):
         seeds = Conditions({"hash-seed": 3, "random-seed": 81})
-        replay = Reproduction((*culprits, test), (), seeds | conditions)
+        replay = Replay((*culprits, test), seeds | conditions)
         facts |= {"cause": cause, "culprits": culprits, "conditions": conditions, "replay": replay}
         return Finding(test, Verdict.FLAKY if failures else Verdict.FRAGILE, 20, failures, **facts)
 
@@ -154,9 +154,9 @@ def record_diagnoses(history, origin):
     findings = [
         finding(USD, 9, Cause.POLLUTED, EUR, **leak),
         finding(RESERVE, 10, Cause.POLLUTED, EUR, **leak),
-        finding(FACETS, 8, Cause.HASH_SEED, conditions=Conditions({"hash-seed": 3})),
+        finding(FACETS, 8, "hash-seed", conditions=Conditions({"hash-seed": 3})),
         finding(CAPTURE, 7, Cause.NONDETERMINISTIC),
-        finding(MONTH_END, 0, Cause.CLOCK, conditions=last_day, where="shop/refunds.py:14"),
+        finding(MONTH_END, 0, "clock", conditions=last_day, where="shop/refunds.py:14"),
     ]
     history.put_run(Run(new_uid(), "detect", origin, NOW, NOW, {"seed": 4711}), [], findings)
 

@@ -1,19 +1,22 @@
-"""Executions in, verdict out: for a live run, shards, retries, `verify` and the history alike."""
+"""Evidence in, finding out: for a live run, shards, retries, `verify` and the history alike."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 from pytest_flakedetect.model import (
+    NO_CONDITIONS,
     Cause,
     Conditions,
     Execution,
     Failure,
     Finding,
+    Note,
     Outcome,
+    Replay,
     Report,
     Trace,
     Verdict,
@@ -59,38 +62,79 @@ class Record:
     failed: list[Sighting] = field(default_factory=list)
     passed_too: bool = False  # in a round that shows its failure
 
-    def verdict(
-        self,
-        min_runs: int = 1,
-        *,
-        passed: bool = False,
-        failed: bool = False,
-        fragile: bool = False,
-    ) -> Verdict:
-        """The keywords say what experiments outside the rounds saw."""
-        passed |= self.passed_too
+    def evidence(self, test: str) -> Evidence:
         # A strict xfail that only sometimes passes turns plain pytest both red and green.
-        passed |= "x" in self.strip and any(
-            each.execution.failure and each.failure.message.startswith("[XPASS(strict)]")
-            for each in self.failed
+        failures = tuple(filter(None, (each.execution.failure for each in self.failed)))
+        passed_strictly = "x" in self.strip and any(
+            each.message.startswith("[XPASS(strict)]") for each in failures
         )
-        verdict = verdict_of(self.strip, min_runs, passed=passed, failed=failed)
-        return Verdict.FRAGILE if fragile and verdict is Verdict.PASSED else verdict
+        passed = self.passed_too or passed_strictly
+        return Evidence(test, self.strip, failures, self.seconds, passed_elsewhere=passed)
 
-    def finding(self, test: str, verdict: Verdict, quarantined: bool = False) -> Finding:
-        # What was put down to our own conditions is a fragile test's evidence, and no other's.
-        fragile, discounted = verdict is Verdict.FRAGILE, self.strip.count("~")
-        return Finding(
-            test,
-            verdict,
-            runs=len(self.strip) - (0 if fragile else discounted),
-            failures=len(self.failed) + (discounted if fragile else 0),
-            quarantined=quarantined,
-            cause=Cause.UNKNOWN if verdict is Verdict.FLAKY else None,
-            strip=self.strip,
-            failed_attempts=tuple(filter(None, (each.execution.failure for each in self.failed))),
-            seconds=self.seconds / max(1, len(self.strip)),
+
+@dataclass(frozen=True)
+class Explanation:
+    """What experiments have proved of a failure. The fields are those of a `Finding`."""
+
+    cause: str | None = None
+    culprits: tuple[str, ...] = ()
+    state: tuple[str, ...] = ()
+    conditions: Conditions = NO_CONDITIONS
+    where: str | None = None
+    replay: Replay | None = None
+    notes: tuple[Note, ...] = ()
+
+    @classmethod
+    def of(cls, finding: Finding) -> Explanation:
+        return cls(**{each.name: getattr(finding, each.name) for each in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one test, or of one shared fixture."""
+
+    test: str
+    strip: str  # the rounds, as in a `Finding`
+    failures: tuple[Failure, ...] = ()  # the one to show comes first
+    seconds: float = 0.0  # of all rounds together
+    passed_elsewhere: bool = False  # than in the rounds
+    failed_elsewhere: bool = False  # in a way that plain pytest could meet too
+    failed_when_provoked: bool = False  # under conditions that only we set
+    least_runs: int = 1  # that a pass takes
+    quarantined: bool = False
+    explanation: Explanation | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        verdict = verdict_of(
+            self.strip, self.least_runs, passed=self.passed_elsewhere, failed=self.failed_elsewhere
         )
+        is_fragile = verdict is Verdict.PASSED and self.failed_when_provoked
+        return Verdict.FRAGILE if is_fragile else verdict
+
+
+def judge(evidence: Evidence) -> Finding:
+    """The only maker of findings."""
+    verdict, strip = evidence.verdict, evidence.strip
+    unexplained = Explanation(Cause.UNKNOWN if verdict is Verdict.FLAKY else None)
+    explanation = evidence.explanation or unexplained
+    runs, failures, discounted = len(strip), strip.count("F"), strip.count("~")
+    # Failures that were put down to our parallelism count only towards that finding.
+    if explanation.cause == Cause.NOT_PARALLEL_SAFE:
+        failures += discounted
+    else:
+        runs -= discounted
+    return Finding(
+        evidence.test,
+        verdict,
+        runs,
+        failures,
+        evidence.quarantined,
+        strip=strip,
+        failed_attempts=evidence.failures,
+        seconds=evidence.seconds / max(1, len(strip)),
+        **vars(explanation),
+    )
 
 
 def worst_outcome(executions: Iterable[Execution], test: str) -> Outcome | None:

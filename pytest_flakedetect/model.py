@@ -5,9 +5,12 @@ from __future__ import annotations
 import enum
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Final, NamedTuple
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Outcome(enum.IntEnum):
@@ -51,21 +54,19 @@ class Verdict(enum.Enum):
     NOT_RUN = "not-run"
 
 
-class Cause(enum.Enum):
-    POLLUTED = "polluted"
-    BRITTLE = "brittle"
-    HASH_SEED = "hash-seed"
-    RANDOM_SEED = "random-seed"
-    LEFTOVER_FILES = "leftover-files"
-    NONDETERMINISTIC = "nondeterministic"
-    NOT_IDEMPOTENT = "not-idempotent"
-    NOT_PARALLEL_SAFE = "not-parallel-safe"
-    CLOCK = "clock"
-    TIME_ZONE = "time-zone"
-    TIMING = "timing"
-    FILE_ORDER = "file-order"
-    ROW_ORDER = "row-order"
-    UNKNOWN = "unknown"
+TROUBLED = (Verdict.FLAKY, Verdict.BROKEN, Verdict.FRAGILE)
+
+
+class Cause:
+    """The causes that are no factor. The name of each factor is a cause too."""
+
+    POLLUTED: Final = "polluted"
+    BRITTLE: Final = "brittle"
+    LEFTOVER_FILES: Final = "leftover-files"
+    NONDETERMINISTIC: Final = "nondeterministic"
+    NOT_IDEMPOTENT: Final = "not-idempotent"
+    NOT_PARALLEL_SAFE: Final = "not-parallel-safe"
+    UNKNOWN: Final = "unknown"
 
 
 class Purpose(enum.Enum):
@@ -139,100 +140,56 @@ NO_CONDITIONS = Conditions()
 
 
 @dataclass(frozen=True)
-class Reproduction:
-    """What shows a failure. A replay is this, written as a command."""
+class Disk:
+    """A disposable copy of the project as it is now."""
 
-    tests: tuple[str, ...] = ()  # as typed at the rootdir
-    imports: tuple[str, ...] = ()  # other files to collect
+    without: tuple[str, ...] = ()
+    used: bool = False  # as the slot's last job in a copy left it
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that decides an outcome. A job is a setup to run, and a replay is one to type."""
+
+    tests: tuple[str, ...] = ()  # in order
     conditions: Conditions = NO_CONDITIONS
+    # The files to collect, besides those of the tests. None: all that the user's command collects.
+    imports: tuple[str, ...] | None = None
+    disk: Disk | None = None  # None: the project itself
+
+    def under(self, factor: str, value: str | None) -> Self:
+        return replace(self, conditions=self.conditions | {factor: value})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay(Setup):
+    """A setup that shows a failure, with its tests as they are typed at the rootdir."""
+
     program: tuple[str, ...] = ("pytest",)
     options: tuple[str, ...] = ()
     ids_file: str | None = None  # holds `tests` and `imports`, where they are too much to type
-    earlier: Reproduction | None = None  # a run that must come first, for the files that it leaves
-    command: str | None = None  # all that a history of schema 1 kept
+    earlier: Replay | None = None  # a run that must come first, for the files that it leaves
+    quoted: str | None = None  # in place of all that, a command that another program wrote
 
 
-class Remark(enum.Enum):
-    """What a note says; `reports.notes` has the words. Histories store the names."""
+@dataclass(frozen=True)
+class Note:
+    """Something to tell the user. `notes` and `run_notes` hold the kinds."""
 
-    TEXT = enum.auto()  # all that a history of schema 1 kept
-    # On one test.
-    FAILED_IN_PROBE = enum.auto()
-    PASSED_IN_PROBE = enum.auto()
-    NOT_REPEATED = enum.auto()
-    NOT_CHECKED = enum.auto()
-    RATE = enum.auto()
-    NEEDS_IMPORTS = enum.auto()
-    NEEDS_FILES = enum.auto()
-    SUSPECT_FILES = enum.auto()
-    CACHE = enum.auto()
-    NEVER_STOPPED = enum.auto()
-    STILL_RUNNING = enum.auto()
-    RELOADED = enum.auto()
-    FIRST_IMPORT = enum.auto()
-    STATE_LEADS = enum.auto()
-    LEAVES_GARBAGE = enum.auto()
-    HINT = enum.auto()
-    MARGIN = enum.auto()
-    FROM_THEN_ON = enum.auto()
-    EVERY_DAY = enum.auto()
-    CUT_SHORT = enum.auto()
-    UNSETTLED = enum.auto()
-    NEVER_AGAIN = enum.auto()
-    REMEMBERED = enum.auto()
-    FLAKY_BEFORE = enum.auto()
-    SHARED_SET_UP = enum.auto()
-    SHARED_TEARDOWN = enum.auto()
-    STRAY = enum.auto()
-    RETRIES_FAILED = enum.auto()
-    RETRY_POLLUTED = enum.auto()
-    RETRY_FAILS_ALONE = enum.auto()
-    RETRY_PASSED = enum.auto()
-    RETRY_NO_RESULT = enum.auto()
-    RETRY_UNSETTLED = enum.auto()
-    RETRY_LEFTOVERS = enum.auto()
-    FAILS_BY_OPTION = enum.auto()
-    ASK_WHY = enum.auto()
-    RERUN_MARKER = enum.auto()
-    BOTH_USE = enum.auto()
-    JOB_TOLD = enum.auto()
-    JOB_UNTOLD = enum.auto()
-    JOB_DIFFERS = enum.auto()
-    NO_RANDOMLY = enum.auto()
-    UNMARKABLE = enum.auto()
-    # On a run.
-    NO_CHANGES = enum.auto()
-    NO_RISK = enum.auto()
-    NOT_COLLECTED = enum.auto()
-    IDLE_SHARD = enum.auto()
-    MISSING_ROUNDS = enum.auto()
-    FIXED_EXAMPLES = enum.auto()
-    HASH_SEEDS = enum.auto()
-    NO_FORK = enum.auto()
-    EARLY_FORK = enum.auto()
-    LITTLE_MEMORY = enum.auto()
-    MIGRATES_EACH_TIME = enum.auto()
-    SLOW_START = enum.auto()
-    RISKY_FORK = enum.auto()
-    PROBE_SHARE = enum.auto()
-    PROBES_CUT = enum.auto()
-    NOT_TRIED = enum.auto()
-    UNCHECKED_LEADS = enum.auto()
-    GIVEN_UP = enum.auto()
-    WITHHELD = enum.auto()
-    RATIONED = enum.auto()
-    DIAGNOSIS_CUT = enum.auto()
-    NOT_RETRIED = enum.auto()
-    RETRIES_CUT = enum.auto()
+    words: ClassVar[str]  # with fields in braces
+    is_mechanics: ClassVar[bool] = False  # the user cannot act on it, so it shows only under -v
+
+    @classmethod
+    def kind(cls) -> str:
+        """Its name in a history, such as NEEDS_IMPORTS."""
+        return re.sub(r"\B([A-Z])", r"_\1", cls.__name__).upper()
+
+    def __str__(self) -> str:
+        return self.words.format(note=self, **vars(self))
 
 
-class Note(NamedTuple):
-    remark: Remark
-    values: tuple[Any, ...] = ()  # text, numbers, and tuples of text
-
-
-def note(remark: Remark, *values: object) -> Note:
-    return Note(remark, values)
+def sentences(notes: Iterable[Note], mechanics: bool = True) -> list[str]:
+    return [str(note) for note in notes if mechanics or not note.is_mechanics]
 
 
 def new_uid() -> str:
@@ -262,12 +219,12 @@ class Finding:
     runs: int = 0
     failures: int = 0
     quarantined: bool = False
-    cause: Cause | None = None
+    cause: str | None = None
     culprits: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
     conditions: Conditions = NO_CONDITIONS  # those that make it fail
     where: str | None = None  # "file:line", from the rootdir
-    replay: Reproduction | None = None
+    replay: Replay | None = None
     notes: tuple[Note, ...] = ()
     # One character a round: "." passed, "F" failed, "s" skipped, "x" xfailed, "~" discounted.
     strip: str = ""

@@ -64,7 +64,7 @@ def _powershell_word(word: str) -> str:
 
 
 def without_secrets(line: str) -> str:
-    """A command that an earlier release wrote, with a variable in the place of each secret."""
+    """A command that another program wrote, with a variable in the place of each secret."""
     if VARIABLE_PREFIX in line:
         return line
     is_powershell = line.startswith("& {")

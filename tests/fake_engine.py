@@ -3,14 +3,15 @@
 from types import SimpleNamespace
 from unittest import mock
 
-from pytest_flakedetect.engine.hangs import Hangs
 from pytest_flakedetect.engine.jobs import JobResult, Watched
+from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import Plan
+from pytest_flakedetect.lab.project import Project
+from pytest_flakedetect.lab.replays import Replays
+from pytest_flakedetect.lab.surroundings import Memory
 from pytest_flakedetect.model import Execution, Failure, Outcome, Trace
-from pytest_flakedetect.search.causes.investigation import Investigation
-from pytest_flakedetect.search.probes.planning import Knowledge
-from pytest_flakedetect.search.rounds.detector import Detector, Limits
 from pytest_flakedetect.suite import Case, Suite
+from pytest_flakedetect.workflows import detect as workflow
 
 
 class FakeEngine:
@@ -23,7 +24,7 @@ class FakeEngine:
         self.tests = tests
         self.slots = slots
         self.jobs = []
-        self.hangs = Hangs()
+        self.overdue_at_interrupt = ()
         self.failed_fixtures = {}
         self.watched = {}  # what a watched job reports
         self.disk = set()
@@ -48,7 +49,7 @@ class FakeEngine:
             state=set(),
             conditions=job.conditions,
             forked=forked,
-            files=job.files,
+            files=job.imports,
             disk=self._disk_of(job),
             beside=beside,
         )
@@ -83,19 +84,26 @@ class FakeEngine:
         """Nothing needs warming."""
 
 
+def lab_on(engine, plan, mentions=lambda test: (), **surroundings):
+    suite = Suite(Case(test, test.partition("::")[0]) for test in engine.tests)
+    return Lab(engine, Project("/nowhere", suite, mentions=mentions), plan, **surroundings)
+
+
+class Remembering(Memory):
+    def __init__(self, done_before):
+        self.done_before = set(done_before)
+
+    def probes_done(self):
+        return self.done_before
+
+    def finish_run(self, findings, details=None):
+        self.details = details
+
+
 def detect(engine, rounds=6, seed=0, done_before=(), mentions=lambda test: (), **plan):
     """All that --flake-detect does. Gives the report, and the keys that the history would get."""
-    suite = Suite(Case(test, test.partition("::")[0]) for test in engine.tests)
-    plan = Plan(rounds, seed, **plan)
-    memory = mock.Mock(
-        **{"latest_findings.return_value": {}, "probes_done.return_value": set(done_before)}
-    )
-    detector = Detector(engine, suite, plan, Limits(), memory, mock.Mock())
-    investigation = Investigation(detector, "/nowhere", Knowledge({}, {}, mentions), memory)
-    detector.run_rounds(plan.jobs(suite))
-    detector.run_controls()
-    investigation.probe(suite.ids, None)
-    investigation.diagnose(suite.ids, None)
-    report = detector.report(suite.ids, None, mock.Mock(), ())
-    investigation.add_to(report, mock.Mock())
-    return report, investigation.probes_to_remember
+    memory = Remembering(done_before)
+    lab = lab_on(engine, Plan(rounds, seed, **plan), mentions, memory=memory)
+    with mock.patch.object(Replays, "_save"):  # there is no project to keep long lists in
+        report = workflow.detect(lab, workflow.Question())
+    return report, memory.details["probes_done"]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Sequence
 
 import click
 
@@ -15,37 +13,28 @@ from pytest_flakedetect.checkout.vcs.ancestry import Ancestry
 from pytest_flakedetect.cli.printing import echo_lines, say
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.remembered import forget_option, with_remembered
-from pytest_flakedetect.cli.verify import VerificationLog, from_rootdir, pytest_args_option
-from pytest_flakedetect.engine.janitor import remove_tree
-from pytest_flakedetect.lab.workspace import CopyFailed, Workspace
+from pytest_flakedetect.cli.verify import (
+    VerificationLog,
+    from_rootdir,
+    indented_progress,
+    pytest_args_option,
+)
+from pytest_flakedetect.lab.workspace import Workspace
 from pytest_flakedetect.model import Trace
 from pytest_flakedetect.reports import bisection, wording
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.search.bisection.belief import Belief, Tally
+from pytest_flakedetect.search.bisection.belief import Belief
 from pytest_flakedetect.search.bisection.search import CONFIDENCE, Search, Step
+from pytest_flakedetect.workflows.bisect.bisect import first_step, next_step
 from pytest_flakedetect.workflows.bisect.notebook import Notebook
-from pytest_flakedetect.workflows.bisect.recipe import Recipe, repeat, study
-from pytest_flakedetect.workflows.verify.steps import TrialHost
-
-T = TypeVar("T")
-
-
-def _run_at(workspace: Workspace, commit: str, task: Callable[[TrialHost], T], test: str) -> T:
-    tree = workspace.commit_tree(commit)
-    try:
-        if not (tree / workspace.prefix).is_dir():
-            raise CopyFailed(f"{workspace.prefix} is not in that commit")
-        return workspace.run(tree, task, [test])
-    finally:
-        remove_tree(str(tree.parent))
+from pytest_flakedetect.workflows.bisect.recipe import Recipe
 
 
 def _begin(
     workspace: Workspace, ancestry: Ancestry, name: str, traces: Sequence[Trace]
 ) -> tuple[Recipe, list[Step]]:
     say(f"looking for a failure at {ancestry.title(ancestry.bad)}")
-    finding, recipe, seen = _run_at(workspace, ancestry.bad, partial(study, name, traces), name)
-    step = Step(ancestry.bad, *seen)
+    finding, recipe, step = first_step(workspace, ancestry.bad, name, traces)
     say(f"  {'; '.join(filter(None, [wording.cause_sentence(finding), bisection.outcome(step)]))}")
     return recipe, [step]
 
@@ -54,17 +43,10 @@ def _go_on(
     workspace: Workspace, ancestry: Ancestry, recipe: Recipe, search: Search, notebook: Notebook
 ) -> None:
     steps = search.steps
-    bad = Tally(steps[0].failures, steps[0].runs)
     notebook.write(recipe, steps)
     for commit in search.commits_to_try():
         say(f"step {len(steps)}: {text.one_line(ancestry.title(commit), 100)}")
-        task = partial(repeat, recipe, commit, bad, len(steps))
-        try:
-            steps.append(_run_at(workspace, commit, task, recipe.tests[-1]))
-        except CopyFailed as error:
-            said = [line for line in str(error).splitlines() if line.startswith(("E ", "ERROR"))]
-            reason = (said or str(error).splitlines())[-1].removeprefix("E ").strip()
-            steps.append(Step(commit, skipped=text.one_line(f"pytest cannot run there: {reason}")))
+        steps.append(next_step(workspace, commit, recipe, search))
         notebook.write(recipe, steps)
         say(f"  {bisection.outcome(steps[-1])}")
 
@@ -111,7 +93,7 @@ def bisect(
     saved = None if restart else notebook.read()
     if saved:
         say(f"resuming after {text.count(len(saved[1]) - 1, 'step')}; --restart begins anew")
-    with Workspace(project.root, options, say) as workspace:
+    with Workspace(project.root, options, indented_progress()) as workspace:
         recipe, steps = saved or _begin(workspace, ancestry, name, traces)
         search = Search(Belief(ancestry.parents), steps, confidence)
         if steps[0].failures:

@@ -22,6 +22,7 @@ from pytest_flakedetect.cli.verify import (
     allow_option,
     allowances,
     from_rootdir,
+    indented_progress,
     markdown_option,
     pytest_args_option,
     runs_option,
@@ -29,8 +30,8 @@ from pytest_flakedetect.cli.verify import (
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.lab.workspace import Workspace
-from pytest_flakedetect.model import Reproduction
-from pytest_flakedetect.reports import json_report, notes, proof, terminal, wording
+from pytest_flakedetect.model import Replay, sentences
+from pytest_flakedetect.reports import json_report, proof, terminal, wording
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.team.pull_request import PullRequest
 from pytest_flakedetect.workflows.fix import repair
@@ -86,12 +87,10 @@ def _search(
         return None
     finding, job = baseline.finding, baseline.failing[0].job
     diagnosis = "\n".join(
-        [wording.cause_sentence(finding) or "cause unknown", *notes.sentences(finding.notes)]
+        [wording.cause_sentence(finding) or "cause unknown", *sentences(finding.notes)]
     )
     # A failure too rare for the diagnosis has no reproduction yet.
-    replay = finding.replay or Reproduction(
-        job.tests, (), job.conditions, ("python", "-m", "pytest")
-    )
+    replay = finding.replay or Replay(job.tests, job.conditions, program=("python", "-m", "pytest"))
     return agent.repair(gate, diagnosis, command(replay) or "", partial(ledger.judge, gate))
 
 
@@ -177,7 +176,7 @@ def fix(
     request = PullRequest(project.root, pr_base) if pr else None
     ledger = VerificationLog(project, db, Origin.ELSEWHERE if agent or pr else Origin.FIX)
     options = with_remembered(ledger.history, names, pytest_args, forget)
-    with ledger.history, Workspace(project.root, options, say) as workspace:
+    with ledger.history, Workspace(project.root, options, indented_progress()) as workspace:
         traces = ledger.failures_of(names)
         base, commit = workspace.working_tree(), request.commit if request else None
         gate = Gate(

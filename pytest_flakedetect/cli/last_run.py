@@ -78,8 +78,8 @@ def requests_for(flaky: list[Finding], terms: Request, root: Path) -> dict[str, 
     owners = Authorship(str(root))
 
     def request(finding: Finding) -> Request:
-        known = finding.cause if finding.cause is not Cause.UNKNOWN else None
-        reason = f"flaky: {known.value}" if known else "flaky"
+        known = finding.cause if finding.cause != Cause.UNKNOWN else None
+        reason = f"flaky: {known}" if known else "flaky"
         owner = terms.owner or owners.code_owners(file_of(finding.test))
         return replace(terms, owner=owner, reason=terms.reason or reason)
 

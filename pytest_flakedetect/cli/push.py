@@ -42,7 +42,6 @@ class PushTotals:
     sent: int = 0
     recorded: int = 0
     findings: int = 0
-    findings_refused: bool = False  # the server is of a release that takes none
     left_out: Counter[str] = field(default_factory=Counter)  # runs, by reason
     errors: list[str] = field(default_factory=list)
 
@@ -125,21 +124,14 @@ def push(
 
 
 def _send_all(server: Service, parcels: Iterable[Parcel], tally: PushTotals) -> None:
-    from pytest_flakedetect.team.push import TakesNoFindings, send, send_findings
+    from pytest_flakedetect.team.push import send, send_findings
 
     for parcel in parcels:
         for sent, recorded in send(server, parcel):
             tally.sent += sent
             tally.recorded += recorded
-        try:
-            for sent, _ in () if tally.findings_refused else send_findings(server, parcel):
-                tally.findings += sent
-        except TakesNoFindings:
-            tally.findings_refused = True
-            say(
-                "warning: the server has no route /findings, so it gets no causes or replays. "
-                "Upgrade it, and push again"
-            )
+        for sent, _ in send_findings(server, parcel):
+            tally.findings += sent
 
 
 def _reports(

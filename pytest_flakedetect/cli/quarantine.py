@@ -14,7 +14,8 @@ import click
 from pytest_flakedetect.cli.last_run import last_run, requests_for
 from pytest_flakedetect.cli.project import Command, db_option, find_project, json_option
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.model import Remark, Verdict, note
+from pytest_flakedetect.model import Verdict
+from pytest_flakedetect.notes import Unmarkable
 from pytest_flakedetect.quarantine import batch, changes, wording
 from pytest_flakedetect.quarantine.marker import Marker, parse_date
 from pytest_flakedetect.quarantine.policy import Assessment, Status, assess_all
@@ -187,10 +188,10 @@ def add_all_flaky(
     with project.history(db) as history:
         run = last_run(history, repo)
     flaky = run.with_verdict(Verdict.FLAKY)
-    markable = [finding for finding in flaky if note(Remark.UNMARKABLE) not in finding.notes]
+    markable = [finding for finding in flaky if Unmarkable() not in finding.notes]
     done = batch.add_all(requests_for(markable, terms, project.root), project.root, dry_run)
     for finding in flaky:
-        if note(Remark.UNMARKABLE) in finding.notes:
+        if Unmarkable() in finding.notes:
             done.refused[finding.test] = f"No decorator reaches it. {changes.BY_HOOK}"
     refusals = [f"{test} gets no marker. {why}" for test, why in done.refused.items()]
     if refusals and not done.markers and not done.already:

@@ -18,11 +18,13 @@ from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import HistoryError
 from pytest_flakedetect.lab import patches
+from pytest_flakedetect.lab.surroundings import Progress
 from pytest_flakedetect.lab.workspace import Workspace
 from pytest_flakedetect.model import Provenance, Trace
 from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.repairs.bandaids import KINDS
 from pytest_flakedetect.reports import proof, wording
+from pytest_flakedetect.reports.progress import LiveProgress
 from pytest_flakedetect.workflows.verify import evidence as evidence_store
 from pytest_flakedetect.workflows.verify import leftovers, scan
 from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin, note_written
@@ -98,6 +100,15 @@ class VerificationLog:
                     note_written(self.history, self._last_run)
         except HistoryError as error:
             say(f"warning: {error}")
+
+
+def indented_progress() -> Progress:
+    """For the work of a lab, under the line that says what the work is for."""
+
+    def write(line: str) -> None:
+        say(f"  {line.strip().removeprefix('flakedetect: ')}")
+
+    return LiveProgress(write, is_terminal=False, width=0)
 
 
 def from_rootdir(name: str, project: Project) -> str:
@@ -191,7 +202,7 @@ def verify(
     names = [from_rootdir(test, project) for test in tests]
     ledger = VerificationLog(project, db, Origin.ELSEWHERE if patch_file else Origin.TREE)
     options = with_remembered(ledger.history, names, pytest_args, forget or scan_only)
-    with ledger.history, Workspace(project.root, options, say) as workspace:
+    with ledger.history, Workspace(project.root, options, indented_progress()) as workspace:
         commit = workspace.origin.commit_of(base)
         if not patch_file and (fork := workspace.origin.fork_point(commit)):
             say(

@@ -11,8 +11,9 @@ from pytest_flakedetect import factors
 from pytest_flakedetect.engine import internals, messages, system
 from pytest_flakedetect.engine.jobs import Coverage, Job, Stage
 from pytest_flakedetect.engine.worker.graph import namespace
-from pytest_flakedetect.model import Note, Remark, note
+from pytest_flakedetect.model import Note
 from pytest_flakedetect.paths import is_inside, is_installed
+from pytest_flakedetect.run_notes import EarlyFork, LittleMemory, RiskyFork, SlowStart
 
 MOST_WARM = 3  # collected interpreters a slot
 LARGE_BYTES = 150 << 20  # from here on, one fewer
@@ -90,7 +91,7 @@ class Forking:
         room = (limit // size - 1) // slots - 1 if limit and size else MOST_WARM
         if room < self.most_warm:
             self.most_warm = max(1, room)
-            self.memory_note = note(Remark.LITTLE_MEMORY, limit >> 20, size >> 20, self.most_warm)
+            self.memory_note = LittleMemory(limit >> 20, size >> 20, self.most_warm)
 
     def heed(self, ready: messages.Ready, own_files: bool) -> bool:
         """Fork earlier from now on, if it is not safe there. Says whether that changed anything."""
@@ -99,7 +100,7 @@ class Forking:
         if own_files:
             self.own_stage = min(self.own_stage, Stage(ready.safe_stage))
         elif self.insists:
-            self.note = note(Remark.RISKY_FORK, ready.fork_hazard)
+            self.note = RiskyFork(ready.fork_hazard)
             return False
         elif ready.safe_stage == ready.stage:  # but for the libraries
             self.preload = messages.Preload()
@@ -110,7 +111,7 @@ class Forking:
     def retreat(self, stage: Stage, reason: str) -> None:
         if stage < self.stage:
             self.stage, self.first, self.session = stage, None, None
-            self.note = note(Remark.EARLY_FORK if stage else Remark.SLOW_START, reason)
+            self.note = EarlyFork(reason) if stage else SlowStart(reason)
 
 
 def libraries_imported(

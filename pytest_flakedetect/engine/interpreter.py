@@ -100,7 +100,7 @@ class Interpreter:
         return event
 
     def _learn(self, ready: messages.Ready, job: Job) -> None:
-        if job.files is None and not self.takes_files and not self.in_copy:
+        if job.imports is None and not self.takes_files and not self.in_copy:
             self._shared.forking.learn(ready, self._shared.slots)
 
     def is_safe(self, deadline: float | None) -> bool:

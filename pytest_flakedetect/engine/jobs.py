@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.guard.rules import Obstacle
-from pytest_flakedetect.engine.hangs import Hangs
 from pytest_flakedetect.engine.messages import Read, Told
 from pytest_flakedetect.factors.base import Acted, Contact
-from pytest_flakedetect.model import Conditions, Execution, Failure, Purpose, Trace
+from pytest_flakedetect.model import Execution, Failure, Purpose, Setup, Trace
 
 # Stands for every xdist_group that has shared fixtures. A process keeps it to its end, since
 # those fixtures outlive the group's tests. It sorts first, so it is always taken first.
@@ -36,14 +35,6 @@ class Stage(enum.IntEnum):
     COLLECTED = 4
 
 
-@dataclass(frozen=True)
-class Disk:
-    """A disposable copy of the project as it is now."""
-
-    without: tuple[str, ...] = ()
-    used: bool = False  # as the slot's last job in a copy left it
-
-
 class Leak(NamedTuple):
     """A piece of process state that differs after a test."""
 
@@ -63,22 +54,21 @@ class Inquiry(NamedTuple):
     leaks: tuple[Leak, ...] = ()
 
 
-@dataclass(frozen=True)
-class Job:
-    """Run these tests in this order in one process. A repeated id gets a newly collected item."""
+@dataclass(frozen=True, kw_only=True)
+class Job(Setup):
+    """A setup, and how to run it in one process.
 
-    tests: tuple[str, ...]
-    conditions: Conditions
+    A repeated id gets a newly collected item. `imports`, if given, holds the tests' own files too.
+    """
+
     purpose: Purpose = Purpose.PROBE
     round: int | None = None
     carry_on: bool = False  # after a crash, run the remaining tests in a new process
     fresh: bool = False  # a new interpreter, never a fork, and with no shortcut
     speculative: bool = False  # nothing has failed this way yet, so a hang is soon given up
     anew: bool = False  # the project is imported under the job's own conditions
-    files: tuple[str, ...] | None = None  # collect only these, as a replay command would
     watch: bool = False  # report what each test leaves changed, touches and costs
     coverage: Coverage = Coverage.OFF
-    disk: Disk | None = None  # None: the project itself
     inquiry: Inquiry | None = None
     sweeping: bool = False  # one of many that differ only in their seeds
 
@@ -89,11 +79,11 @@ class Job:
 
     @property
     def folders(self) -> set[str]:
-        return {file.rpartition("/")[0] for file in self.files or ()}
+        return {file.rpartition("/")[0] for file in self.imports or ()}
 
     @property
     def needs_own_interpreter(self) -> bool:
-        own_imports = self.anew or self.files is not None
+        own_imports = self.anew or self.imports is not None
         return self.fresh or own_imports or self.coverage is not Coverage.OFF
 
 
@@ -191,7 +181,8 @@ class Engine(Protocol):
         """The paths that tests have created so far, and that still exist."""
 
     @property
-    def hangs(self) -> Hangs: ...
+    def overdue_at_interrupt(self) -> Collection[str]:
+        """The tests that the user interrupted when they had taken far longer than usual."""
 
     @property
     def failed_fixtures(self) -> Mapping[str, str]:

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from pytest_flakedetect.engine import messages
 from pytest_flakedetect.engine.guard.rules import Disposable, Kind, Obstacle
 from pytest_flakedetect.engine.jobs import Job
-from pytest_flakedetect.model import Note, Remark, note
+from pytest_flakedetect.model import Note
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.paths import is_inside
+from pytest_flakedetect.run_notes import Withheld
 
 MOST_NOTES = 5
 
@@ -23,7 +24,7 @@ class Refused(Exception):
 
 
 def _start_up_of(job: Job) -> str:
-    return f"the start-up that collects {job.files}"
+    return f"the start-up that collects {job.imports}"
 
 
 def is_solved_by_a_copy(obstacle: Obstacle, project: str) -> bool:
@@ -32,13 +33,13 @@ def is_solved_by_a_copy(obstacle: Obstacle, project: str) -> bool:
     return obstacle.is_file and any(is_inside(obstacle.name, place) for place in places)
 
 
-def notes_on(remark: Remark, by_test: Mapping[str, Obstacle]) -> list[Note]:
+def notes_on(kind: type[Withheld], by_test: Mapping[str, Obstacle]) -> list[Note]:
     """One for each of the obstacles that stop the most tests."""
     tests = defaultdict(list)
     for test, obstacle in sorted(by_test.items()):
         tests[obstacle.kind.value, obstacle.name].append(test)
     worst = sorted(tests, key=lambda key: -len(tests[key]))[:MOST_NOTES]
-    return [note(remark, *key, tuple(tests[key])) for key in worst]
+    return [kind(*key, tuple(tests[key])) for key in worst]
 
 
 @dataclass

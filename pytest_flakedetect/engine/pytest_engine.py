@@ -28,8 +28,10 @@ from pytest_flakedetect.engine.shared import START_SECONDS, Shared
 from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.turns import Conduct, Turns
 from pytest_flakedetect.engine.worker import database
-from pytest_flakedetect.model import Note, Remark, note
+from pytest_flakedetect.model import Note
+from pytest_flakedetect.notes import NotTried
 from pytest_flakedetect.paths import is_inside
+from pytest_flakedetect.run_notes import GivenUp, MigratesEachTime, NoFork, RiskyFork, Withheld
 from pytest_flakedetect.text import some
 
 T = TypeVar("T")
@@ -65,7 +67,7 @@ class PytestEngine:
         if quick and (reason := system.why_no_fork()):
             insists = self._forking.insists
             self._forking.stage = Stage.COLLECTED if insists else Stage.SPAWN
-            self._forking.note = note(Remark.RISKY_FORK if insists else Remark.NO_FORK, reason)
+            self._forking.note = RiskyFork(reason) if insists else NoFork(reason)
 
     def _slot(self, host: Host, identity: dict[str, Any] | None) -> Slot:
         return Slot(host, self._local, self._invocation, self._shared, identity)
@@ -125,13 +127,17 @@ class PytestEngine:
     @property
     def notes(self) -> list[Note]:
         reasons = {each["reason"] for each in database.records(self.scratch) if "reason" in each}
-        notes = [note(Remark.MIGRATES_EACH_TIME, reason) for reason in sorted(reasons)[:1]]
-        if given_up := sorted(self.hangs.given_up):
-            notes.append(note(Remark.GIVEN_UP, given_up))
-        notes += notes_on(Remark.WITHHELD, self._shared.obstacles.withheld)
+        notes: list[Note] = [MigratesEachTime(reason) for reason in sorted(reasons)[:1]]
+        if given_up := tuple(sorted(self.hangs.given_up)):
+            notes.append(GivenUp(given_up))
+        notes += notes_on(Withheld, self._shared.obstacles.withheld)
         if self._shared.no_copy and self._shared.obstacles.withheld:
-            notes.append(note(Remark.NOT_TRIED, "a copy of the project", self._shared.no_copy))
+            notes.append(NotTried("a copy of the project", self._shared.no_copy))
         return [*filter(None, (self._forking.note, self._forking.memory_note)), *notes]
+
+    @property
+    def overdue_at_interrupt(self) -> set[str]:
+        return self.hangs.overdue_at_interrupt
 
     @property
     def is_stuck(self) -> bool:

@@ -16,13 +16,13 @@ from pytest_flakedetect.engine import messages
 from pytest_flakedetect.engine.disks import NoCopy, ProjectCopy, still_there
 from pytest_flakedetect.engine.interpreter import Interpreter, StartError
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult, Stage
+from pytest_flakedetect.engine.jobs import Coverage, Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
 from pytest_flakedetect.engine.obstacles import Refused
 from pytest_flakedetect.engine.segment import Segment
 from pytest_flakedetect.engine.shared import Shared
 from pytest_flakedetect.engine.turns import Turns
-from pytest_flakedetect.model import Conditions, Trace
+from pytest_flakedetect.model import Conditions, Disk, Trace
 
 MOST_FOR_OWN_FILES = 2  # interpreters that have collected nothing
 ERROR_LIMIT = 3  # internal errors after which a round is given up
@@ -113,7 +113,7 @@ class Slot:
                 "PYTEST_XDIST_WORKER_COUNT": str(self._identity["workercount"]),
                 "PYTEST_XDIST_TESTRUNUID": self._identity["testrunuid"],
             }
-        args = self._invocation.args_for(job.files)
+        args = self._invocation.args_for(job.imports)
         shared, users = self._shared, job.coverage in (Coverage.USERS, Coverage.BOTH)
         spec = messages.Start(
             args=args if job.disk is None else list(map(self._copy.translate, args)),
@@ -291,7 +291,7 @@ class Slot:
         interpreter = self.ready_interpreter(job, segment.deadline)
         shares_project = bool(interpreter.stage) and not interpreter.is_bare
         try:
-            interpreter.run(segment, self._invocation.args_for(job.files))
+            interpreter.run(segment, self._invocation.args_for(job.imports))
         except StartError as error:
             if not shares_project or interpreter.stalled:
                 raise

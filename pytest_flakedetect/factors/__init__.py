@@ -12,7 +12,7 @@ from pytest_flakedetect.factors.random_seed import RandomSeed
 from pytest_flakedetect.factors.row_order import RowOrder
 from pytest_flakedetect.factors.time_zone import TimeZone
 from pytest_flakedetect.factors.timing import Timing
-from pytest_flakedetect.model import Conditions
+from pytest_flakedetect.model import Cause, Conditions
 
 _ALL: tuple[Factor, ...] = (
     HashSeed(),
@@ -24,6 +24,7 @@ _ALL: tuple[Factor, ...] = (
     Timing(),
 )
 FACTORS = {factor.name: factor for factor in _ALL}
+CAUSES = (*FACTORS, *(cause for name, cause in vars(Cause).items() if name.isupper()))
 
 
 def known(conditions: Conditions) -> list[tuple[Factor, str]]:

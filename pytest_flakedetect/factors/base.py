@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pluggy
 
-from pytest_flakedetect.model import Cause, Note
+from pytest_flakedetect.model import Note
 
 if TYPE_CHECKING:
     import pytest
@@ -90,7 +90,7 @@ class Setting:
 class Factor:
     """The defaults suit a factor that probes provoke. Values are text, as in --flake-with."""
 
-    cause: Cause  # whose value is the factor's name
+    name: str  # in options, and as a cause
     # Provoked: plain pytest could not meet these values here and now, so a failure is `fragile`.
     provoked = True
     is_chance = False  # it differs by itself from run to run, so more rounds may show a failure
@@ -98,10 +98,6 @@ class Factor:
     noun = ""  # one value, in "3 time zones"
     verb = ""  # what a line that touches it does
     advice = ""  # the usual honest repair
-
-    @property
-    def name(self) -> str:
-        return self.cause.value
 
     def unavailable(self) -> str | None:
         """Why it cannot be set on this machine."""

@@ -22,11 +22,12 @@ from typing import TYPE_CHECKING
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.stand_ins import put_in_place_of
-from pytest_flakedetect.model import Cause, Remark, note
+from pytest_flakedetect.notes import EveryDay, FromThenOn
 
 if TYPE_CHECKING:
     import pytest
 
+CLOCK = "clock"
 READINGS = (
     r"time\.((time|clock_gettime)(_ns)?|gmtime|localtime|strftime|ctime|asctime)"
     r"|(datetime\.\w+\.)?(now|utcnow|today)"
@@ -105,7 +106,7 @@ def _may_be_stamped_by_us(moment: datetime) -> bool:
 
 
 class Clock(Factor):
-    cause = Cause.CLOCK
+    name = CLOCK
     watches = f"{READINGS}|{_OTHER_CLOCKS}"
     noun = "clock setting"
     verb = "reads the clock"
@@ -199,7 +200,7 @@ class Clock(Factor):
             daily = _noon(moment) != moment and fails(
                 _text(datetime.combine(later, moment.timetz()))
             )
-            return Refined(value, (note(Remark.EVERY_DAY),) * daily)
+            return Refined(value, (EveryDay(),) * daily)
         # A test that holds our clock against another fails once the two are far enough apart.
         return None if reads_other_clock(contact) else self._first_day(later, fails)
 
@@ -222,7 +223,7 @@ class Clock(Factor):
         noons = (_noon(late + n * DAY) for n in (-1, 0, 1))
         first = next((noon for noon in noons if fails(_text(noon))), late)
         lasting = fails(_text(self._horizon + 31 * DAY))
-        return Refined(_text(first), (note(Remark.FROM_THEN_ON),) * lasting)
+        return Refined(_text(first), (FromThenOn(),) * lasting)
 
     def describe(self, value: str) -> str:
         moment, after = _parse(value)

@@ -11,7 +11,6 @@ from typing import Any
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Setting
 from pytest_flakedetect.factors.sites import AtSites, Sites, at
 from pytest_flakedetect.factors.stand_ins import put_in_place_of
-from pytest_flakedetect.model import Cause
 
 ORDERS = {
     "reversed": "in reverse order of name",
@@ -25,7 +24,7 @@ _HOLDERS = (("pathlib", "_NormalAccessor"), ("glob", "_StringGlobber"))
 
 
 class FileOrder(Factor):
-    cause = Cause.FILE_ORDER
+    name = "file-order"
     watches = r"(posix|nt)\.(listdir|scandir)"
     noun = "listing order"
     verb = "lists a folder"

@@ -7,15 +7,14 @@ from collections.abc import Hashable
 from types import CodeType
 
 from pytest_flakedetect.factors.base import Factor
-from pytest_flakedetect.model import Cause
 
-HASH_SEED = Cause.HASH_SEED.value
+HASH_SEED = "hash-seed"
 _SET_OPERATIONS = {dis.opmap["BUILD_SET"]}
 _SET_NAMES = {"set", "frozenset", "hash", "keys", "union", "intersection", "difference"}
 
 
 class HashSeed(Factor):
-    cause = Cause.HASH_SEED
+    name = HASH_SEED
     provoked = False
     noun = "hash seed"
     advice = "sort the set, or compare without regard to order"

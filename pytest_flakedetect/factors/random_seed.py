@@ -18,12 +18,11 @@ from typing import TYPE_CHECKING, Any
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Setting, hookimpl
 from pytest_flakedetect.factors.entropy import Entropy, numpy_state, numpy_was_seeded
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.model import Cause
 
 if TYPE_CHECKING:
     import pytest
 
-RANDOM_SEED = Cause.RANDOM_SEED.value
+RANDOM_SEED = "random-seed"
 # Seeds of one family share their import-time draws, so they can share an interpreter.
 FAMILY_SIZE = 10_000
 WIDE = 10**9
@@ -61,7 +60,7 @@ def _sweep(value: str, count: int) -> str:
 
 
 class RandomSeed(Factor):
-    cause = Cause.RANDOM_SEED
+    name = RANDOM_SEED
     provoked = False
     is_chance = True
     watches = r"(posix|nt)\.urandom|uuid\.uuid4|(_random\.Random|random)\.(random|getrandbits)"

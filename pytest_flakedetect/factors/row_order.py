@@ -10,14 +10,13 @@ from typing import Any
 
 from pytest_flakedetect.factors.base import Aim, Contact, Factor, Setting
 from pytest_flakedetect.factors.sites import Following, Sites, at
-from pytest_flakedetect.model import Cause
 
 REVERSED, AS_STORED = "reversed", "as-stored"
 _PRAGMA = "PRAGMA reverse_unordered_selects"
 
 
 class RowOrder(Factor):
-    cause = Cause.ROW_ORDER
+    name = "row-order"
     watches = r"sqlite3\.\w+\.(execute|fetch\w+)"
     noun = "row order"
     verb = "runs the query"

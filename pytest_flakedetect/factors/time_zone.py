@@ -10,8 +10,8 @@ from datetime import datetime
 from pytest_flakedetect.factors.base import Aim, Contact, Factor, Setting
 from pytest_flakedetect.factors.clock import reads_clock
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.model import Cause
 
+TIME_ZONE = "time-zone"
 # Half an hour off with summer time in January, far to the west, far to the east, and none at all.
 ZONES = ("Australia/Adelaide", "America/Los_Angeles", "Pacific/Kiritimati", "UTC")
 # Around 09:00 UTC all of those share one date, and this one does not.
@@ -38,7 +38,7 @@ def wall_time(zone: str) -> datetime:
 
 
 class TimeZone(Factor):
-    cause = Cause.TIME_ZONE
+    name = TIME_ZONE
     watches = (
         r"time\.(localtime|mktime|strftime|ctime|asctime)"
         r"|(datetime\.\w+\.)?(now|today|fromtimestamp|timestamp|astimezone)"

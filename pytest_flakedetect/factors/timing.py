@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 
 from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting
 from pytest_flakedetect.factors.sites import Following, Sites, at
-from pytest_flakedetect.model import Cause, Remark, note
+from pytest_flakedetect.notes import Margin
 from pytest_flakedetect.paths import is_standard
 
+TIMING = "timing"
 # In milliseconds. Any timeout fails under a long enough pause, so stay with what really happens.
 STEPS = (5, 10, 20, 40, 60, 100, 150)
 MOST_AT_A_LINE, MOST_IN_A_TEST = 300, 450
@@ -69,7 +70,7 @@ def _broad(kind: str) -> list[str]:
 
 
 class Timing(Factor):
-    cause = Cause.TIMING
+    name = TIMING
     is_chance = True
     watches = rf"{_SLEEPS}|{_STARTS}|{_READINGS}|threading\.wait"
     noun = "delay"
@@ -127,7 +128,7 @@ class Timing(Factor):
         least = bisect.bisect(tries, False, hi=len(tries) - 1, key=fails)
         # Well above the margin, so that the replay fails every time.
         ample = tries[min(least + 2, len(tries) - 1)]
-        notes = (note(Remark.MARGIN, STEPS[least]),) * (ample != tries[least])
+        notes = (Margin(STEPS[least]),) * (ample != tries[least])
         return Refined(ample if ample == value or fails(ample) else value, notes)
 
     def describe(self, value: str) -> str:

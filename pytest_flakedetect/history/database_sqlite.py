@@ -194,7 +194,10 @@ class SqliteDatabase(Database):
             version = self._version()
             if version < len(schema.MIGRATIONS):
                 for statement in schema.MIGRATIONS[version]:
-                    self.execute(statement)
+                    if callable(statement):
+                        statement(self)
+                    else:
+                        self.execute(statement)
                 self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.execute(f"PRAGMA user_version = {version + 1}")
         return version + 1 < len(schema.MIGRATIONS)

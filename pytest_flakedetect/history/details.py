@@ -15,7 +15,7 @@ from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.old_secrets import learn_while_reading
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.timeline import Row
-from pytest_flakedetect.model import Conditions, Failure, Reproduction
+from pytest_flakedetect.model import Conditions, Failure, Replay
 from pytest_flakedetect.redaction import redact, redact_failure
 
 
@@ -97,7 +97,7 @@ def traceback_of(history: History, failure_id: int) -> str:
         return redact(str(packing.unpack_json(packed))) if packed else ""
 
 
-def saved_replay(history: History, ids_file: str) -> Reproduction | None:
+def saved_replay(history: History, ids_file: str) -> Replay | None:
     """The replay whose long list was saved under this name, which is a digest of the list."""
     with history.database.reading() as exists:
         rows = (

@@ -45,7 +45,7 @@ def is_worth_showing(verdict: str, cause: str | None) -> bool:
 
 
 def names_cause(cause: str | None) -> bool:
-    return cause not in (None, Cause.UNKNOWN.value)
+    return cause not in (None, Cause.UNKNOWN)
 
 
 def cleared_by(verdicts: Mapping[int, str]) -> list[int]:

@@ -15,21 +15,20 @@ import json
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from pytest_flakedetect import notes
 from pytest_flakedetect.model import (
     FAILURES,
-    Cause,
     Conditions,
     Execution,
     Failure,
     Finding,
     Note,
     Outcome,
-    Remark,
-    Reproduction,
+    Replay,
     Verdict,
 )
 from pytest_flakedetect.redaction import redact_failure, redact_within, with_references
@@ -111,28 +110,27 @@ def pack_finding(finding: Finding) -> bytes:
     finding = _redacted(finding)
     fields = vars(finding) | {
         "verdict": finding.verdict.value,
-        "cause": finding.cause.value if finding.cause else None,
         "conditions": dict(finding.conditions),
         "replay": _packed_replay(finding.replay),
-        "notes": [[note.remark.name, *note.values] for note in finding.notes],
+        "notes": [[note.kind(), *astuple(note)] for note in finding.notes],
         "failed_attempts": list(map(asdict, finding.failed_attempts)),
     }
     del fields["test"]
     return pack_json(fields)
 
 
-def _packed_replay(replay: Reproduction | None) -> dict[str, Any] | None:
+def _packed_replay(replay: Replay | None) -> dict[str, Any] | None:
     if replay is None:
         return None
     nested = {"conditions": dict(replay.conditions), "earlier": _packed_replay(replay.earlier)}
     return vars(replay) | nested
 
 
-def _unpacked_replay(stored: dict[str, Any] | str | None) -> Reproduction | None:
-    if not isinstance(stored, dict):
-        return Reproduction(command=stored) if stored else None
+def _unpacked_replay(stored: dict[str, Any] | None) -> Replay | None:
+    if stored is None:
+        return None
     earlier = _unpacked_replay(stored.get("earlier"))
-    return Reproduction(**_fields_of(Reproduction, stored | {"earlier": earlier}))
+    return Replay(**_fields_of(Replay, stored | {"earlier": earlier}))
 
 
 def unpack_finding(test: str, data: bytes) -> Finding:
@@ -147,41 +145,36 @@ def learn_from_finding(data: bytes) -> None:
 def _redacted(finding: Finding) -> Finding:
     """The commands come first, since they tell which values in the failures are secret."""
     replay = _redacted_replay(finding.replay)
-    notes = tuple(map(_redacted_note, finding.notes))
+    told = tuple(map(_redacted_note, finding.notes))
     failures = {failure: redact_failure(failure) for failure in set(finding.failed_attempts)}
     attempts = tuple(map(failures.__getitem__, finding.failed_attempts))
     state = redact_within(finding.state)  # a pool's key may be a DSN
-    return replace(finding, replay=replay, notes=notes, state=state, failed_attempts=attempts)
+    return replace(finding, replay=replay, notes=told, state=state, failed_attempts=attempts)
 
 
-def _redacted_replay(replay: Reproduction | None) -> Reproduction | None:
+def _redacted_replay(replay: Replay | None) -> Replay | None:
     return replay and replace(
         replay,
         options=tuple(with_references(replay.options)),
         earlier=_redacted_replay(replay.earlier),
-        command=replay.command and without_secrets(replay.command),
+        quoted=replay.quoted and without_secrets(replay.quoted),
     )
 
 
 def _redacted_note(note: Note) -> Note:
-    if note.remark is Remark.ASK_WHY:
-        return note._replace(values=tuple(with_references(note.values)))
-    if note.remark is Remark.TEXT and "flakedetect why " in note.values[0]:
-        return note._replace(values=(without_secrets(note.values[0]),))
-    return note._replace(values=redact_within(note.values))
+    if isinstance(note, notes.AskWhy):
+        return notes.AskWhy(tuple(with_references(note.arguments)))
+    if isinstance(note, notes.Quoted) and "flakedetect why " in note.text:
+        return notes.Quoted(without_secrets(note.text))
+    return type(note)(*redact_within(astuple(note)))
 
 
 def _as_stored(test: str, data: bytes) -> Finding:
-    """Schema 1 kept the replay and the notes as words."""
     fields = _fields_of(Finding, unpack_json(data))
-    notes = [
-        (Remark.TEXT.name, note) if isinstance(note, str) else note for note in fields["notes"]
-    ]
     typed: dict[str, Any] = {
         "verdict": Verdict(fields["verdict"]),
-        "cause": Cause(fields["cause"]) if fields["cause"] else None,
         "replay": _unpacked_replay(fields["replay"]),
-        "notes": tuple(Note(Remark[name], tuple(values)) for name, *values in notes),
+        "notes": tuple(notes.KINDS[kind](*values) for kind, *values in fields["notes"]),
         "failed_attempts": tuple(Failure(**failure) for failure in fields["failed_attempts"]),
     }
     return Finding(test, **fields | typed)

@@ -123,6 +123,9 @@ class PostgresDatabase(Database):
             self.execute(f"CREATE TABLE {_VERSION_TABLE} (version INTEGER PRIMARY KEY)")
         for number, statements in enumerate(schema.MIGRATIONS[version:], start=version + 1):
             for statement in statements:
+                if callable(statement):
+                    statement(self)
+                    continue
                 # "C" sorts text as SQLite does, whatever the database's locale.
                 sorting = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', statement)
                 self.execute(re.sub(r"\bBLOB\b", "BYTEA", sorting))

@@ -5,8 +5,13 @@ local to one database; runs and traces are the same everywhere by `uid`, tests a
 by name, and failures by digest. `packing` describes the blobs and how text is escaped.
 """
 
+from collections.abc import Callable
+
+from pytest_flakedetect.history import migrations
+from pytest_flakedetect.history.database import Database
+
 # fmt: off
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
+MIGRATIONS: tuple[tuple[str | Callable[[Database], None], ...], ...] = (
     (
         "CREATE TABLE repos (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
 
@@ -123,5 +128,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             COALESCE('random-seed=' || random_seed, '')
             WHERE hash_seed IS NOT NULL OR random_seed IS NOT NULL""",
     ),
+    (migrations.give_findings_one_form,),
 )
 # fmt: on

@@ -142,7 +142,7 @@ class History:
                 " ON CONFLICT (run, test) DO UPDATE"
                 " SET verdict = excluded.verdict, cause = excluded.cause, body = excluded.body",
                 [
-                    (run_id, n, f.verdict.value, f.cause and f.cause.value, packing.pack_finding(f))
+                    (run_id, n, f.verdict.value, f.cause, packing.pack_finding(f))
                     for n, f in zip(names.intern([f.test for f in kept]), kept, strict=True)
                 ],
             )

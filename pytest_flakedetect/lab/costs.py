@@ -54,7 +54,7 @@ class Costs:
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
         tests = sum(map(self.of_test, job.tests))
         tests += len(job.tests) * sum(f.delay(value) for f, value in factors.known(job.conditions))
-        start = self.start if job.fresh or job.anew or job.files is None else self.own_files
+        start = self.start if job.fresh or job.anew or job.imports is None else self.own_files
         return (self.fork if forks else start) + sum(fixtures.values()) + tests
 
     def of_rounds(self, jobs: Iterable[Job]) -> float:

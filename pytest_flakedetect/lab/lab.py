@@ -1,41 +1,34 @@
-"""Run trials, within an allowance of work and any deadline that the user gave."""
+"""The one place that runs, compares and shrinks setups, for every command."""
 
 from __future__ import annotations
 
+import copy
 import math
-import random
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from pytest_flakedetect.engine.jobs import Disk, Engine, Job, JobResult
-from pytest_flakedetect.lab.compare import Comparison
+from pytest_flakedetect.engine.jobs import Engine, Job, JobResult
+from pytest_flakedetect.judge import Evidence
+from pytest_flakedetect.lab.compare import PERFECT_PAIRS, Comparison
 from pytest_flakedetect.lab.costs import Costs
+from pytest_flakedetect.lab.leftovers import Leftovers
+from pytest_flakedetect.lab.observations import Observations
+from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Limits, Plan
+from pytest_flakedetect.lab.project import Project
 from pytest_flakedetect.lab.ration import Ration
-from pytest_flakedetect.model import Conditions, Execution, Outcome
-from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.lab.replays import Replays
+from pytest_flakedetect.lab.shrink import minimise
+from pytest_flakedetect.lab.surroundings import Memory, Progress
+from pytest_flakedetect.model import Execution, Outcome, Setup, Verdict
 
 
-class Spent(Exception):
+class OutOfBudget(Exception):
     """The allowance or the time is used up, or the user has interrupted."""
 
 
-class Rationed(Spent):
+class Rationed(OutOfBudget):
     """The test on trial may run no more. Others still may."""
-
-
-@dataclass(frozen=True)
-class Setup:
-    """Every input to a trial, except the test on trial."""
-
-    before: tuple[str, ...]
-    conditions: Conditions
-    # None: all that the user's command collects. Else only the tests' own files and these.
-    imports: tuple[str, ...] | None = None
-    disk: Disk | None = None
-
-    def under(self, factor: str, value: str | None) -> Setup:
-        return replace(self, conditions=self.conditions | {factor: value})
 
 
 def passed(execution: Execution | None) -> bool:
@@ -51,26 +44,78 @@ def passes_in(result: JobResult) -> set[str]:
     return {test for test, execution in result.ends.items() if passed(execution)}
 
 
-class Trials:
+class Lab:
+    """One project at one version of its code, an engine that runs it, and what that has shown.
+
+    Make it before any test runs, so that it can tell which files the tests leave.
+    """
+
     def __init__(
         self,
         engine: Engine,
-        suite: Suite,
-        rng: random.Random,
-        deadline: float | None = None,
-        costs: Costs | None = None,
-        ration: Ration | None = None,
+        project: Project,
+        plan: Plan,
+        limits: Limits | None = None,
+        progress: Progress | None = None,
+        memory: Memory | None = None,
     ) -> None:
         self.engine = engine
-        self.suite = suite
-        self.rng = rng
+        self.project = project
+        self.suite = project.suite
+        self.plan = plan
+        self.limits = limits or Limits()
+        self.progress = progress or Progress()
+        self.memory = memory or Memory()
+        self.observed = Observations(self.suite.ids, self.memory)
+        self.costs = Costs(engine)
+        self.ration = Ration(self.suite, USUAL_ROUNDS if plan.auto else plan.rounds)
+        self.replays = Replays(project)
+        self.leftovers = Leftovers(project.root, self.suite.collected_files)
+        self._begin_step("lab", self.limits.deadline)
+
+    def _begin_step(self, purpose: str, deadline: float | None) -> None:
+        self.rng = self.plan.rng(purpose)
         self.deadline = deadline
-        self.costs = costs or Costs(engine)
-        self.ration = ration or Ration(suite)
-        self.ration_share = 1.0  # how much of each test's ration may be gone after these trials
         self.allowance = math.inf  # in the nominal seconds of `costs`
         self.work = 0.0
-        self.tick: Callable[[], None] = lambda: None
+        self.ration_share = 1.0  # how much of each test's ration may be gone after this step
+        self.tick: Callable[[], None] = lambda: None  # called before each job
+
+    def step(self, purpose: str, seconds: float | None = None) -> Lab:
+        """The same lab, with a deadline, an allowance of work and random choices of its own."""
+        step = copy.copy(self)
+        step._begin_step(purpose, self.deadline_in(seconds))
+        return step
+
+    def anew(self) -> Lab:
+        """A lab for another question about the same code."""
+        return Lab(self.engine, self.project, self.plan, self.limits, self.progress, self.memory)
+
+    def deadline_in(self, seconds: float | None) -> float | None:
+        deadlines = (seconds and time.monotonic() + seconds, self.limits.deadline)
+        return min(filter(None, deadlines), default=None)
+
+    def evidence(self, test: str) -> Evidence:
+        """What the runs so far say of a test, without any explanation."""
+        observed, least = self.observed, self.limits.least_runs
+        evidence = observed.records[test].evidence(test)
+        if test in observed.spared:
+            least = min(least, 1)
+        if test in self.engine.overdue_at_interrupt:  # the run that matters has not ended
+            least = len(evidence.strip) + 1
+        elsewhere = tuple(each.failure for each in observed.other_failures.get(test, [])[:1])
+        return replace(
+            evidence,
+            failures=evidence.failures or elsewhere,
+            passed_elsewhere=evidence.passed_elsewhere or test in observed.other_passes,
+            failed_elsewhere=bool(elsewhere),
+            failed_when_provoked=test in observed.not_parallel_safe,
+            least_runs=least,
+            quarantined=test in self.project.quarantined,
+        )
+
+    def verdict(self, test: str) -> Verdict:
+        return self.evidence(test).verdict
 
     @property
     def has_time(self) -> bool:
@@ -78,27 +123,28 @@ class Trials:
         return in_time and not self.engine.stopped
 
     def job(self, setup: Setup, tests: Sequence[str], fresh: bool = False) -> Job:
+        """The job that runs these tests at the end of the setup."""
         if len(tests) == 1:
-            order = self.suite.ending_with(setup.before, tests[0])
+            order = self.suite.ending_with(setup.tests, tests[0])
         else:
-            order = self.suite.arrange([*setup.before, *tests])
+            order = self.suite.arrange([*setup.tests, *tests])
         files = None
         if setup.imports is not None:
             files = tuple(dict.fromkeys((*setup.imports, *self.suite.files(order))))
         many = len(tests) > 1
         return Job(
-            order, setup.conditions, carry_on=many, fresh=fresh, files=files, disk=setup.disk
+            order, setup.conditions, carry_on=many, fresh=fresh, imports=files, disk=setup.disk
         )
 
     def _charge(self, jobs: Iterable[Job]) -> None:
         if not self.has_time or self.work >= self.allowance:
-            raise Spent
+            raise OutOfBudget
         self.work += sum(map(self.costs.of, jobs))
         self.tick()
 
     def _whole(self, result: JobResult) -> JobResult:
         if not result.finished and not self.has_time:
-            raise Spent
+            raise OutOfBudget
         return result
 
     def _rationed(
@@ -162,3 +208,35 @@ class Trials:
 
     def comparison(self, subjects: Collection[str]) -> Comparison:
         return Comparison(subjects, self.rng)
+
+    def compare(
+        self,
+        test: str,
+        fails: Callable[[], bool],
+        control: Callable[[], JobResult],
+        most_pairs: int = PERFECT_PAIRS,
+    ) -> tuple[int, int] | None:
+        """The trial's failures and runs, if they prove that it differs from the control."""
+        comparison = self.comparison([test]).run(
+            lambda: [test] if fails() else [], lambda: passes_in(control()), most_pairs=most_pairs
+        )
+        return comparison.proved.get(test)
+
+    def shrink(
+        self,
+        test: str,
+        items: Sequence[str],
+        setup_of: Callable[[tuple[str, ...]], Setup],
+        shows: Callable[[JobResult], bool],
+        guesses: Sequence[tuple[str, ...]] = (),
+    ) -> tuple[str, ...]:
+        """The fewest of these tests or files whose setup still shows what all of them do."""
+
+        def holds(parts: Sequence[tuple[str, ...]]) -> list[bool]:
+            setups = list(map(setup_of, parts))
+            results = self.run_all([self.job(setup, [test]) for setup in setups])
+            # An earlier test may have crashed by chance.
+            pairs = zip(setups, results, strict=True)
+            return [shows(r if r.finished else self.attempt(s, test)) for s, r in pairs]
+
+        return minimise(items, holds, guesses, self.engine.slots)

@@ -1,20 +1,14 @@
-"""What the rounds showed, by test."""
+"""What a lab's runs have shown, by test."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
-from typing import Protocol
+from collections.abc import Callable, Collection, Mapping
 
-from pytest_flakedetect.engine.jobs import JobResult
+from pytest_flakedetect.engine.jobs import JobResult, Watched
 from pytest_flakedetect.judge import Record, Sighting, sightings, tally
+from pytest_flakedetect.lab.surroundings import Memory
 from pytest_flakedetect.model import Execution, Failure, Outcome, Trace
-
-
-class TraceStore(Protocol):
-    def add_trace(self, trace: Trace) -> None: ...
-
-    def remove_trace(self, uid: str) -> None: ...
 
 
 def discounted(trace: Trace, is_ours: Callable[[str, Failure], bool]) -> Trace:
@@ -35,11 +29,16 @@ def about(trace: Trace, tests: Collection[str]) -> Trace:
 class Observations:
     """The rounds' results, kept in step with the history, and what other experiments added."""
 
-    def __init__(self, tests: Collection[str], store: TraceStore) -> None:
+    def __init__(self, tests: Collection[str], store: Memory) -> None:
         self.rounds: list[JobResult] = []
         # Passes and failures outside the rounds that count towards a verdict, but not as runs.
         self.other_passes: dict[str, list[Sighting]] = {}
         self.other_failures: dict[str, list[Sighting]] = {}
+        self.not_parallel_safe: dict[str, Failure] = {}  # by test, or by shared fixture
+        self.watched: Mapping[str, Watched] = {}
+        self.planned_rounds = 0
+        self.planned_tests: set[str] = set()
+        self.spared: set[str] = set()  # meant to get only a run or two
         self._tests = tests
         self._store = store
         self._records: dict[str, Record] | None = None
@@ -93,6 +92,12 @@ class Observations:
         if failure or outcome is Outcome.PASSED:
             kept = self.other_failures if failure else self.other_passes
             kept.setdefault(test, []).append(sighting)
+
+    def has_run(self, test: str) -> bool:
+        """Whether a round got a result from it, and did not have to wait out a hang."""
+        record = self.records[test]
+        hangs = any(each.failure.kind == "Timeout" for each in record.failed)
+        return bool(set(record.strip) & set(".F")) and not hangs
 
     def has_passed(self, test: str) -> bool:
         record = self.records[test]

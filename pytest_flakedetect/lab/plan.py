@@ -21,6 +21,19 @@ _HASH_SEEDS = range(1, 10_000)
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What the user has asked of a run besides its rounds. Only these cut work by the clock."""
+
+    deadline: float | None = None  # a `time.monotonic` value
+    budget: float = 0.0  # the seconds that led to that deadline
+    least_runs: int = 1
+    probes: bool = True
+    probe_seconds: float | None = None
+    diagnosis: bool = True
+    diagnosis_seconds: float | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
     rounds: int
     seed: int
@@ -81,7 +94,9 @@ class Plan:
             yield suite.arrange(wish)
 
     def job(self, number: int, tests: tuple[str, ...]) -> Job:
-        return Job(tests, self.conditions(number), Purpose.ROUND, number, carry_on=True)
+        return Job(
+            tests, self.conditions(number), purpose=Purpose.ROUND, round=number, carry_on=True
+        )
 
     def jobs(self, suite: Suite) -> list[Job]:
         return [self.job(number, order) for number, order in enumerate(self.orders(suite))]

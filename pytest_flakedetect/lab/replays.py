@@ -1,4 +1,4 @@
-"""Make the reproduction that shows a failure again."""
+"""Make the replay that shows a failure again."""
 
 from __future__ import annotations
 
@@ -9,32 +9,30 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.model import Conditions, Reproduction
-from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.lab.project import Project
+from pytest_flakedetect.model import Conditions, Replay
 from pytest_flakedetect.text import is_typeable
 
 INLINE_WORDS = 8
 
 
 class Replays:
-    def __init__(self, invocation: Invocation, suite: Suite) -> None:
-        self._invocation = invocation
-        self._suite = suite
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._suite = project.suite
 
     def of(
         self, tests: Sequence[str], conditions: Conditions, imports: Sequence[str] = ()
-    ) -> Reproduction:
+    ) -> Replay:
         ids = tuple(self._suite.cases[test].address for test in tests)
         own_files = self._suite.files(tests)
         imports = tuple(file for file in imports if file not in own_files)
         inline = len(imports + ids) <= INLINE_WORDS and is_typeable("".join(imports + ids))
         ids_file = None if inline else self._save({"imports": imports, "tests": ids})
-        invocation = self._invocation
-        options = tuple(invocation.lasting_options(invocation.root))
-        return Reproduction(ids, imports, conditions, tuple(invocation.program), options, ids_file)
+        program, options = self._project.program, self._project.options
+        return Replay(ids, conditions, imports, program=program, options=options, ids_file=ids_file)
 
-    def beside(self, test: str, partner: str, lag: float, conditions: Conditions) -> Reproduction:
+    def beside(self, test: str, partner: str, lag: float, conditions: Conditions) -> Replay:
         suite = self._suite
         alone = self.of(suite.ending_with((), test), conditions)
         others = [
@@ -47,7 +45,7 @@ class Replays:
         name = f"{hashlib.sha256(data).hexdigest()[:12]}.json"
         own_folder = ".flakedetect/replays"  # every system can read this spelling
         for folder in (own_folder, os.path.join(tempfile.gettempdir(), "flakedetect-replays")):
-            absolute = os.path.join(self._invocation.root, folder)
+            absolute = os.path.join(self._project.root, folder)
             try:
                 os.makedirs(absolute, exist_ok=True)
                 for file, payload in ((".gitignore", b"*\n"), (name, data)):

@@ -1,31 +1,32 @@
-"""Temporary copies of the project, and running pytest in them on their own source."""
+"""Temporary copies of the project, and a lab on each that runs the copy's own source."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
-import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
 from pytest_flakedetect.checkout.vcs.copies import Origin, add_tree, files_under
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import editable_folders
 from pytest_flakedetect.engine.janitor import Janitor, remove_tree
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.lab.lab import Lab
+from pytest_flakedetect.lab.lending import BorrowedEngine, EngineLost, Invitation
 from pytest_flakedetect.lab.patches import Patch
+from pytest_flakedetect.lab.surroundings import Progress
 from pytest_flakedetect.redaction import MOST_WORTH_READING, redact
+from pytest_flakedetect.run_notes import Withheld
 
-T = TypeVar("T")
 _SECONDS_TO_TEAR_DOWN = 10
-_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_LOOKS = 0.02
 _REPLAYS = Path(".flakedetect", "replays")
 
 
@@ -61,14 +62,14 @@ class Workspace:
         self,
         root: Path,
         pytest_args: Sequence[str] = (),
-        say: Callable[[str], None] = lambda line: None,
+        progress: Progress | None = None,
     ) -> None:
         self.origin = Origin(root)
         self.prefix = self.origin.root.relative_to(self.origin.top)  # the rootdir within a tree
         self._janitor = Janitor()
         self.scratch = Path(self._janitor.folder)
         self._pytest_args = pytest_args
-        self._say = say
+        self._progress = progress or Progress()
         self._numbers = itertools.count()
 
     def __enter__(self) -> Workspace:
@@ -129,37 +130,41 @@ class Workspace:
         ]
         return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
-    def run(self, tree: Path, task: Callable[[Any], T], asked: Sequence[str]) -> T:
-        """Call `task` in a pytest process that has collected a sandbox of this tree."""
-        with self.sandbox(tree) as sandbox:
-            return self.run_in(sandbox, task, asked)
+    @contextlib.contextmanager
+    def lab(self, tree: Path, asked: Sequence[str]) -> Iterator[Lab]:
+        """A lab on a new sandbox of this tree."""
+        with self.sandbox(tree) as sandbox, self.lab_in(sandbox, asked) as lab:
+            yield lab
 
-    def run_in(self, sandbox: Sandbox, task: Callable[[Any], T], asked: Sequence[str]) -> T:
+    @contextlib.contextmanager
+    def lab_in(self, sandbox: Sandbox, asked: Sequence[str]) -> Iterator[Lab]:
         """The tests named in `asked` run even if their quarantine says not to."""
-        letter = self.scratch / f"stage-{next(self._numbers)}"
-        letter.write_bytes(pickle.dumps((task, str(self.origin.top))))
-        letter.with_suffix(".asked").write_text(json.dumps(list(asked)), encoding="utf-8")
-        options = [
-            "-q",
-            "--continue-on-collection-errors",
-            "--flake-expired=warn",
-            "--flake-ci=none",
-        ]
-        options += [*self._pytest_args, f"--flake-stage={letter}", f"--flake-db={letter}.db"]
-        code = self._pytest(options, sandbox.top, letter)
-        answer_path = letter.with_suffix(".answer")
-        if not answer_path.exists():
-            output = letter.with_suffix(".log").read_bytes().decode(errors="replace")
-            output = redact(output[-MOST_WORTH_READING:])[-3_000:]
-            raise CopyFailed(f"pytest exited with code {code}:\n{output}".strip())
-        answer: T | InputError = pickle.loads(answer_path.read_bytes())
-        if isinstance(answer, InputError):
-            raise answer
-        return answer
+        path = self.scratch / f"lab-{next(self._numbers)}"
+        invitation, log = Invitation.write(path, self.origin.top, asked), path.with_suffix(".log")
+        options = ["-q", "--continue-on-collection-errors", "--flake-expired=warn"]
+        options += ["--flake-ci=none", *self._pytest_args]
+        options += [f"--flake-serve={path}", f"--flake-db={path}.db"]
+        try:
+            with self._pytest(options, sandbox.top, log) as process:
+                while not invitation.port_file.exists():
+                    if process.poll() is not None:
+                        raise EngineLost
+                    time.sleep(_SECONDS_BETWEEN_LOOKS)
+                with contextlib.closing(BorrowedEngine(invitation, self._progress)) as engine:
+                    yield engine.lab()
+                    for note in engine.notes:
+                        if isinstance(note, Withheld):
+                            self._progress.alert(str(note))
+        except EngineLost:
+            output = redact(log.read_bytes().decode(errors="replace")[-MOST_WORTH_READING:])
+            message = f"pytest exited with code {process.returncode}:\n{output[-3_000:]}"
+            raise CopyFailed(message.strip()) from None
 
-    def _pytest(self, options: Sequence[str], tree: Path, letter: Path) -> int:
-        letter.with_suffix(".progress").touch()
-        with letter.with_suffix(".log").open("wb") as output:
+    @contextlib.contextmanager
+    def _pytest(
+        self, options: Sequence[str], tree: Path, log: Path
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        with log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", *options],
                 cwd=tree / self.prefix,
@@ -170,23 +175,14 @@ class Workspace:
                 **system.OWN_GROUP,
             )
         self._janitor.watch(process.pid)
+        patience = None
         try:
-            self._relay(process, letter.with_suffix(".progress"))
-        except KeyboardInterrupt:  # the janitor kills what is slow to tear its fixtures down
+            yield process
+        except (KeyboardInterrupt, SystemExit):
             system.interrupt(process.pid)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_TEAR_DOWN)
+            patience = _SECONDS_TO_TEAR_DOWN  # the janitor kills what is slower than that
             raise
         finally:
-            if process.returncode is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(patience)
                 self._janitor.forget(process.pid)
-        return process.returncode
-
-    def _relay(self, process: subprocess.Popen[bytes], path: Path) -> None:
-        """Pass on the lines that the process adds to this file, until it ends."""
-        with path.open(encoding="utf-8", errors="replace") as progress:
-            while process.returncode is None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(_SECONDS_BETWEEN_LOOKS)
-                for line in progress.readlines():
-                    self._say(f"  {line.strip().removeprefix('flakedetect: ')}")

@@ -29,13 +29,13 @@ def pytest_load_initial_conftests(
     early_config.stash[options.PARSER] = parser
     if not early_config.pluginmanager.has_plugin(ROUND_PLUGIN) and not given.help:
         if given.flake_replay is not None:
-            from pytest_flakedetect.plugin.replay import Replay
+            from pytest_flakedetect.plugin.replay import Replaying
 
-            early_config.pluginmanager.register(Replay(early_config), REPLAY_PLUGIN)
-        elif given.flake_stage is not None:
-            from pytest_flakedetect.plugin.verify_session import VerifySession
+            early_config.pluginmanager.register(Replaying(early_config), REPLAY_PLUGIN)
+        elif given.flake_serve is not None:
+            from pytest_flakedetect.plugin.serving import Serving
 
-            early_config.pluginmanager.register(VerifySession(early_config, parser), DETECT_PLUGIN)
+            early_config.pluginmanager.register(Serving(early_config, parser), DETECT_PLUGIN)
         elif given.flake_why is not None or given.flake_from is not None:
             from pytest_flakedetect.plugin.why import Why
 

@@ -1,33 +1,33 @@
-"""--flake-detect: rounds, controls, probes and diagnosis, then the gate."""
+"""--flake-detect: turn the options into a question for the `detect` workflow."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import pytest
 
 from pytest_flakedetect import text
-from pytest_flakedetect.engine.jobs import Coverage
+from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.engine.messages import Read
 from pytest_flakedetect.engine.readings import Readings
-from pytest_flakedetect.judge import apply_gate
+from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
-from pytest_flakedetect.model import Note, Remark, Report, Verdict, note
+from pytest_flakedetect.model import Report
 from pytest_flakedetect.plugin import changed, coverage, quarantine
-from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
+from pytest_flakedetect.plugin.engine_session import plan_of
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.reporting_session import ReportingSession
 from pytest_flakedetect.plugin.run_history import RunHistory
-from pytest_flakedetect.reports import wording
+from pytest_flakedetect.run_notes import (
+    FixedExamples,
+)
 from pytest_flakedetect.search.changes.risk import Risk, read_contexts
-from pytest_flakedetect.search.rounds.collection_order import collected_in_any_order
-from pytest_flakedetect.search.rounds.detector import Detector
-from pytest_flakedetect.search.rounds.schedule import Schedule
-from pytest_flakedetect.suite import Suite
-from pytest_flakedetect.workflows.verdicts import details_of
+from pytest_flakedetect.search.rounds.schedule import Change
+from pytest_flakedetect.workflows.detect import Question, detect
 
 
-class Detection(EngineSession):
+class Detection(ReportingSession):
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
         plan = plan_of(config)
         if shard := setting(config, "flake_shard"):
@@ -46,120 +46,56 @@ class Detection(EngineSession):
             self._readings.stop()
             self._read_early = self._readings.take()
 
-    def run_tests(self, session: pytest.Session, suite: Suite, history: RunHistory) -> Report:
-        config, plan = self.config, self.plan
+    def run_workflow(
+        self, session: pytest.Session, lab: Lab, history: RunHistory
+    ) -> tuple[Report, Sequence[JobResult]]:
+        config = self.config
         only_changed, only_new = setting(config, "flake_changed"), setting(config, "flake_only_new")
         risk, base = changed.risk_since_base(session, history) if only_changed else (None, "")
-        flaky_before = changed.flaky_on_base(config, history) if only_changed or only_new else set()
-        detector = self.detector_for(suite, history)
-        investigation = self.investigation_for(session, detector, history)
-        idle = self._why_idle(risk, base)
-        if suite.ids:
-            history.start_run(
-                "detect", {"seed": plan.seed, "rounds": plan.rounds, "shard": plan.shard}
-            )
-        tests = [] if idle or not suite.ids else self._run_rounds(session, detector, history, risk)
-        probing = not setting(config, "flake_no_probes")
-        if tests and plan.auto and risk is None:
-            watched = investigation.watch(tests) if probing else {}
-            risky = changed.riskiest(session, history)
-            Schedule(detector, Coverage.OFF).repeat_the_likeliest(risky, watched)
-        unordered = collected_in_any_order(
-            detector.observed.rounds, detector.trials("collection", detector.limits.deadline)
+        question = Question(
+            base,
+            self._change(risk) if risk else None,
+            riskiest=lambda: changed.riskiest(session, history),
+            coverage=coverage.prepare(config, self.engine),
+            fail_on=setting(config, "flake_fail_on") or "flaky",
+            flaky_before=changed.flaky_on_base(config, history) if only_changed or only_new else (),
+            only_new=only_new,
+            quarantine_expired=quarantine.gate_failed(config),
         )
-        checked = False
-        if tests:
-            detector.run_controls()
-            checked = not self.engine.stopped
-            if probing:
-                focus = [test for test in tests if risk is None or test in risk.reasons]
-                investigation.probe(focus, setting(config, "flake_probe_budget"))
-            if not setting(config, "flake_no_diagnose"):
-                investigation.diagnose(tests, setting(config, "flake_diagnose_budget"))
-        report = self.report_of(detector, investigation, history, tests)
-        report.flaky_before = {f.test for f in report.findings if f.verdict is Verdict.FLAKY}
-        report.flaky_before &= flaky_before
-        if risk is not None:
-            report.chosen = {test: risk.reasons[test] for test in tests if test in risk.reasons}
-            report.unmapped_files = risk.unmapped
-        apply_gate(
-            report,
-            setting(config, "flake_fail_on") or "flaky",
-            lost_rounds=detector.lost_rounds,
-            expired=quarantine.gate_failed(config),
-            min_runs=detector.limits.min_runs,
-            excused=report.flaky_before if only_new else (),
-        )
-        report.notes[:0] = [idle] if idle else _notes(report, session)
-        report.warnings += [wording.hash_order(unordered)] if unordered else []
-        if risk is not None and not risk.reasons:
-            report.notes.append(note(Remark.NO_RISK, base))
-        if suite.ids:
-            details = details_of(report, detector.limits.min_runs, detector.lost_rounds)
-            self.store(
-                report,
-                history,
-                details | {"only_new": only_new, "probes_done": investigation.probes_to_remember},
-                checked,
-            )
-        return report
+        has_work = lab.suite.ids and not question.why_idle(lab)
+        if has_work:
+            self.announce(self._work(question, len(lab.suite.ids)), history)
+        report = detect(lab, question)
+        coverage.hand_over(config, self.engine.coverage_folder)
+        if has_work and (fixed := sum(map(_has_fixed_examples, session.items))):
+            report.notes.append(FixedExamples(fixed))
+        return report, lab.observed.rounds
 
-    def _why_idle(self, risk: Risk | None, base: str) -> Note | None:
-        if base and risk is None:
-            return note(Remark.NO_CHANGES, base)
-        if not self.plan.own_rounds() and not base:
-            return note(Remark.IDLE_SHARD)
-        return None
+    def _change(self, risk: Risk) -> Change:
+        engine, sources = self.engine, risk.sources
+        whole = not setting(self.config, "flake_no_whole_suite")
+        engine.measure_files([str(path) for path in sources])
+        engine.follow_data_files([path.name for path in risk.data_files])
 
-    def _run_rounds(
-        self, session: pytest.Session, detector: Detector, history: RunHistory, risk: Risk | None
-    ) -> list[str]:
-        """Returns the tests that the report is about."""
-        config, plan, engine, suite = self.config, self.plan, self.engine, detector.suite
-        schedule = Schedule(detector, coverage.prepare(config, engine))
-        rounds, tests = text.count(plan.rounds, "round"), text.count(len(suite.ids), "test")
+        def measure(rounds: Sequence[JobResult]) -> None:
+            if sources:
+                contexts = read_contexts(engine.coverage_folder, sources) if whole else None
+                risk.add_users_of_sources(contexts)
+            risk.add_readers(self._read_early, rounds if whole else None)
+
+        return Change(risk, whole, measure)
+
+    def _work(self, question: Question, size: int) -> str:
+        plan, tests = self.plan, text.count(size, "test")
         share = f"shard {plan.shard[0]}/{plan.shard[1]} of " if plan.shard else ""
-        whole = not setting(config, "flake_no_whole_suite")
-        if risk is None:
-            self.announce(f"{share}{rounds} of {tests}", history)
-            budgeted = detector.limits.deadline is not None
-            schedule.run_everything(changed.riskiest(session, history) if budgeted else ())
-        else:
-            both = f", and 2 of all {tests}" if whole else ""
-            self.announce(f"{share}{rounds} of the tests at risk{both}", history)
-            sources = risk.sources
-            engine.measure_files([str(path) for path in sources])
-            engine.follow_data_files([path.name for path in risk.data_files])
-
-            def measure() -> None:
-                if sources:
-                    contexts = read_contexts(engine.coverage_folder, sources) if whole else None
-                    risk.add_users_of_sources(contexts)
-                risk.add_readers(self._read_early, detector.observed.rounds if whole else None)
-
-            schedule.run_changed(risk, whole, measure)
-            failed = schedule.repeat_failures(spared=set(suite.ids) - risk.reasons.keys())
-            risk.reasons |= dict.fromkeys(failed, "it failed in a round of the whole suite")
-            detector.spared = set(suite.ids) - risk.reasons.keys()
-        coverage.hand_over(config, engine.coverage_folder)
-        # What --flake-changed left out on purpose is deselected, and not a test without evidence.
-        meant = detector.planned_tests if risk is not None and plan.shard else None
-        if risk is not None and not whole:
-            meant = set(risk.reasons)
-        return [test for test in suite.ids if meant is None or test in meant]
+        if question.change:
+            others = f", and 2 of all {tests}" if question.change.whole_suite else ""
+            tests = f"the tests at risk{others}"
+        return f"{share}{text.count(plan.rounds, 'round')} of {tests}"
 
 
 def _may_be_data(name: str) -> bool:
     return not name.endswith((".py", ".pyc"))
-
-
-def _notes(report: Report, session: pytest.Session) -> Iterator[Note]:
-    if report.hash_seeds:
-        yield note(Remark.HASH_SEEDS, report.hash_seeds)
-    if not report.complete:
-        yield note(Remark.MISSING_ROUNDS)
-    if fixed := sum(map(_has_fixed_examples, session.items)):
-        yield note(Remark.FIXED_EXAMPLES, fixed)
 
 
 def _has_fixed_examples(item: pytest.Item) -> bool:

@@ -1,4 +1,4 @@
-"""The user's own pytest process during detection: it owns the engine, the clock and all output."""
+"""A pytest process that collects the project, and then runs its tests only through the engine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import inspect
 import os
 import random
 import re
-import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ import pytest
 
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.engine.other_options import override, refused
 from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
@@ -27,24 +25,15 @@ from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, family
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Plan
-from pytest_flakedetect.lab.replays import Replays
-from pytest_flakedetect.model import Cause, Remark, Report, note
+from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Limits, Plan
+from pytest_flakedetect.lab.project import Project
 from pytest_flakedetect.paths import relative_path
-from pytest_flakedetect.plugin import options, output, quarantine, workers
-from pytest_flakedetect.plugin.checkout_lock import take_turn
+from pytest_flakedetect.plugin import quarantine, workers
 from pytest_flakedetect.plugin.collected import read_suite
-from pytest_flakedetect.plugin.marker_notes import with_marker_notes
 from pytest_flakedetect.plugin.mentions import words_in
 from pytest_flakedetect.plugin.new_engine import new_engine
 from pytest_flakedetect.plugin.options import setting
-from pytest_flakedetect.plugin.results import Results
-from pytest_flakedetect.plugin.run_history import RunHistory
-from pytest_flakedetect.reports import terminal, wording
-from pytest_flakedetect.reports.progress import LiveProgress
-from pytest_flakedetect.search.causes.investigation import Investigation
-from pytest_flakedetect.search.probes.planning import Knowledge
-from pytest_flakedetect.search.rounds.detector import Detector, Limits
+from pytest_flakedetect.plugin.traits import traits_of
 from pytest_flakedetect.settings import AUTO
 from pytest_flakedetect.suite import Suite
 
@@ -62,39 +51,28 @@ def plan_of(config: pytest.Config, option: str = "flake_detect") -> Plan:
         seed=random.SystemRandom().randrange(1, 100_000) if seed is None else seed,
         vary=setting(config, "flake_vary"),
         pinned_hash_seed=int(pinned) if pinned.isdecimal() else None,
-        provoked=tuple(name for name in _provoked(config) if not FACTORS[name].unavailable()),
+        provoked=tuple(
+            name for name in asked_to_provoke(config) if not FACTORS[name].unavailable()
+        ),
     )
 
 
-def _provoked(config: pytest.Config) -> list[str]:
+def asked_to_provoke(config: pytest.Config) -> list[str]:
     wanted = () if setting(config, "flake_no_probes") else setting(config, "flake_provoke")
     return [name for name in FACTORS if name in wanted]
 
 
 class EngineSession(abc.ABC):
-    """A plugin that collects as usual, and then runs the tests through the engine instead."""
-
-    progress: LiveProgress
-
     def __init__(
         self, config: pytest.Config, parser: pytest.Parser, plan: Plan, early_rounds: Sequence[int]
     ) -> None:
-        options.validate(config)
-        self._waited = 0.0
-        if config.known_args_namespace.flake_stage is None:  # `verify` works in its own copies
-            self._waited = take_turn(config, alone=True, budget=setting(config, "flake_budget"))
-        self._began_at = time.time()
         self.config = config
         self.plan = plan
         self.invocation = Invocation(config, parser)
         self.engine = new_engine(config, self.invocation)
         config.add_cleanup(self.engine.close)
         self._specs: list[str] = []
-        self._items: list[pytest.Item] = []
         self._files: list[Path] = []
-        self._rounds: list[JobResult] = []
-        self._report: Report | None = None
-        self._run_uid: str | None = None
         given = config.known_args_namespace
         parallel = getattr(given, "numprocesses", None) or getattr(given, "tx", None)
         self._has_gateways = bool(parallel) and not given.numprocesses
@@ -121,7 +99,8 @@ class EngineSession(abc.ABC):
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         is_file = isinstance(collector, pytest.File)
         file = relative_path(collector.path, self.config.rootpath).replace(os.sep, "/")
-        self._files += [collector.path] * is_file
+        if is_file:
+            self._files.append(collector.path)
         with self.sensing_imports(file) if is_file else contextlib.nullcontext():
             return (yield)
 
@@ -153,109 +132,43 @@ class EngineSession(abc.ABC):
         cannot_go_on = session.testsfailed and not config.option.continue_on_collection_errors
         if cannot_go_on or config.option.collectonly:
             return None
-        with self.engine.answering_signals():
-            report = self._report = self._run(session)
-            self.engine.close()
-        Results(session, report).send(self._rounds)
-        session.testsfailed += len(report.exit_reasons)
-        if self.engine.stopped:
-            raise session.Interrupted("flake detection stopped; what finished is reported")
+        self.work(session)
         return True
 
     @abc.abstractmethod
-    def run_tests(self, session: pytest.Session, suite: Suite, history: RunHistory) -> Report:
-        """Do the work, and give the report with its gate applied."""
+    def work(self, session: pytest.Session) -> None:
+        """Called in place of pytest's own loop over the tests."""
 
-    def _run(self, session: pytest.Session) -> Report:
-        config = self.config
+    def project(self, session: pytest.Session) -> Project:
+        """Call it once, before `prepare_engine`."""
+        config, invocation = self.config, self.invocation
         self.engine.note_libraries()
-        suite = read_suite(
-            config, session.items, self._files, setting(config, "flake_django_order")
-        )
-        self._items = session.items
-        history = RunHistory(config)
-        config.add_cleanup(history.close)
-        self._prepare_engine(session)
-        history.watch_for_edits(suite.ids, self.engine.slots, self._began_at)
-        conduct = Conduct(
-            groups={case.id: case.groups for case in suite.cases.values() if case.groups},
-            fixtures={case.id: case.fixtures for case in suite.cases.values() if case.fixtures},
-        )
-        show_output = config.option.capture == "no"
-        self.engine.describe_suite(suite.ids, conduct, show_output)
-        self.progress = output.live_progress(config)
-        report = self.run_tests(session, suite, history)
-        self._run_uid = history.run_uid
-        self.progress.clear()
-        report.notes += self.engine.notes
-        lacking = {name: FACTORS[name].unavailable() for name in _provoked(config)}
-        report.notes += [note(Remark.NOT_TRIED, *pair) for pair in lacking.items() if pair[1]]
-        report.warnings += [*self.engine.warnings, *history.warnings]
-        return report
-
-    def detector_for(self, suite: Suite, history: RunHistory) -> Detector:
-        budget = setting(self.config, "flake_budget")
-        min_runs = setting(self.config, "flake_min_runs")
-        began = self.invocation.began - self._waited
-        limits = Limits(budget and began + budget, min_runs, budget or 0.0)
-        return Detector(self.engine, suite, self.plan, limits, history, self.progress)
-
-    def investigation_for(
-        self, session: pytest.Session, detector: Detector, history: RunHistory
-    ) -> Investigation:
-        root = self.invocation.root
-        known = Knowledge({}, self._import_contacts, words_in(session.items, root))
-        return Investigation(detector, root, known, history)
-
-    def report_of(
-        self,
-        detector: Detector,
-        investigation: Investigation,
-        history: RunHistory,
-        tests: Sequence[str],
-    ) -> Report:
-        replays = Replays(self.invocation, detector.suite)
-        report = detector.report(
-            tests, history.provenance.commit, replays, quarantine.active(self.config)
-        )
-        investigation.add_to(report, replays)
-        self._rounds = detector.observed.rounds
-        troubled = {each.test for each in report.findings if each.verdict in wording.TROUBLED}
-        for item in self._items:
-            if item.nodeid in troubled and (line := item.location[1]) is not None:
-                report.locations[item.nodeid] = (item.location[0].replace(os.sep, "/"), line + 1)
-        items = {item.nodeid: item for item in self._items if item.nodeid in troubled}
-        report.findings = [with_marker_notes(f, items.get(f.test)) for f in report.findings]
-        return report
-
-    def store(
-        self,
-        report: Report,
-        history: RunHistory,
-        details: dict[str, Any] | None = None,
-        checked: bool = False,
-    ) -> None:
-        """`checked` says that the controls ended before any interrupt."""
-        report.earlier_clean_runs = history.earlier_clean_runs()
-        # A cause is proved in fresh interpreters, which is control enough.
-        causes = {finding.cause for finding in report.findings}
-        proved = bool(causes) and causes.isdisjoint((None, Cause.UNKNOWN))
-        if not self.engine.stopped:
-            history.finish_run(report.findings, details)
-        elif checked or proved:
-            history.finish_run(report.findings, (details or {}) | {"interrupted": True})
-        else:
-            history.leave_unfinished()
-
-    def announce(self, work: str, history: RunHistory) -> None:
-        provenance = history.provenance
-        code = f" at {provenance.commit[:7]}" if provenance.commit else ""
-        code += " with changes" if provenance.commit and provenance.fingerprint else ""
-        output.show(
-            self.config, [terminal.Line(f"flakedetect: {work}{code}, seed {self.plan.seed}")]
+        items = {item.nodeid: item for item in session.items}
+        return Project(
+            invocation.root,
+            read_suite(config, session.items, self._files, setting(config, "flake_django_order")),
+            tuple(invocation.program),
+            tuple(invocation.lasting_options(invocation.root)),
+            self._import_contacts,
+            set(quarantine.active(config)),
+            words_in(session.items, invocation.root),
+            lambda test: traits_of(items[test]),
         )
 
-    def _prepare_engine(self, session: pytest.Session) -> None:
+    def limits(self, waited: float = 0.0) -> Limits:
+        """The seconds for which we `waited` for our turn count towards the budget."""
+        config, budget = self.config, setting(self.config, "flake_budget")
+        return Limits(
+            deadline=budget and self.invocation.began - waited + budget,
+            budget=budget or 0.0,
+            least_runs=setting(config, "flake_min_runs"),
+            probes=not setting(config, "flake_no_probes"),
+            probe_seconds=setting(config, "flake_probe_budget"),
+            diagnosis=not setting(config, "flake_no_diagnose"),
+            diagnosis_seconds=setting(config, "flake_diagnose_budget"),
+        )
+
+    def prepare_engine(self, session: pytest.Session, suite: Suite) -> None:
         config = self.config
         if self._specs:
             specs = self._specs
@@ -269,23 +182,8 @@ class EngineSession(abc.ABC):
             # A serial round runs these hooks itself, and must not find ours half done.
             if not self._specs:
                 internals.finish_conftest_sessions(session, but=reporting_at_finish(config))
-
-    # Last, so that pytest has written its JUnit file and the summary is still to come.
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        report, config = self._report, self.config
-        if report is None:
-            return
-        if path := output.junit_path(config):
-            from pytest_flakedetect.reports import junit
-
-            junit.add_verdicts(path, report, self._run_uid, config.option.junitprefix)
-        output.publish(config, report)
-        output.replace_totals(config, report, failed=session.exitstatus != 0)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self) -> None:
-        if self._report is not None:
-            if self.config.option.tbstyle != "no":
-                output.show(self.config, terminal.tracebacks(self._report))
-            output.show(self.config, terminal.summary(self._report, self.config.option.verbose > 0))
+        conduct = Conduct(
+            groups={case.id: case.groups for case in suite.cases.values() if case.groups},
+            fixtures={case.id: case.fixtures for case in suite.cases.values() if case.fixtures},
+        )
+        self.engine.describe_suite(suite.ids, conduct, show_output=config.option.capture == "no")

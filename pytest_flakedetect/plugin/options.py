@@ -25,7 +25,7 @@ def declare(parser: pytest.Parser) -> None:
             group.addoption(option.flag_name, action="store_const", const="true", help=text)
         if option.ini:
             parser.addini(option.name, text, default=None)
-    group.addoption("--flake-stage", help=argparse.SUPPRESS)  # how `verify` drives pytest
+    group.addoption("--flake-serve", help=argparse.SUPPRESS)  # how a command gets a lab in a copy
     for flag, (metavar, text) in REPEATED.items():
         group.addoption(flag, action="append", metavar=metavar, help=text)
     parser.addini(DISPOSABLE, REPEATED["--flake-disposable"][1], type="linelist")

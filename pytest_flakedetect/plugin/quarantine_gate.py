@@ -158,8 +158,8 @@ class QuarantineGate:
 
 def _asked_about(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
     """The ids that `why` or `verify` was given."""
-    if letter := config.option.flake_stage:
-        names = json.loads(Path(letter).with_suffix(".asked").read_bytes())
+    if path := config.option.flake_serve:
+        names = json.loads(Path(path).read_bytes())["asked"]
     elif name := config.option.flake_why:
         names = [name]
     else:

@@ -23,7 +23,7 @@ from pytest_flakedetect.plugin.options import path_setting, setting
 from pytest_flakedetect.plugin.replay_guard import ReplayGuard
 
 
-class Replay:
+class Replaying:
     def __init__(self, config: pytest.Config) -> None:
         self._seed: int = setting(config, "flake_replay")
         given = Conditions(dict(map(_condition, config.known_args_namespace.flake_with or ())))
@@ -162,7 +162,7 @@ def _stored_ids(config: pytest.Config, path: str) -> dict[str, list[str]]:
     try:
         with History(place or default_path(config.rootpath)) as history:
             if replay := details.saved_replay(history, path):
-                return {"imports": list(replay.imports), "tests": list(replay.tests)}
+                return {"imports": list(replay.imports or ()), "tests": list(replay.tests)}
             trouble = f"The history {history.path} has no such list either."
     except InputError as error:
         trouble = str(error)

@@ -21,7 +21,7 @@ from pytest_flakedetect.engine.guard.rules import Disposable, Kind, Obstacle
 from pytest_flakedetect.engine.guard.start import start_guard, use_temp_folder
 from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.engine.obstacles import is_solved_by_a_copy
-from pytest_flakedetect.reports.notes import in_the_way
+from pytest_flakedetect.run_notes import in_the_way
 from pytest_flakedetect.text import inert_line
 
 # For the pytest that starts again in a copy: the folder that holds the copy.

@@ -6,29 +6,35 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_flakedetect import text
-from pytest_flakedetect.judge import tally
+from pytest_flakedetect.judge import judge, tally
 from pytest_flakedetect.model import (
     Execution,
     Finding,
     Note,
     Outcome,
     Purpose,
-    Remark,
     Report,
     Trace,
-    note,
+    sentences,
+)
+from pytest_flakedetect.notes import (
+    RetriesFailed,
+    RetryFailsAlone,
+    RetryLeftovers,
+    RetryNoResult,
+    RetryPassed,
+    RetryPolluted,
+    RetryUnsettled,
 )
 from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.reports import terminal
-from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.terminal import Line
-from pytest_flakedetect.workflows.retry import CONTROLS, REPLAYS, Ruling, Suspect
+from pytest_flakedetect.workflows.retry import CONTROLS, REPLAYS, FailedTest, Ruling
 
 
 def finding_of(test: str, executions: Sequence[Execution], quarantined: bool) -> Finding:
     trace = Trace(tuple(map(_without_shared_failure, executions)), Purpose.ORDINARY)
-    record = tally([trace], [test])[test]
-    return record.finding(test, record.verdict(), quarantined)
+    return judge(replace(tally([trace], [test])[test].evidence(test), quarantined=quarantined))
 
 
 def _without_shared_failure(execution: Execution) -> Execution:
@@ -39,24 +45,24 @@ def _without_shared_failure(execution: Execution) -> Execution:
     return execution._replace(outcome=outcome, failure=None)
 
 
-def explanation(suspect: Suspect, root: str) -> Note:
+def explanation(suspect: FailedTest, root: str) -> Note:
     retries, trouble = len(suspect.retries), suspect.trouble or "the retries were stopped"
     match suspect.ruling:
         case Ruling.BROKEN:
-            return note(Remark.RETRIES_FAILED, retries)
+            return RetriesFailed(retries)
         case Ruling.POLLUTED:
-            return note(Remark.RETRY_POLLUTED, CONTROLS + 1, REPLAYS)
+            return RetryPolluted(CONTROLS + 1, REPLAYS)
         case Ruling.LEFTOVERS:
             names = (relative_path(p, root) if is_inside(p, root) else p for p in suspect.needs)
-            return note(Remark.RETRY_LEFTOVERS, tuple(names))
+            return RetryLeftovers(tuple(names))
         case Ruling.CHANCE:
-            return note(
-                Remark.RETRY_FAILS_ALONE if suspect.failed_control else Remark.RETRY_PASSED, retries
-            )
+            if suspect.failed_control:
+                return RetryFailsAlone(retries)
+            return RetryPassed(retries)
         case Ruling.UNSETTLED if suspect.conditions is None:
-            return note(Remark.RETRY_NO_RESULT, trouble)
+            return RetryNoResult(trouble)
         case Ruling.UNSETTLED:
-            return note(Remark.RETRY_UNSETTLED, retries, trouble)
+            return RetryUnsettled(retries, trouble)
 
 
 def summary(report: Report, retried: Collection[str], show_tracebacks: bool) -> Iterator[Line]:

@@ -15,7 +15,8 @@ from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.outcomes import failure_of, shared_fixture_of
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
-from pytest_flakedetect.judge import FAILING, apply_gate
+from pytest_flakedetect.judge import FAILING, Evidence, apply_gate, judge
+from pytest_flakedetect.lab.project import Project
 from pytest_flakedetect.lab.replays import Replays
 from pytest_flakedetect.model import (
     Conditions,
@@ -23,12 +24,11 @@ from pytest_flakedetect.model import (
     Finding,
     Outcome,
     Purpose,
-    Remark,
     Report,
     Verdict,
-    note,
 )
 from pytest_flakedetect.nodeid import file_of
+from pytest_flakedetect.notes import AskWhy, FailsByOption
 from pytest_flakedetect.plugin import output, quarantine, retry_findings
 from pytest_flakedetect.plugin.engine_session import plan_of
 from pytest_flakedetect.plugin.new_files import NewFiles
@@ -37,9 +37,10 @@ from pytest_flakedetect.plugin.record import Recorder
 from pytest_flakedetect.plugin.retry_processes import FreshProcesses
 from pytest_flakedetect.plugin.tox_seed import drawn_by_tox
 from pytest_flakedetect.reports import junit
+from pytest_flakedetect.run_notes import NotRetried, RetriesCut
 from pytest_flakedetect.stats import is_outage
 from pytest_flakedetect.suite import Case, Suite
-from pytest_flakedetect.workflows.retry import Left, Retrier, Ruling, Suspect
+from pytest_flakedetect.workflows.retry import FailedTest, Left, Retrier, Ruling
 
 
 class FinishedRun(NamedTuple):
@@ -70,7 +71,7 @@ class RetrySession:
             for test, reports in finished.failed.items()
             if (own := [report for report in reports if not shared_fixture_of(report)])
         }
-        self._suspects: dict[str, Suspect] = {}
+        self._suspects: dict[str, FailedTest] = {}
         self._forgiven: set[str] = set()
         self._status_from_conftest: int | None = None
         complete = all(self._executions.values())
@@ -80,7 +81,7 @@ class RetrySession:
         if not self._own_failures:
             return
         if reason := self._why_not_retry(ended_early):
-            self._report.notes.append(note(Remark.NOT_RETRIED, reason))
+            self._report.notes.append(NotRetried(reason))
             return
         self._suspects = {suspect.test: suspect for suspect in self._find_suspects()}
         identities = {node.gateway.id: node.workerinput for node in self._failing_workers()}
@@ -106,7 +107,7 @@ class RetrySession:
         if processes.interrupted:
             raise self._session.Interrupted("the retries were stopped")
         if processes.stopped:
-            self._report.notes.append(note(Remark.RETRIES_CUT))
+            self._report.notes.append(RetriesCut())
 
     def _pinned(self) -> Conditions:
         """The run's seeds, less those that a tool drew for it."""
@@ -138,14 +139,14 @@ class RetrySession:
         reports = (report for own in self._own_failures.values() for report in own)
         return [report.node for report in reports if hasattr(report, "node")]
 
-    def _find_suspects(self) -> Iterator[Suspect]:
+    def _find_suspects(self) -> Iterator[FailedTest]:
         waiting = set(self._own_failures)
         for trace in self._traces:
             for place, execution in enumerate(trace.executions):
                 first_failure = execution.test in waiting and execution.outcome.is_failure
                 if first_failure and trace.purpose is Purpose.ORDINARY:
                     waiting.remove(execution.test)
-                    yield Suspect(
+                    yield FailedTest(
                         execution.test, trace, place, *self._finished.alone(execution.test)
                     )
 
@@ -242,19 +243,21 @@ class RetrySession:
                 if fixture := shared_fixture_of(each):
                     shared[fixture].append(failure_of(each))
         report.shared_failures = [
-            Finding(name, Verdict.BROKEN, len(all_), len(all_), failed_attempts=tuple(all_))
-            for name, all_ in shared.items()
+            judge(Evidence(name, "F" * len(failures), tuple(failures)))
+            for name, failures in shared.items()
         ]
 
-    def _explained(self, finding: Finding, suspect: Suspect) -> Finding:
+    def _explained(self, finding: Finding, suspect: FailedTest) -> Finding:
         notes = [retry_findings.explanation(suspect, str(self._config.rootpath))]
         if suspect.ruling is Ruling.CHANCE and self._fails_on_flaky:
-            notes.append(note(Remark.FAILS_BY_OPTION))
+            notes.append(FailsByOption())
         if finding.verdict is Verdict.FLAKY:
-            notes.append(note(Remark.ASK_WHY, suspect.test, *self._why_options()))
+            notes.append(AskWhy((suspect.test, *self._why_options())))
         if suspect.ruling is Ruling.POLLUTED and suspect.conditions is not None:
             suite = Suite(Case(test, file_of(test)) for test in self._executions)
-            replays = Replays(self._finished.invocation, suite)
+            invocation = self._finished.invocation
+            options = tuple(invocation.lasting_options(invocation.root))
+            replays = Replays(Project(invocation.root, suite, tuple(invocation.program), options))
             replay = replays.of(suspect.sequence, suspect.conditions, suite.collected_files)
             # The cause stays unknown: `why` would take any other for a finished diagnosis.
             finding = replace(finding, replay=replay)

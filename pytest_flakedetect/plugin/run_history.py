@@ -23,6 +23,7 @@ from pytest_flakedetect.history import (
     is_url,
     red_runs,
 )
+from pytest_flakedetect.lab.surroundings import Memory
 from pytest_flakedetect.model import Finding, Provenance, Purpose, Trace, new_uid
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.paths import is_inside, relative_path
@@ -37,7 +38,7 @@ _OVERWRITING = ("--log-file", "--debug")
 _SHOWN = pytest.StashKey[set[str]]()
 
 
-class RunHistory:
+class RunHistory(Memory):
     """Trouble becomes a line in `warnings`, and reads then give empty answers.
 
     Make it before any test runs, and close it once the reports are written, so that it can
@@ -102,7 +103,6 @@ class RunHistory:
         self._write(partial(start, self.provenance, kind, dict(details)))
 
     def add_trace(self, trace: Trace) -> None:
-        """Store a trace, or replace the one with its uid."""
         self._write(partial(self._history.add_traces, self._started_run(), trace))
         if self._watch and trace.purpose is Purpose.ROUND and trace.uid not in self._rounds:
             self._rounds.add(trace.uid)
@@ -127,7 +127,6 @@ class RunHistory:
         self._write(finish)
 
     def leave_unfinished(self) -> None:
-        """That tells the history that no control has checked the run's failures."""
         if self._code_changed():
             self._write(partial(self._history.set_aside, self._started_run()))
 
@@ -143,7 +142,6 @@ class RunHistory:
         return bool(edited)
 
     def earlier_clean_runs(self) -> dict[str, int]:
-        """Each test's passes in other runs' rounds on this code, if it never failed on it."""
         return self._read(partial(self._history.clean_rounds, self.provenance, self._run), {})
 
     def known_flaky(self, branch: str | None = None) -> set[str]:

@@ -6,8 +6,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from pytest_flakedetect.model import Finding, Report
-from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.model import Finding, Report, sentences
 from pytest_flakedetect.reports.replay_command import command
 
 SCHEMA = 1
@@ -69,7 +68,7 @@ def entry(finding: Finding) -> dict[str, Any]:
         "runs": finding.runs,
         "failures": finding.failures,
         "quarantined": finding.quarantined,
-        "cause": finding.cause.value if finding.cause else None,
+        "cause": finding.cause,
         "culprits": list(finding.culprits),
         "state": list(dict.fromkeys(map(_state_holder, finding.state))),
         "changes": list(finding.state),

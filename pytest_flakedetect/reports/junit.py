@@ -13,9 +13,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from pytest_flakedetect import text
 from pytest_flakedetect.history.importing import RUN_PROPERTY
-from pytest_flakedetect.model import Failure, Finding, Report, Verdict
+from pytest_flakedetect.model import Failure, Finding, Report, Verdict, sentences
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import sentences
 
 
 class Retried(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
-from pytest_flakedetect.model import Finding, Report, Verdict
+from pytest_flakedetect.model import TROUBLED, Finding, Report, Verdict, sentences
 from pytest_flakedetect.reports import terminal, wording
 from pytest_flakedetect.reports.markdown_text import (
     COMMENT_LIMIT,
@@ -15,9 +15,8 @@ from pytest_flakedetect.reports.markdown_text import (
     fenced,
     fit,
 )
-from pytest_flakedetect.reports.notes import sentences
 
-_UNCLEAN = (*wording.TROUBLED, Verdict.NOT_RUN)
+_UNCLEAN = (*TROUBLED, Verdict.NOT_RUN)
 
 
 def to_markdown(report: Report, limit: int = COMMENT_LIMIT, markers: Sequence[str] = ()) -> str:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 
 from pytest_flakedetect import text
 from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.lab.surroundings import Progress
 
 REDRAW_SECONDS = 0.1
 PLAIN_SECONDS = 10.0
 ROUNDS_FOR_AN_ESTIMATE = 2
 
 
-class LiveProgress:
+class LiveProgress(Progress):
     def __init__(self, write: Callable[[str], None], is_terminal: bool, width: int) -> None:
         self._write = write
         self._is_terminal = is_terminal

@@ -1,17 +1,17 @@
-"""Write a reproduction as a shell command."""
+"""Write a replay as a shell command."""
 
 from __future__ import annotations
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.model import Reproduction
+from pytest_flakedetect.model import Replay
 from pytest_flakedetect.shell import shell_line
 
 
-def command(replay: Reproduction | None) -> str | None:
-    if replay is None or replay.command is not None:
-        return replay.command if replay else None
+def command(replay: Replay | None) -> str | None:
+    if replay is None or replay.quoted is not None:
+        return replay.quoted if replay else None
     settings = [factor.replay_option(value) for factor, value in factors.known(replay.conditions)]
-    ids = [*(f"--flake-import={file}" for file in replay.imports), *replay.tests]
+    ids = [*(f"--flake-import={file}" for file in replay.imports or ()), *replay.tests]
     ids = [f"--flake-ids={replay.ids_file}"] if replay.ids_file else ids
     # Options go last: one that conftest.py defines could take a path for its value.
     words = [*replay.program, *filter(None, settings), *ids, *replay.options]

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from pytest_flakedetect import text
 from pytest_flakedetect.model import (
+    TROUBLED,
     Cause,
     Failure,
     Finding,
-    Remark,
     Report,
     Verdict,
-    note,
+    sentences,
 )
 from pytest_flakedetect.nodeid import function_of, short_name
+from pytest_flakedetect.notes import FlakyBefore
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.shell import shell_line
 
@@ -46,7 +46,7 @@ def colour_of(verdict: Verdict) -> str:
 
 def totals(report: Report) -> list[tuple[str, str]]:
     """The words and colours of the closing line."""
-    excused = [f for f in report.findings if f.quarantined and f.verdict in wording.TROUBLED]
+    excused = [f for f in report.findings if f.quarantined and f.verdict in TROUBLED]
     counts = Counter(finding.verdict for finding in report.findings)
     counts.subtract(finding.verdict for finding in excused)
     parts = [(f"{counts[v]} {v.value}", colour_of(v)) for v in wording.VERDICT_ORDER if counts[v]]
@@ -74,13 +74,13 @@ def tracebacks(report: Report) -> Iterator[Line]:
 
 def summary(report: Report, verbose: bool = False) -> Iterator[Line]:
     yield from _chosen(report)
-    before = note(Remark.FLAKY_BEFORE)
+    before = FlakyBefore()
     noted = [
         replace(f, notes=(*f.notes, before)) if f.test in report.flaky_before else f
         for f in report.findings
     ]
     open_cases = [finding for finding in noted if not finding.quarantined]
-    for verdict in wording.TROUBLED:
+    for verdict in TROUBLED:
         findings = [finding for finding in open_cases if finding.verdict is verdict]
         yield from _section(f"{verdict.value} tests", findings, colour_of(verdict))
     yield from _section("failures that belong to no one test", report.shared_failures, "red")
@@ -137,7 +137,7 @@ def _story(finding: Finding) -> object:
     if finding.failed_attempts and finding.verdict is not Verdict.FLAKY:
         function = function_of(finding.test)
         places = frozenset(failure.fingerprint for failure in finding.failed_attempts)
-        notes = () if finding.cause is Cause.NOT_IDEMPOTENT else finding.notes
+        notes = () if finding.cause == Cause.NOT_IDEMPOTENT else finding.notes
         return function, places, finding.verdict, finding.cause, notes
     return finding.test
 

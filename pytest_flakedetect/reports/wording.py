@@ -5,23 +5,35 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.model import Cause, Failure, Finding, ProbeCounts, Remark, Verdict
-from pytest_flakedetect.reports.notes import sentences
+from pytest_flakedetect.model import (
+    Cause,
+    Failure,
+    Finding,
+    ProbeCounts,
+    Verdict,
+    sentences,
+)
+from pytest_flakedetect.notes import (
+    LeavesGarbage,
+    NeverStopped,
+    SharedSetUp,
+    StillRunning,
+    Unmarkable,
+)
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.search.rounds.garbage import is_complaint
 from pytest_flakedetect.stats import clean_run_bound, percent_up
-from pytest_flakedetect.text import count, is_typeable, listing, one_line, some
+from pytest_flakedetect.text import count, is_typeable, one_line, some
 
 # Worst first.
 VERDICT_ORDER = (
     *(Verdict.FLAKY, Verdict.BROKEN, Verdict.FRAGILE, Verdict.NOT_RUN),
     *(Verdict.PASSED, Verdict.SKIPPED, Verdict.XFAILED),
 )
-TROUBLED = VERDICT_ORDER[:3]
 _LEFT = {
-    Remark.NEVER_STOPPED: "running",
-    Remark.STILL_RUNNING: "behind",
-    Remark.LEAVES_GARBAGE: "behind",
+    NeverStopped: "running",
+    StillRunning: "behind",
+    LeavesGarbage: "behind",
 }
 PROVOKED = (
     "We set each of these conditions on purpose. Such a failure counts in no rate, "
@@ -68,15 +80,15 @@ def advice(finding: Finding) -> str | None:
 def may_be_repaired(finding: Finding) -> bool:
     """`fix` needs no model where a test leaks state that can be named."""
     by_tests = all("::" in culprit for culprit in finding.culprits)
-    leaks = finding.cause is Cause.POLLUTED and by_tests and bool(finding.state)
-    stays = {Remark.STILL_RUNNING, Remark.LEAVES_GARBAGE} & {n.remark for n in finding.notes}
+    leaks = finding.cause == Cause.POLLUTED and by_tests and bool(finding.state)
+    stays = {StillRunning, LeavesGarbage} & {type(n) for n in finding.notes}
     return leaks and not stays and is_typeable(finding.test)
 
 
 def may_be_quarantined(finding: Finding) -> bool:
     """Whether `quarantine add` can mark the test, and the marker would excuse its failure."""
-    remarks = {each.remark for each in finding.notes}
-    markable = is_typeable(finding.test) and not remarks & {Remark.UNMARKABLE, Remark.SHARED_SET_UP}
+    kinds = {type(each) for each in finding.notes}
+    markable = is_typeable(finding.test) and not kinds & {Unmarkable, SharedSetUp}
     return markable and not any(map(is_complaint, finding.failed_attempts))
 
 
@@ -88,14 +100,6 @@ def account(finding: Finding) -> list[str]:
     return list(filter(None, lines))
 
 
-def hash_order(names: Sequence[str]) -> str:
-    return (
-        "the collected order differed between processes with other hash seeds, so `pytest -n 2` "
-        "aborts unless a plugin sorts the tests. If these are made from a set, put sorted() "
-        f"around it:{listing(names)}"
-    )
-
-
 def cause_sentence(finding: Finding) -> str | None:
     if known := factors.known(finding.conditions):
         return " and ".join(factor.describe(value) for factor, value in known)
@@ -103,7 +107,7 @@ def cause_sentence(finding: Finding) -> str | None:
     if all("::" not in culprit for culprit in finding.culprits):
         culprits = f"the import of {culprits}"
     state, at = some(finding.state), f" at {finding.where}" if finding.where else ""
-    left = next((_LEFT[each.remark] for each in finding.notes if each.remark in _LEFT), "changed")
+    left = next((_LEFT[type(each)] for each in finding.notes if type(each) in _LEFT), "changed")
     match finding.cause:
         case Cause.POLLUTED:
             verb = "leave" if len(finding.culprits) > 1 else "leaves"
@@ -132,5 +136,5 @@ def cause_sentence(finding: Finding) -> str | None:
             return "cause unknown"
         case None:
             return None
-        case cause:  # from a history that kept no conditions
-            return f"the outcome follows the {cause.value.replace('-', ' ')}"
+        case cause:  # a finding that came without its conditions
+            return f"the outcome follows the {cause.replace('-', ' ')}"

@@ -56,7 +56,7 @@ def verdict_of(score: Score) -> tuple[str, str]:
         )
     return "not-flaky", (
         f"Not known to be flaky: it failed {counts}, never on code on which it also passed. "
-        "Suspect a code change."
+        "FailedTest a code change."
     )
 
 

@@ -6,8 +6,7 @@ from dataclasses import is_dataclass
 from datetime import date, datetime
 from typing import Any
 
-from pytest_flakedetect.model import Finding, Note, Reproduction
-from pytest_flakedetect.reports.notes import sentence
+from pytest_flakedetect.model import Finding, Note, Replay
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.team.scores.results import Detail
 
@@ -23,8 +22,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Note):
-        return sentence(value)
-    if isinstance(value, Reproduction):
+        return str(value)
+    if isinstance(value, Replay):
         return command(value)
     if isinstance(value, Finding):
         names = ("culprits", "state", "notes", "runs", "failures", "where")

@@ -16,7 +16,7 @@ from pytest_flakedetect.history.old_secrets import learn_secrets
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.model import Execution, Finding, Outcome, Provenance, Purpose
-from pytest_flakedetect.team.http import Patience, Service, ServiceError
+from pytest_flakedetect.team.http import Patience, Service
 from pytest_flakedetect.team.importers.report import ParsedReport
 from pytest_flakedetect.team.importers.values import MAX_SECONDS, MESSAGE_LIMIT
 from pytest_flakedetect.team.server import findings, protocol
@@ -51,10 +51,6 @@ class Sent(NamedTuple):
     new: int
 
 
-class TakesNoFindings(Exception):
-    pass
-
-
 def report_parcel(report: ParsedReport, provenance: Provenance, now: float) -> Parcel:
     """As `import` reads it: a test's later executions in one report are retries."""
     seen: set[str] = set()
@@ -86,9 +82,7 @@ def local_parcels(
             found = history.findings(run.uid)
             executions = list(_evidence(history, run, found))
             shown = [
-                one
-                for one in found
-                if evidence.is_worth_showing(one.verdict.value, one.cause and one.cause.value)
+                one for one in found if evidence.is_worth_showing(one.verdict.value, one.cause)
             ]
             if not (executions or shown):
                 continue
@@ -138,10 +132,7 @@ def send(server: Service, parcel: Parcel) -> Iterator[Sent]:
 
 
 def send_findings(server: Service, parcel: Parcel) -> Iterator[Sent]:
-    """After `send`. Each finding joins the request that held its test's results.
-
-    Raises `TakesNoFindings` for a server from before this route.
-    """
+    """After `send`. Each finding joins the request that held its test's results."""
     if not parcel.findings:
         return
     parts = enumerate(_results_in_parts(parcel))
@@ -154,12 +145,7 @@ def send_findings(server: Service, parcel: Parcel) -> Iterator[Sent]:
     for number, rows in by_part.items():
         for some in _parts(rows):
             body = _head(parcel, number) | facts | {"findings": _encodable(some)}
-            try:
-                yield Sent(len(some), _post(server, "/findings", body))
-            except ServiceError as error:
-                if error.status in (404, 405):
-                    raise TakesNoFindings from error
-                raise
+            yield Sent(len(some), _post(server, "/findings", body))
 
 
 def _post(server: Service, path: str, body: Payload) -> int:

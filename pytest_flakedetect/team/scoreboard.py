@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
+from pytest_flakedetect.model import sentences
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.team.scores.results import (

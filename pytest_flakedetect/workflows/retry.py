@@ -9,10 +9,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
-from pytest_flakedetect.engine.jobs import Disk, Job, JobResult
+from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.lab.lab import passed
 from pytest_flakedetect.lab.plan import Plan
-from pytest_flakedetect.model import NO_CONDITIONS, Conditions, Execution, Outcome, Purpose, Trace
+from pytest_flakedetect.model import (
+    NO_CONDITIONS,
+    Conditions,
+    Disk,
+    Execution,
+    Outcome,
+    Purpose,
+    Trace,
+)
 
 # Pollution is claimed once every replay has failed and every control has passed. A test that
 # fails by chance, at whatever rate, does that at most 1 time in 200. Controls are the cheap ones.
@@ -50,7 +58,7 @@ class Runner(Protocol):
 
 
 @dataclass
-class Suspect:
+class FailedTest:
     """A test that failed in the ordinary run."""
 
     test: str
@@ -97,13 +105,13 @@ class Retrier:
         self._left = left
         self.traces: list[Trace] = []
 
-    def settle(self, suspects: Sequence[Suspect]) -> None:
+    def settle(self, suspects: Sequence[FailedTest]) -> None:
         # All retries come first, because a replay may leave the polluter's files behind again.
         for number, suspect in enumerate(suspects, 1):
             self._status(f"retrying: {number} of {len(suspects)}, {suspect.test}")
             self._retry(suspect)
         # One replay serves all suspects of a process.
-        groups: dict[tuple[str, Conditions], list[Suspect]] = defaultdict(list)
+        groups: dict[tuple[str, Conditions], list[FailedTest]] = defaultdict(list)
         for suspect in sorted(suspects, key=lambda suspect: suspect.place):
             if suspect.conditions is not None:
                 groups[suspect.trace.uid, suspect.conditions].append(suspect)
@@ -115,7 +123,7 @@ class Retrier:
             if suspect.failed_clean and suspect.ruling is Ruling.CHANCE:
                 self._weigh_leftovers(suspect)
 
-    def _retry(self, suspect: Suspect) -> None:
+    def _retry(self, suspect: FailedTest) -> None:
         for number in range(self._plan.rounds):
             # A seed that the project pins stays: a failure under it is no accident.
             conditions = self._plan.conditions(number) | self._pinned
@@ -130,7 +138,7 @@ class Retrier:
         if any(execution.outcome.is_failure for execution in suspect.retries):
             suspect.ruling = Ruling.BROKEN
 
-    def _replay(self, group: list[Suspect], conditions: Conditions) -> None:
+    def _replay(self, group: list[FailedTest], conditions: Conditions) -> None:
         # Twice as many as needed, since one may end before it reaches a suspect.
         for _ in range(2 * REPLAYS):
             group = [suspect for suspect in group if suspect.ruling is Ruling.UNSETTLED]
@@ -142,7 +150,9 @@ class Retrier:
             for suspect in group:
                 self._weigh(suspect, conditions, _execution_of(suspect, result))
 
-    def _weigh(self, suspect: Suspect, conditions: Conditions, replayed: Execution | None) -> None:
+    def _weigh(
+        self, suspect: FailedTest, conditions: Conditions, replayed: Execution | None
+    ) -> None:
         if replayed is not None and replayed.outcome is Outcome.PASSED:
             suspect.ruling = Ruling.CHANCE
         if replayed is None or not replayed.outcome.is_failure:
@@ -157,7 +167,7 @@ class Retrier:
         if suspect.failed_replays == REPLAYS:
             suspect.ruling = Ruling.POLLUTED
 
-    def _replay_clean(self, group: list[Suspect], conditions: Conditions) -> None:
+    def _replay_clean(self, group: list[FailedTest], conditions: Conditions) -> None:
         """The first replay is without the leftovers, so that chance costs no further one."""
         last = group[-1]
         result = self._run_clean(last, conditions, self._left)
@@ -175,7 +185,7 @@ class Retrier:
             if faithful and passed(execution):
                 suspect.ruling = Ruling.CHANCE
 
-    def _weigh_leftovers(self, suspect: Suspect) -> None:
+    def _weigh_leftovers(self, suspect: FailedTest) -> None:
         """It passed with the leftovers. Its failure stands unless it can pass without them."""
         suspect.ruling = Ruling.UNSETTLED
         left = self._to_hide(suspect)
@@ -203,12 +213,12 @@ class Retrier:
             f"it failed all {MOST_CLEAN_REPLAYS} replays without the files that the run left"
         )
 
-    def _to_hide(self, suspect: Suspect) -> Left:
+    def _to_hide(self, suspect: FailedTest) -> Left:
         """A copy may fail a test for what it lacks, such as .git. It counts once it passes one."""
         left, conditions = self._left, suspect.passed_under
         suspect.needs = _named_first(left.in_temp, suspect)
         if left.in_project and not suspect.no_copy:
-            as_it_is = Job(suspect.alone, conditions, files=suspect.files, disk=Disk())
+            as_it_is = Job(suspect.alone, conditions, imports=suspect.files, disk=Disk())
             # The retry may have used up what the failure left, so let the test leave it again.
             twice = replace(as_it_is, tests=suspect.alone * 2, disk=Disk(left.in_project))
             for job in (as_it_is, as_it_is, twice):
@@ -220,7 +230,7 @@ class Retrier:
             suspect.no_copy = "the test fails in a copy that has them too"
         return Left(in_temp=left.in_temp)
 
-    def _run_clean(self, suspect: Suspect, conditions: Conditions, left: Left) -> JobResult:
+    def _run_clean(self, suspect: FailedTest, conditions: Conditions, left: Left) -> JobResult:
         disk = Disk(without=left.in_project) if left.in_project else None
         job = Job(suspect.sequence, conditions, disk=disk)
         if self._runner.stopped:
@@ -229,31 +239,31 @@ class Retrier:
         return self._run(job, suspect, empty_temp=disk is None)  # a copy has its own
 
     def _run_alone(
-        self, suspect: Suspect, conditions: Conditions, purpose: Purpose
+        self, suspect: FailedTest, conditions: Conditions, purpose: Purpose
     ) -> Execution | None:
         if self._runner.stopped:
             return None
-        job = Job(suspect.alone, conditions, purpose, files=suspect.files)
+        job = Job(suspect.alone, conditions, purpose=purpose, imports=suspect.files)
         result = self._run(job, suspect)
         if not result.traces and suspect.files is not None and not self._runner.stopped:
             # Some files can be collected only as the user named them, or only after others.
             suspect.files = None
-            result = self._run(replace(job, files=None), suspect)
+            result = self._run(replace(job, imports=None), suspect)
         return _execution_of(suspect, result)
 
-    def _run(self, job: Job, suspect: Suspect, empty_temp: bool = False) -> JobResult:
+    def _run(self, job: Job, suspect: FailedTest, empty_temp: bool = False) -> JobResult:
         result = self._runner.run(job, suspect.trace.worker, empty_temp)
         self.traces += result.traces
         return result
 
 
-def _named_first(paths: Sequence[str], suspect: Suspect) -> tuple[str, ...]:
+def _named_first(paths: Sequence[str], suspect: FailedTest) -> tuple[str, ...]:
     failure = suspect.trace.executions[suspect.place].failure
     text = failure.message + failure.traceback if failure else ""
     return tuple(sorted(paths, key=lambda path: os.path.basename(path) not in text))
 
 
-def _execution_of(suspect: Suspect, result: JobResult) -> Execution | None:
+def _execution_of(suspect: FailedTest, result: JobResult) -> Execution | None:
     execution = result.last(suspect.test)
     if execution is not None:
         conclusive = execution.outcome is Outcome.PASSED or execution.outcome.is_failure

@@ -13,7 +13,7 @@ from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.packing import pack_finding, unpack_finding
 from pytest_flakedetect.history.store import Run
-from pytest_flakedetect.judge import apply_gate, tally
+from pytest_flakedetect.judge import Evidence, Explanation, apply_gate, judge, tally
 from pytest_flakedetect.model import Cause, Finding, ProbeCounts, Purpose, Report, Verdict
 
 
@@ -135,21 +135,23 @@ def _combine(history: History, runs: Sequence[Run], latest: Run) -> Report:
         spared = bool(report.chosen) and test not in report.chosen
         min_runs = min(asked_runs, 1) if spared else asked_runs
         flaky = Verdict.FLAKY in seen
-        verdict = record.verdict(
-            min_runs, passed=flaky, failed=flaky, fragile=Verdict.FRAGILE in seen
+        evidence = record.evidence(test)
+        evidence = replace(
+            evidence,
+            passed_elsewhere=evidence.passed_elsewhere or flaky,
+            failed_elsewhere=flaky,
+            failed_when_provoked=Verdict.FRAGILE in seen,
+            least_runs=min_runs,
         )
-        best, counted = _most_telling(test, stored[test], verdict), record.finding(test, verdict)
-        counts = {
-            name: getattr(counted, name)
-            for name in ("verdict", "runs", "failures", "strip", "seconds")
-        }
-        attempts = counted.failed_attempts or best.failed_attempts
-        report.findings.append(replace(best, **counts, failed_attempts=attempts))
+        report.findings.append(judge(_explained_by(stored[test], evidence)))
     return report
 
 
-def _most_telling(test: str, findings: Sequence[Finding], verdict: Verdict) -> Finding:
-    """The shard's finding whose cause and replay best explain the joint verdict."""
+def _explained_by(findings: Sequence[Finding], evidence: Evidence) -> Evidence:
+    """With the cause and replay of the shard that best explains the joint verdict."""
+    verdict = evidence.verdict
+    if not findings:
+        return evidence
     best = max(
         findings,
         key=lambda each: (
@@ -157,9 +159,14 @@ def _most_telling(test: str, findings: Sequence[Finding], verdict: Verdict) -> F
             each.cause not in (None, Cause.UNKNOWN),
             each.replay is not None,
         ),
-        default=Finding(test, verdict),
     )
+    explanation = Explanation.of(best)
     if verdict is Verdict.FLAKY:
-        return best if best.verdict is verdict else replace(best, cause=Cause.UNKNOWN)
-    explained = verdict is Verdict.FRAGILE or (verdict is best.verdict and best.conditions)
-    return best if explained else replace(best, cause=None, replay=None)
+        if best.verdict is not verdict:
+            explanation = replace(explanation, cause=Cause.UNKNOWN)
+    elif verdict is not Verdict.FRAGILE and not (verdict is best.verdict and best.conditions):
+        explanation = replace(explanation, cause=None, replay=None)
+    failures = evidence.failures or best.failed_attempts
+    return replace(
+        evidence, failures=failures, quarantined=best.quarantined, explanation=explanation
+    )

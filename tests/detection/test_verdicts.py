@@ -2,16 +2,18 @@
 
 import itertools
 import random
-from unittest import mock
 
 import pytest
 from fake_engine import FakeEngine
 
 from pytest_flakedetect.judge import FAILING, apply_gate, verdict_of
-from pytest_flakedetect.lab.plan import Plan
-from pytest_flakedetect.model import Finding, Remark, Report, Verdict
-from pytest_flakedetect.search.rounds.detector import Detector, Limits
+from pytest_flakedetect.lab.lab import Lab
+from pytest_flakedetect.lab.plan import Limits, Plan
+from pytest_flakedetect.lab.project import Project
+from pytest_flakedetect.model import Finding, Report, Verdict
+from pytest_flakedetect.notes import NotRepeated
 from pytest_flakedetect.suite import Case, Suite
+from pytest_flakedetect.workflows.detect import Question, detect
 
 STRIPS = ["".join(each) for size in range(5) for each in itertools.product(".Fsx~", repeat=size)]
 
@@ -37,21 +39,20 @@ def random_suite(rng):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_rounds_and_controls_give_each_test_its_true_verdict(seed):
+def test_rounds_and_controls_give_each_test_its_true_verdict(seed, tmp_path):
     rng = random.Random(seed)
     tests = random_suite(rng)
-    suite, plan = Suite(Case(test, "file") for test in tests), Plan(rng.randint(6, 20), seed)
-    detector = Detector(FakeEngine(tests), suite, plan, Limits(), mock.Mock(), mock.Mock())
-    detector.run_rounds(plan.jobs(suite))
-    detector.run_controls()
-    report = detector.report(suite.ids, None, mock.Mock(), ())
+    plan = Plan(rng.randint(6, 20), seed)
+    suite = Suite(Case(test, "file") for test in tests)
+    limits = Limits(probes=False, diagnosis=False)
+    report = detect(Lab(FakeEngine(tests), Project(str(tmp_path), suite), plan, limits), Question())
     assert {each.test: each.verdict.value for each in report.findings} == {
         test: test.split()[0] for test in tests
     }
     assert {each.runs for each in report.findings} == {plan.rounds}
     assert report.complete
-    notes = {note.remark for each in report.findings for note in each.notes}
-    assert notes <= {Remark.NOT_REPEATED}
+    notes = {type(note) for each in report.findings for note in each.notes}
+    assert notes <= {NotRepeated}
 
 
 def test_only_a_pass_and_a_failure_together_make_a_test_flaky():

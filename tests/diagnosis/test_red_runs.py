@@ -135,7 +135,7 @@ def test_detection_names_the_neighbour_that_it_has_proved():
 
     report, _ = detect(WithSpans({"a::badge": badge, "a::poster": lambda process: True}, slots=2))
     finding = report.findings[0]
-    assert (finding.cause.value, finding.culprits) == ("not-parallel-safe", ("a::poster",))
+    assert (finding.cause, finding.culprits) == ("not-parallel-safe", ("a::poster",))
 
 
 @pytest.mark.slow

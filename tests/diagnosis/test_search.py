@@ -8,11 +8,12 @@ from fake_engine import FakeEngine
 
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.judge import commonest_failure, sightings, tally
-from pytest_flakedetect.lab.lab import Trials
+from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import Plan
+from pytest_flakedetect.lab.project import Project
 from pytest_flakedetect.model import Cause, Conditions
 from pytest_flakedetect.search.causes.diagnoser import Diagnoser
-from pytest_flakedetect.search.causes.finder import Subject
+from pytest_flakedetect.search.causes.finder import FlakyTest
 from pytest_flakedetect.suite import Case, Suite
 
 
@@ -38,7 +39,7 @@ def diagnose(tests, seed=0, rounds=20, trials=math.inf):
     suite = Suite(Case(test, "file") for test in tests)
     traces = [engine.run(job).traces[0] for job in Plan(rounds, seed).jobs(suite)]
     subjects = [
-        Subject(
+        FlakyTest(
             test,
             commonest_failure(record.failed),
             [each for each in sightings(traces, test) if not each.execution.failure],
@@ -51,7 +52,7 @@ def diagnose(tests, seed=0, rounds=20, trials=math.inf):
     def stop_after_trials():
         engine.stopped = len(engine.jobs) >= trials
 
-    runner = Trials(engine, suite, random.Random(seed))
+    runner = Lab(engine, Project("/nowhere", suite), Plan(rounds, seed))
     runner.tick = stop_after_trials
     diagnoser = Diagnoser(runner)
     diagnoser.diagnose(subjects)
@@ -69,11 +70,11 @@ def test_culprits_are_true_and_minimal_among_cleaners_and_noise(seed):
     tests["victim"] = lambda process: not set(names) <= process.state
     diagnoser, engine, _ = diagnose(tests, seed, rounds=60)
 
-    claim = diagnoser.claims["victim"]
-    assert claim.cause is Cause.POLLUTED
-    assert sorted(culprit.partition("-")[0] for culprit in claim.culprits) == names
-    assert "victim" in engine.run(Job((*claim.culprits, "victim"), Conditions())).failures
-    assert {diagnoser.claims[f"noise{n}"].cause for n in range(2)} == {Cause.NONDETERMINISTIC}
+    difference = diagnoser.differences["victim"]
+    assert difference.cause == Cause.POLLUTED
+    assert sorted(culprit.partition("-")[0] for culprit in difference.culprits) == names
+    assert "victim" in engine.run(Job((*difference.culprits, "victim"), Conditions())).failures
+    assert {diagnoser.differences[f"noise{n}"].cause for n in range(2)} == {Cause.NONDETERMINISTIC}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -84,8 +85,10 @@ def test_each_input_is_told_from_the_others(seed):
         "hash": lambda process: int(process.conditions["hash-seed"]) % 2 == 0,
         "random": lambda process: random.Random(process.conditions["random-seed"]).random() < 0.5,
     }
-    claims = diagnose(tests, seed)[0].claims
-    assert {test: (claim.cause.value, claim.culprits) for test, claim in claims.items()} == {
+    differences = diagnose(tests, seed)[0].differences
+    assert {
+        test: (difference.cause, difference.culprits) for test, difference in differences.items()
+    } == {
         "brittle": ("brittle", ("setter",)),
         "hash": ("hash-seed", ()),
         "random": ("random-seed", ()),
@@ -97,15 +100,15 @@ def test_intermittent_pollution_is_named_with_its_rate(seed):
     rng = random.Random(seed)
     tests = fillers(30) | {"polluter": sets("leak")}
     tests["victim"] = lambda process: "leak" not in process.state or rng.random() < 0.5
-    claim = diagnose(tests, seed)[0].claims["victim"]
-    assert (claim.cause, claim.culprits) == (Cause.POLLUTED, ("polluter",))
+    difference = diagnose(tests, seed)[0].differences["victim"]
+    assert (difference.cause, difference.culprits) == (Cause.POLLUTED, ("polluter",))
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
 def test_chance_gets_no_other_cause(rate):
     rng = random.Random(rate)
     tests = fillers(5) | {"coin": lambda _: rng.random() > rate}
-    causes = [c.cause for seed in range(150) for c in diagnose(tests, seed)[0].claims.values()]
+    causes = [c.cause for seed in range(150) for c in diagnose(tests, seed)[0].differences.values()]
     assert set(causes) == {Cause.NONDETERMINISTIC}
     assert len(causes) > 100
 
@@ -114,13 +117,15 @@ def test_chance_gets_no_other_cause(rate):
 def test_failing_on_a_beat_gets_no_other_cause(period):
     calls = iter(range(10**9))
     tests = fillers(5) | {"beat": lambda _: next(calls) % period}
-    assert diagnose(tests)[0].claims["beat"].cause is Cause.NONDETERMINISTIC
+    assert diagnose(tests)[0].differences["beat"].cause == Cause.NONDETERMINISTIC
 
 
 def test_a_hundred_victims_share_one_search():
     victims = {f"victim{n}": lambda process: "leak" not in process.state for n in range(100)}
     diagnoser, engine, _ = diagnose(victims | fillers(400) | {"polluter": sets("leak")})
-    assert [claim.culprits for claim in diagnoser.claims.values()] == [("polluter",)] * 100
+    assert [difference.culprits for difference in diagnoser.differences.values()] == [
+        ("polluter",)
+    ] * 100
     assert sum(job.needs_own_interpreter for job in engine.jobs) == 4
     assert sum(len(job.tests) > 2 for job in engine.jobs) < 30
 
@@ -128,6 +133,6 @@ def test_a_hundred_victims_share_one_search():
 def test_a_search_that_is_cut_short_keeps_its_smallest_reproduction():
     tests = {"victim": lambda process: "leak" not in process.state} | fillers(400)
     diagnoser, _, (subject,) = diagnose(tests | {"polluter": sets("leak")}, rounds=2, trials=10)
-    assert (diagnoser.claims, diagnoser.cut_short) == ({}, {"victim"})
+    assert (diagnoser.differences, diagnoser.cut_short) == ({}, {"victim"})
     assert "polluter" in subject.smallest.before
     assert subject.smallest.place < 150

@@ -17,12 +17,11 @@ from pytest_flakedetect.model import (
     Outcome,
     Provenance,
     Purpose,
-    Remark,
-    Reproduction,
+    Replay,
     Trace,
     Verdict,
-    note,
 )
+from pytest_flakedetect.notes import Quoted
 from pytest_flakedetect.team.scores import Filters, Scoreboard
 
 CODE = Provenance("shop", "c1", "main", "", "py311")
@@ -94,8 +93,8 @@ def test_any_text_survives(history, text):
     finding = replace(
         finding,
         conditions=Conditions({"clock": text}),
-        replay=Reproduction((text,)),
-        notes=(note(Remark.TEXT, text),),
+        replay=Replay((text,)),
+        notes=(Quoted(text),),
         failed_attempts=(failure,),
     )
     code = replace(CODE, repo=text, branch=text)
@@ -233,7 +232,7 @@ def test_clean_rounds_add_up_over_other_runs_until_a_failure(history):
 
 
 def test_the_latest_finding_is_the_newest_worth_keeping_on_this_code(history):
-    newest = Finding("t", Verdict.FLAKY, cause=Cause.HASH_SEED)
+    newest = Finding("t", Verdict.FLAKY, cause="hash-seed")
     store(history, [], [Finding("t", Verdict.BROKEN), Finding("u", Verdict.PASSED, 20)])
     store(history, [], [newest])
     store(history, [], [Finding("t", Verdict.NOT_RUN)])

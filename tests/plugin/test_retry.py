@@ -11,7 +11,7 @@ from fake_engine import FakeEngine
 from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Conditions, Execution, Outcome, Purpose, Trace
 from pytest_flakedetect.stats import is_outage
-from pytest_flakedetect.workflows.retry import Left, Retrier, Ruling, Suspect
+from pytest_flakedetect.workflows.retry import FailedTest, Left, Retrier, Ruling
 
 ONCE = """
     from script import count
@@ -308,7 +308,7 @@ def settle(passes, hash_seed=None, random_seed=None):
     runner = FakeRunner({"a": lambda process: not process.state.add("a"), "b": passes})
     executions = (Execution("a", Outcome.PASSED, 0), Execution("b", Outcome.FAILED, 0))
     conditions = Conditions({"hash-seed": hash_seed, "random-seed": random_seed})
-    suspect = Suspect("b", Trace(executions, Purpose.ORDINARY, conditions), 1, ("b",), ())
+    suspect = FailedTest("b", Trace(executions, Purpose.ORDINARY, conditions), 1, ("b",), ())
     pinned = conditions | {"random-seed": None}
     Retrier(runner, Plan(3, seed=1), pinned, lambda _: None, Left()).settle([suspect])
     return suspect.ruling

@@ -12,7 +12,7 @@ def sound(count, file="a.py"):
 
 def unclean(report):
     return {
-        each.test: (each.verdict.value, each.cause.value, each.culprits)
+        each.test: (each.verdict.value, each.cause, each.culprits)
         for each in report.findings
         if each.cause
     }

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from pytest_flakedetect.model import Failure, Finding, Remark, Report, Reproduction, Verdict, note
+from pytest_flakedetect.model import Failure, Finding, Replay, Report, Verdict
+from pytest_flakedetect.notes import Quoted
 from pytest_flakedetect.reports import ci
 from pytest_flakedetect.reports.markdown import to_markdown
 from pytest_flakedetect.reports.markdown_text import cell, code, fenced
@@ -32,7 +33,7 @@ def flaky(test, message="boom", location="test_a.py:7"):
         Verdict.FLAKY,
         4,
         2,
-        replay=Reproduction(command=f"pytest {test}"),
+        replay=Replay(quoted=f"pytest {test}"),
         failed_attempts=(failure,),
     )
 
@@ -71,7 +72,7 @@ def test_users_text_appears_only_as_code():
         chosen={ODD: ODD},
         unmapped_files=[ODD],
         flaky_before={ODD},
-        notes=[note(Remark.TEXT, ODD)],
+        notes=[Quoted(ODD)],
         warnings=[ODD],
     )
     markdown = to_markdown(report)
@@ -83,7 +84,7 @@ def test_users_text_appears_only_as_code():
 
 def test_a_note_with_a_list_keeps_its_lines():
     markdown = to_markdown(
-        report_of([], notes=[note(Remark.TEXT, each) for each in ("untried:\n  a\n  b", "next")])
+        report_of([], notes=[Quoted(each) for each in ("untried:\n  a\n  b", "next")])
     )
     blocks = [token.content for token in MarkdownIt().parse(markdown) if token.type == "fence"]
     assert (blocks, "- `untried:`" in markdown) == (["  a\n  b\n"], True)

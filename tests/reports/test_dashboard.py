@@ -152,7 +152,7 @@ def test_a_fragile_test_is_open_until_other_code_is_through_rounds(past):
         report = gather(past.history)
         return report.states[0].state, report.summary.fragile, report.fix_first
 
-    fragile = Finding(TEST, Verdict.FRAGILE, cause=Cause.TIME_ZONE)
+    fragile = Finding(TEST, Verdict.FRAGILE, cause="time-zone")
     assert detect(fragile, days_ago=3) == detect(days_ago=2) == ("fragile", 1, (TEST,))
     assert "Quarantine" not in steps(states(past)[TEST])
     assert detect(commit="c2", days_ago=1) == ("was fragile", 0, ())

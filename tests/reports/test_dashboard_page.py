@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from serving import KEY, body, result, serving
 from support import Project
 
-from pytest_flakedetect.model import Cause, Conditions, Finding, Provenance, Reproduction, Verdict
+from pytest_flakedetect.model import Cause, Conditions, Finding, Provenance, Replay, Verdict
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.repairs.bandaids import BandAid
 from pytest_flakedetect.team.dashboard import gather, to_html, to_json, to_markdown
@@ -211,7 +211,7 @@ def test_names_and_messages_stay_text(past, visit):
         Verdict.FLAKY,
         cause=Cause.POLLUTED,
         culprits=(MARKUP,),
-        replay=Reproduction(command=MARKUP),
+        replay=Replay(quoted=MARKUP),
     )
     marks = trace({odd: "F.", long: ".F"}, message=f"{MARKUP}\ud800")
     past.run(marks, findings=[finding], commit="<i>c</i>", **origin)
@@ -434,8 +434,8 @@ def test_nothing_needs_a_sideways_scroll(demo, past, visit, width):
 def test_the_server_leads_from_empty_to_a_pushed_cause(project, past, visit):
     repo, test = "<b>a&b</b>", "a.py::test_wobbly"
     zone = Conditions({"time-zone": "Asia/Tokyo"})
-    facts = {"conditions": zone, "where": "a.py:3", "replay": Reproduction((test,), (), zone)}
-    finding = Finding(test, Verdict.FRAGILE, cause=Cause.TIME_ZONE, **facts)
+    facts = {"conditions": zone, "where": "a.py:3", "replay": Replay((test,), zone)}
+    finding = Finding(test, Verdict.FRAGILE, cause="time-zone", **facts)
     past.run(trace({test: ".", "a.py::test_other": ".F"}), findings=[finding], repo=repo)
     with serving(project, str(project.outside / "team.db")) as server:
         refused = server.http.get("/", headers={"Accept": "text/html"}, auth=("", "wrong"))

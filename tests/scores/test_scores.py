@@ -8,7 +8,7 @@ from histories import Past, trace
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.hints import history_hint_for
-from pytest_flakedetect.model import Cause, Conditions, Finding, Purpose, Reproduction, Verdict
+from pytest_flakedetect.model import Cause, Conditions, Finding, Purpose, Replay, Verdict
 from pytest_flakedetect.plugin.options import OPTIONS
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.team.scores import Thresholds, formulas
@@ -106,10 +106,8 @@ def test_what_is_no_evidence(past):
 
 
 def test_rounds_prove_flakiness_and_do_not_inflate_an_ordinary_rate(past):
-    polluted = Finding(
-        "a", Verdict.FLAKY, cause=Cause.POLLUTED, replay=Reproduction(command="pytest p a")
-    )
-    by_probe = Finding("b", Verdict.FLAKY, cause=Cause.HASH_SEED)
+    polluted = Finding("a", Verdict.FLAKY, cause=Cause.POLLUTED, replay=Replay(quoted="pytest p a"))
+    by_probe = Finding("b", Verdict.FLAKY, cause="hash-seed")
     rounds = [trace({"a": mark, "b": "."}, Purpose.ROUND) for mark in ".F.F"]
     past.run(*rounds, kind="detect", findings=[polluted, by_probe])
     a, b = past.board().top()
@@ -119,7 +117,7 @@ def test_rounds_prove_flakiness_and_do_not_inflate_an_ordinary_rate(past):
     past.strip("a", "...")
     a = past.board().score("a")
     assert (a.basis, a.runs, a.failure_rate, a.round_failures) == ("ordinary", 3, 0, 2)
-    assert (a.score, a.cause, a.replay.command) == (1, "polluted", "pytest p a")
+    assert (a.score, a.cause, a.replay.quoted) == (1, "polluted", "pytest p a")
 
 
 @pytest.mark.parametrize("seed", range(3))

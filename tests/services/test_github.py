@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from support import BIN
 
 from pytest_flakedetect.history import History
-from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Reproduction, Verdict
+from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Replay, Verdict
 from pytest_flakedetect.team.github import actions, issue_text, issues, logs
 from pytest_flakedetect.team.github.client import GitHub
 from pytest_flakedetect.team.github.ledger import Scope
@@ -281,7 +281,7 @@ def test_a_detected_cause_and_its_replay_are_added(project, github):
         Verdict.FLAKY,
         cause=Cause.POLLUTED,
         culprits=(polluter,),
-        replay=Reproduction(command=replay),
+        replay=Replay(quoted=replay),
     )
     past = Past(project.root / ".flakedetect/history.db")
     with past.history:

@@ -16,7 +16,7 @@ from pytest_flakedetect.model import (
     Outcome,
     Provenance,
     Purpose,
-    Reproduction,
+    Replay,
     Trace,
     Verdict,
 )
@@ -124,7 +124,7 @@ def test_a_diagnosis_and_a_quarantine_are_passed_on(project):
         culprits=("p",),
         conditions=Conditions({"time-zone": "UTC"}),
         where="app.py:3",
-        replay=Reproduction(command="pytest p"),
+        replay=Replay(quoted="pytest p"),
     )
     past = Past(project.root / ".flakedetect/history.db")
     with past.history:

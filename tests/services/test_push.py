@@ -21,11 +21,10 @@ from pytest_flakedetect.model import (
     Finding,
     Provenance,
     Purpose,
-    Remark,
-    Reproduction,
+    Replay,
     Verdict,
-    note,
 )
+from pytest_flakedetect.notes import NeedsImports
 from pytest_flakedetect.team import push
 from pytest_flakedetect.team.http import Patience, ServiceError
 
@@ -122,13 +121,13 @@ def test_local_runs_keep_their_code_so_a_repair_is_not_flaky(project, server):
 
 def diagnosed_past(project, repo):
     past = Past(project.root / ".flakedetect/history.db")
-    ids = Reproduction(("a.py::p", "a.py::t"), ids_file=".flakedetect/replays/1.txt")
+    ids = Replay(("a.py::p", "a.py::t"), ids_file=".flakedetect/replays/1.txt")
     leak = {"culprits": ("a.py::p",), "state": ("a.x\udc80",), "where": "a.py:2", "replay": ids}
     zone = Conditions({"time-zone": "UTC"})
     findings = [
         Finding("a.py::t", Verdict.FLAKY, 2, 1, cause=Cause.POLLUTED, **leak),
-        Finding("probed", Verdict.FLAKY, notes=(note(Remark.NEEDS_IMPORTS, ("b.py",)),)),
-        Finding("zoned", Verdict.FRAGILE, cause=Cause.TIME_ZONE, conditions=zone),
+        Finding("probed", Verdict.FLAKY, notes=(NeedsImports(("b.py",)),)),
+        Finding("zoned", Verdict.FRAGILE, cause="time-zone", conditions=zone),
     ]
     marks = ({"a.py::t": one, "probed": ".", "zoned": ".", "verified": "."} for one in ".F")
     with past.history:

@@ -11,7 +11,8 @@ from datetime import datetime, timedelta
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.judge import Sighting, sightings
-from pytest_flakedetect.model import Failure, Finding, Note, Remark, Trace, note
+from pytest_flakedetect.model import Failure, Finding, Note, Trace
+from pytest_flakedetect.notes import JobDiffers, JobTold, JobUntold, NoRandomly
 
 _MOMENT = re.compile(
     r"datetime\((\d{4}), (\d+), (\d+), (\d+), (\d+)(?:, (\d+))?"
@@ -74,16 +75,17 @@ class Clue:
             RANDOM_SEED: seeds.get(RANDOM_SEED),
             "time": next(iter(self.clock_values), None),
         }
-        told = [note(Remark.JOB_TOLD, *(value or "" for value in facts.values()))]
-        notes = told * any(facts.values())
+        notes: list[Note] = []
+        if any(facts.values()):
+            notes.append(JobTold(*(value or "" for value in facts.values())))
         if seeds.get(RANDOM_SEED) and not shuffles:
-            notes.append(note(Remark.NO_RANDOMLY))
+            notes.append(NoRandomly())
         wanted = [name for name in facts if shuffles or name != RANDOM_SEED]
         if untold := tuple(name for name in wanted if not facts[name]):
-            notes.append(note(Remark.JOB_UNTOLD, untold))
+            notes.append(JobUntold(untold))
         if not self.is_like(finding.failed_attempts):
             again = bool(finding.failed_attempts)
-            notes.append(note(Remark.JOB_DIFFERS, again, message.partition("\n")[0][:200]))
+            notes.append(JobDiffers(again, message.partition("\n")[0][:200]))
         return notes
 
 

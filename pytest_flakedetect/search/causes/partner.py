@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_flakedetect.engine.jobs import Disk, Job, JobResult, Use
-from pytest_flakedetect.lab.lab import Trials, passed, passes_in
-from pytest_flakedetect.model import Conditions, Failure
+from pytest_flakedetect.engine.jobs import Job, JobResult, Use
+from pytest_flakedetect.lab.lab import Lab, passed
+from pytest_flakedetect.model import Conditions, Disk, Failure
 
 MOST_CANDIDATES = 20
 MOST_PAIRS = 60
@@ -33,11 +33,11 @@ class Partner:
 
 class PartnerSearch:
     def __init__(
-        self, trials: Trials, test: str, conditions: Conditions, share_disk: Callable[[bool], None]
+        self, lab: Lab, test: str, conditions: Conditions, share_disk: Callable[[bool], None]
     ) -> None:
         """`share_disk` gives the engine two workers, with one copy or with one each."""
         self.trouble: list[str] = []
-        self._trials = trials
+        self._lab = lab
         self._test = test
         self._conditions = conditions
         self._share_disk = share_disk
@@ -45,7 +45,7 @@ class PartnerSearch:
         self._seen: list[Failure] = []
 
     def among(self, overlapped: Sequence[str]) -> Partner | None:
-        suite = self._trials.suite
+        suite = self._lab.suite
         known = [other for other in dict.fromkeys(overlapped) if other in suite.cases]
         return self._search(known, lambda other, result: True) if known else None
 
@@ -53,16 +53,16 @@ class PartnerSearch:
         """For a log that does not say which tests overlapped."""
         if not self._alone.used.get(self._test):
             return None
-        return self._search(self._trials.suite.ids, lambda *seen: bool(self._shared(*seen)))
+        return self._search(self._lab.suite.ids, lambda *seen: bool(self._shared(*seen)))
 
     @cached_property
     def _alone(self) -> JobResult:
-        result = self._trials.run(self._job(self._test))
+        result = self._lab.run(self._job(self._test))
         self.trouble = result.errors
         return result
 
     def _job(self, test: str, used: bool = False) -> Job:
-        return Job(self._trials.suite.ending_with((), test), self._conditions, disk=Disk(used=used))
+        return Job(self._lab.suite.ending_with((), test), self._conditions, disk=Disk(used=used))
 
     def _shared(self, other: str, result: JobResult) -> list[Use]:
         """What the other test holds or changes, and ours uses."""
@@ -72,11 +72,11 @@ class PartnerSearch:
     def _search(
         self, others: Sequence[str], suits: Callable[[str, JobResult], bool]
     ) -> Partner | None:
-        trials, mine = self._trials, self._alone.last(self._test)
+        lab, mine = self._lab, self._alone.last(self._test)
         if mine is None or not passed(mine):
             return None
-        order = trials.suite.arrange(others)
-        seen = trials.run(Job(order, self._conditions, carry_on=True, disk=Disk()))
+        order = lab.suite.arrange(others)
+        seen = lab.run(Job(order, self._conditions, carry_on=True, disk=Disk()))
         ends = seen.ends
         suspects = [t for t in others if t in ends and t not in self._tried and suits(t, seen)]
         suspects.sort(key=lambda other: not self._shared(other, seen))
@@ -89,9 +89,9 @@ class PartnerSearch:
 
     def _fails_beside(self, other: str, lag: float, shared: bool = True) -> bool:
         if shared:  # brings the copy up to date, before either begins
-            self._trials.run(Job((), self._conditions, disk=Disk()))
+            self._lab.run(Job((), self._conditions, disk=Disk()))
         jobs = self._job(self._test, shared), self._job(other, shared)
-        failure = self._trials.run_together(*jobs, lag)[0].failures.get(self._test)
+        failure = self._lab.run_together(*jobs, lag)[0].failures.get(self._test)
         self._seen += filter(None, [failure])
         return failure is not None
 
@@ -109,14 +109,15 @@ class PartnerSearch:
         return unsure
 
     def _proved(self, other: str, lag: float, seen: JobResult) -> Partner | None:
-        trials, test = self._trials, self._test
+        lab, test = self._lab, self._test
         self._seen.clear()
-        comparison = trials.comparison([test]).run(
-            lambda: [test] * self._fails_beside(other, lag),
-            lambda: passes_in(trials.run(self._job(test))),
-            most_pairs=MOST_PAIRS,
+        rate = lab.compare(
+            test,
+            lambda: self._fails_beside(other, lag),
+            lambda: lab.run(self._job(test)),
+            MOST_PAIRS,
         )
-        if (rate := comparison.proved.get(test)) is None:
+        if rate is None:
             return None
         failure = max(self._seen, key=lambda each: len(each.traceback))
         uses = self._shared(other, seen)

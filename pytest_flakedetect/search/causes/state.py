@@ -8,23 +8,32 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_flakedetect.engine.jobs import Inquiry, Job, JobResult, Leak, Watched
-from pytest_flakedetect.judge import Sighting
+from pytest_flakedetect.judge import Explanation, Sighting
 from pytest_flakedetect.lab import leaks
-from pytest_flakedetect.lab.lab import Trials, passed
-from pytest_flakedetect.lab.proof import Claim
+from pytest_flakedetect.lab.lab import Lab, passed
+from pytest_flakedetect.lab.proof import Difference
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
-from pytest_flakedetect.model import Cause, Finding, Note, Remark, note
+from pytest_flakedetect.model import Cause, Note
+from pytest_flakedetect.notes import (
+    Cache,
+    FirstImport,
+    LeavesGarbage,
+    NeverStopped,
+    Reloaded,
+    StateLeads,
+    StillRunning,
+)
 from pytest_flakedetect.search.rounds.garbage import is_complaint, openers
 
 FIRST_GUESSES = 3
 LAST_GUESSES = 12
-_REMARKS = {
-    "cache": Remark.CACHE,
-    "started": Remark.NEVER_STOPPED,
-    "threads": Remark.STILL_RUNNING,
-    "reloaded": Remark.RELOADED,
-    "garbage": Remark.LEAVES_GARBAGE,
-    "import": Remark.FIRST_IMPORT,
+_NOTES: dict[str, Callable[[str], Note]] = {
+    "cache": Cache,
+    "started": NeverStopped,
+    "threads": StillRunning,
+    "reloaded": Reloaded,
+    "garbage": LeavesGarbage,
+    "import": FirstImport,
 }
 
 
@@ -32,22 +41,22 @@ class StateProof(NamedTuple):
     proved: tuple[Leak, ...] = ()
     leads: tuple[Leak, ...] = ()
 
-    def add_to(self, finding: Finding) -> Finding:
+    def add_to(self, explanation: Explanation) -> Explanation:
         if not self.proved and not self.leads:
-            return finding
+            return explanation
         return replace(
-            finding,
+            explanation,
             state=tuple(dict.fromkeys(map(leaks.label, self.proved))),
             where=next((leak.where for leak in self.proved if leak.where), None),
-            notes=(*self.notes, *finding.notes),
+            notes=(*self.notes, *explanation.notes),
         )
 
     @property
     def notes(self) -> tuple[Note, ...]:
         if self.leads:
-            return (note(Remark.STATE_LEADS, tuple(dict.fromkeys(map(leaks.label, self.leads)))),)
+            return (StateLeads(tuple(dict.fromkeys(map(leaks.label, self.leads)))),)
         names = {leak.kind: _subject(leak) for leak in reversed(self.proved)}
-        return tuple(note(_REMARKS[kind], name) for kind, name in names.items() if kind in _REMARKS)
+        return tuple(_NOTES[kind](name) for kind, name in names.items() if kind in _NOTES)
 
 
 def _subject(leak: Leak) -> str:
@@ -57,35 +66,34 @@ def _subject(leak: Leak) -> str:
 
 
 class StateSearch:
-    def __init__(self, trials: Trials, mentions: leaks.Mentions) -> None:
-        self._mentions = mentions
-        self._trials = trials
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
         self._surveys: dict[tuple[str, ...], Sequence[Leak]] = {}
         self._proved: dict[tuple[str, ...], list[tuple[Leak, ...]]] = {}
 
-    def of_claim(self, test: str, claim: Claim, seen: Sighting) -> StateProof:
-        polluted = claim.cause is Cause.POLLUTED
-        setup = claim.failing if polluted else claim.control
-        if claim.cause not in (Cause.POLLUTED, Cause.BRITTLE) or not setup.before:
+    def of_difference(self, test: str, difference: Difference, seen: Sighting) -> StateProof:
+        polluted = difference.cause == Cause.POLLUTED
+        setup = difference.failing if polluted else difference.control
+        if difference.cause not in (Cause.POLLUTED, Cause.BRITTLE) or not setup.tests:
             return StateProof()
         # Forks are far cheaper, and serve unless the imports take part.
-        exact = claim.failing.imports != claim.control.imports and not polluted
-        job = self._trials.job(setup if exact else replace(setup, imports=None), [test])
+        exact = difference.failing.imports != difference.control.imports and not polluted
+        job = self._lab.job(setup if exact else replace(setup, imports=None), [test])
         if is_complaint(seen.failure):
-            return StateProof(tuple(openers(self._trials, job).values()))
+            return StateProof(tuple(openers(self._lab, job).values()))
         return self._prove(job, seen, heals=polluted)
 
     def of_second_run(self, test: str, seen: Sighting) -> StateProof:
-        order = self._trials.suite.ending_with((), test)
+        order = self._lab.suite.ending_with((), test)
         return self._prove(Job((*order, test), seen.conditions), seen, heals=True)
 
     def _prove(self, job: Job, seen: Sighting, heals: bool) -> StateProof:
         """The least to undo before the job's last test for it to pass, or else for it to fail."""
         before, test = job.tests[:-1], job.tests[-1]
-        words = {*self._mentions(test), *re.findall(r"\w+", seen.failure.message[:300])}
+        words = {*self._lab.project.mentions(test), *re.findall(r"\w+", seen.failure.message[:300])}
 
         def run(step: str, some: Sequence[Leak] = ()) -> JobResult:
-            return self._trials.run(replace(job, inquiry=Inquiry(step, tuple(some))))
+            return self._lab.run(replace(job, inquiry=Inquiry(step, tuple(some))))
 
         def turned(result: JobResult) -> bool:
             end = result.last(test) if result.finished else None

@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pytest_flakedetect.engine.jobs import Disk, Job, JobResult
+from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.judge import Sighting, sightings
 from pytest_flakedetect.lab.compare import PERFECT_PAIRS
 from pytest_flakedetect.lab.costs import START
-from pytest_flakedetect.lab.lab import Rationed, Setup, Spent, Trials, failed_as, passed
-from pytest_flakedetect.lab.observations import Observations
-from pytest_flakedetect.model import Conditions, Note, Remark, note
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget, Rationed, failed_as, passed
+from pytest_flakedetect.lab.observations import about
+from pytest_flakedetect.model import Conditions, Disk, Note, Setup
+from pytest_flakedetect.notes import FailedInProbe, PassedInProbe
 from pytest_flakedetect.suite import Suite
 
 
@@ -27,13 +28,13 @@ class Lead:
 
 
 class Leads:
-    def __init__(self, trials: Trials, observed: Observations) -> None:
+    def __init__(self, lab: Lab) -> None:
         self.notes: dict[str, Note] = {}
         self.not_idempotent: dict[str, Sighting] = {}
         self.unchecked: set[str] = set()
         self.confirmed: list[JobResult] = []
-        self._trials = trials
-        self._observed = observed
+        self._lab = lab
+        self._observed = lab.observed
         self._open: dict[str, Lead] = {}
         self._second_runs: dict[str, Conditions] = {}
 
@@ -70,8 +71,8 @@ class Leads:
 
     def _accept(self, test: str, lead: Lead) -> None:
         self._observed.note_sighting(lead.first)
-        remark = Remark.FAILED_IN_PROBE if lead.first.execution.failure else Remark.PASSED_IN_PROBE
-        self.notes[test] = note(remark, lead.kind, lead.setup.before)
+        seen = FailedInProbe if lead.first.execution.failure else PassedInProbe
+        self.notes[test] = seen(lead.kind, lead.setup.tests)
         self.confirmed.append(lead.result)
         self.unchecked.discard(test)
 
@@ -82,14 +83,19 @@ class Leads:
         for test, lead in self._open.items():
             alike[lead.setup.under(RANDOM_SEED, None)].append(test)
         groups = {self._open[tests[0]].setup: tests for tests in alike.values()}
-        with contextlib.suppress(Spent):
-            for setup, tests in groups.items() if self._trials.costs.start > START else ():
+        with contextlib.suppress(OutOfBudget):
+            for setup, tests in groups.items() if self._lab.costs.start > START else ():
                 self._check_in_own_files(setup, tests)
             for setup, tests in groups.items():
                 if left := [test for test in tests if test in self.unchecked]:
                     with contextlib.suppress(Rationed):
                         self._check_together(setup, left)
             self._check_second_runs()
+
+    def store(self) -> None:
+        for result in self.confirmed:
+            for trace in result.traces:
+                self._lab.memory.add_trace(about(trace, self.notes))
 
     def forget_cleared(self) -> None:
         """Drop the leads whose failures have since been put down to something else."""
@@ -98,15 +104,15 @@ class Leads:
 
     def _check_in_own_files(self, setup: Setup, tests: list[str]) -> None:
         """Most failures show without the rest of the suite, which is slow to collect."""
-        ends = self._trials.run(self._trials.job(replace(setup, imports=()), tests, True)).ends
+        ends = self._lab.run(self._lab.job(replace(setup, imports=()), tests, True)).ends
         for test in tests:
             failure = self._open[test].first.execution.failure
             if failure and failed_as(ends.get(test), failure.fingerprint):
                 self._accept(test, self._open[test])
 
     def _check_together(self, setup: Setup, tests: list[str]) -> None:
-        trials = self._trials
-        batch = trials.run(trials.job(setup, tests, fresh=True))
+        lab = self._lab
+        batch = lab.run(lab.job(setup, tests, fresh=True))
         for test in tests:
             lead = self._open[test]
 
@@ -116,51 +122,55 @@ class Leads:
                 return failed if lead.first.execution.failure else passed(execution)
 
             own = lead.setup
-            confirmed = agrees(batch) or (tests[1:] and agrees(trials.attempt(own, test, True)))
+            confirmed = agrees(batch) or (tests[1:] and agrees(lab.attempt(own, test, True)))
             if confirmed and own.disk:  # the copy itself may be what makes the difference
-                confirmed = not agrees(trials.attempt(replace(own, disk=Disk()), test))
+                confirmed = not agrees(lab.attempt(replace(own, disk=Disk()), test))
             # A rare failure counts, unless forks repeat it or it may be our slots' or copy's doing.
             if confirmed or (
                 _was_undisturbed(lead.result)
-                and not any(agrees(trials.run(lead.result.job)) for _ in range(3))
+                and not any(agrees(lab.run(lead.result.job)) for _ in range(3))
             ):
                 self._accept(test, lead)
             self.unchecked.discard(test)
 
     def _check_second_runs(self) -> None:
-        trials = self._trials
+        lab = self._lab
         tests = list(filter(self.is_clean, self._second_runs))
         self.unchecked -= self._second_runs.keys() - tests
-        groups = [[test] for test in tests] if trials.engine.forking else [tests] * bool(tests)
-        steady = [test for group in groups for test in self._fail_when_repeated(group)]
+        groups = [[test] for test in tests] if lab.engine.forking else [tests]
+        steady = [
+            test for group in filter(None, groups) for test in self._fail_when_repeated(group)
+        ]
         self.unchecked -= set(tests) - set(steady)
         if steady:
-            batch = trials.run(replace(self._twice(steady), fresh=True))
+            batch = lab.run(replace(self._twice(steady), fresh=True))
         for test in steady:
             found = _second_failure(batch, test) or _second_failure(
-                trials.run(replace(self._twice([test]), fresh=True)), test
+                lab.run(replace(self._twice([test]), fresh=True)), test
             )
             if found:
                 self.not_idempotent[test] = found
             self.unchecked.discard(test)
 
     def _twice(self, tests: list[str]) -> Job:
-        return twice(self._trials.suite, tests, self._second_runs[tests[0]])
+        return twice(self._lab.suite, tests, self._second_runs[tests[0]])
 
     def _fail_when_repeated(self, tests: list[str]) -> list[str]:
         """A trial holds its own control: the first run, which must pass."""
 
         def failing() -> list[str]:
-            result = self._trials.run(self._twice(tests))
+            result = self._lab.run(self._twice(tests))
             return [test for test in tests if _second_failure(result, test)]
 
-        comparison = self._trials.comparison(tests)
+        comparison = self._lab.comparison(tests)
         return list(comparison.run(failing, lambda: tests, most_pairs=PERFECT_PAIRS).proved)
 
 
 def twice(suite: Suite, tests: Sequence[str], conditions: Conditions) -> Job:
     repeated = {test for test in tests if suite.cases[test].repeatable}
-    order = [t for test in suite.arrange(tests) for t in [test] * (1 + (test in repeated))]
+    order = []
+    for test in suite.arrange(tests):
+        order += [test, test] if test in repeated else [test]
     return Job(tuple(order), conditions, carry_on=True, speculative=True)
 
 

@@ -6,21 +6,26 @@ import enum
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.engine.jobs import Disk, Job, Leak, Watched
+from pytest_flakedetect.engine.jobs import Job, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Aim, Contact, Factor
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.factors.timing import TIMING
 from pytest_flakedetect.lab import leaks
 from pytest_flakedetect.lab.costs import FORK, START, TEST
-from pytest_flakedetect.lab.lab import Setup, Trials
-from pytest_flakedetect.lab.observations import Observations
-from pytest_flakedetect.lab.plan import Plan
-from pytest_flakedetect.model import Cause, Conditions
+from pytest_flakedetect.lab.lab import Lab
+from pytest_flakedetect.model import Disk, Setup
 from pytest_flakedetect.search.probes.leads import twice
+from pytest_flakedetect.search.probes.watching import (
+    contact_of,
+    is_read_at_import,
+    leaked,
+    usual_conditions,
+)
 
 # Interpreters, each with other seeds, counting those of the rounds.
 STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
@@ -30,6 +35,9 @@ PAIRS_PER_LEAKER = 20
 LEAST_ALLOWANCE, LEAST_PROVOKING, DEAR_VALUE = 4.0, 60.0, 3.0
 SHARE = 1 / 8  # of the rounds' cost: for provoking, and for other probes if all would cost more
 SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
+
+# By test and factor, the values to try first.
+Suspected = Mapping[tuple[str, str], Sequence[str]]
 
 
 class Kind(enum.Enum):
@@ -60,70 +68,36 @@ class Probe:
         return f"{zlib.crc32(f'{self.kind.value} {self.name}'.encode(errors='replace')):08x}"
 
 
-@dataclass(frozen=True)
-class Knowledge:
-    """What was seen of the suite before probes are planned."""
-
-    watched: Mapping[str, Watched]
-    import_contacts: Mapping[str, Mapping[str, Contact]]  # by file; "" for those of conftest.py
-    mentions: leaks.Mentions
-    suspected: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)  # test, factor
-
-    @property
-    def leaked(self) -> dict[str, Sequence[Leak]]:
-        return {test: seen.leaks for test, seen in self.watched.items() if seen.leaks}
-
-    def contact(self, test: str, file: str, factor: str) -> Contact | None:
-        own = self.watched.get(test, Watched()).contacts.get(factor)
-        imported = self.import_contacts.get(file, {}).get(factor)
-        if not (own and imported):
-            return own or imported
-        calls = Counter(own.calls) + Counter(imported.calls)
-        return Contact(calls, own.lines or imported.lines, own.direct or imported.direct)
-
-    def is_read_at_import(self, factor: Factor) -> bool:
-        contacts = (each.get(factor.name) for each in self.import_contacts.values())
-        return any(factor.values(contact, Aim()) for contact in contacts if contact)
-
-
 class Planner:
-    def __init__(
-        self,
-        trials: Trials,
-        plan: Plan,
-        observed: Observations,
-        known: Knowledge,
-        tests: Sequence[str],
-        usual: Conditions,
-    ) -> None:
-        self._trials = trials
-        self._suite = trials.suite
-        self._plan = plan
-        self._observed = observed
-        self._known = known
-        self._leaked = known.leaked
+    def __init__(self, lab: Lab, tests: Sequence[str], suspected: Suspected) -> None:
+        self._lab = lab
+        self._suite = lab.suite
+        self._plan = lab.plan
+        self._observed = observed = lab.observed
+        self._mentions = lab.project.mentions
+        self._suspected = suspected
+        self._leaked = leaked(lab)
         self._tests = tests
-        self._alone = Setup((), usual)
+        self._alone = Setup((), usual_conditions(lab))
         self._clean = [t for t in tests if observed.has_passed(t) and not observed.failures_of(t)]
         self._broken = [test for test in tests if not observed.has_passed(test)]
 
     def choose(self, done_before: Collection[str], everything: bool) -> tuple[list[Probe], int]:
         """This run's probes in order, and how many there are in all."""
-        costs, vary = self._trials.costs, self._plan.vary
+        costs, vary = self._lab.costs, self._plan.vary
         lines = [([*self._never_passed()], 48), ([*self._alone_and_twice()], 16)]
         if "order" in vary:
             lines += [([*self._likely_pairs()], 32), ([*self._own_files(self._clean)], 4)]
             lines.append(([*self._all_pairs()], 1))
         if "hash" in vary and costs.start == START:
-            cases, contact = self._suite.cases, self._known.contact
-            with_sets = [t for t in self._clean if contact(t, cases[t].file, HASH_SEED)]
+            with_sets = [t for t in self._clean if contact_of(self._lab, t, HASH_SEED)]
             starts = STARTS_FOR_BROKEN if everything else STARTS_FOR_CLEAN
             tests = self._clean if everything else with_sets
             lines.append(([*self._other_starts(tests, starts)], 2))
         names = (*self._plan.varied, *self._plan.provoked)
         aimed = sorted(each for name in names for each in self._values(FACTORS[name], everything))
         provoking = [probe for _, probe in aimed if probe.kind is Kind.PROVOKED]
-        if self._trials.engine.forking:
+        if self._lab.engine.forking:
             lines.append(([p for _, p in aimed if p.kind is not Kind.PROVOKED], 4))
         rounds = costs.of_rounds(each.job for each in self._observed.rounds)
         provoked = self._ranked([(provoking, 1)], done_before)
@@ -140,7 +114,7 @@ class Planner:
     def _share(self, probes: Sequence[Probe], allowance: float) -> list[Probe]:
         chosen = []
         for probe in probes:
-            if (cost := self._trials.costs.of(probe.job)) <= allowance:
+            if (cost := self._lab.costs.of(probe.job)) <= allowance:
                 chosen.append(probe)
                 allowance -= cost
         return chosen
@@ -154,7 +128,7 @@ class Planner:
             work = 0.0
             for probe in filter(self._is_ours, line):
                 is_old = probe.key in done_before
-                work += 0 if is_old else self._trials.costs.of(probe.job)
+                work += 0 if is_old else self._lab.costs.of(probe.job)
                 ranked.append((is_old, work / weight, len(ranked), probe))
         return [probe for *_, probe in sorted(ranked)]
 
@@ -163,11 +137,11 @@ class Planner:
         return int(probe.key, 16) % count == number - 1 or probe.tests[0] in self._broken
 
     def probe(self, kind: Kind, name: str, setup: Setup, tests: Sequence[str]) -> Probe:
-        job = replace(self._trials.job(setup, tests), carry_on=True, speculative=True)
+        job = replace(self._lab.job(setup, tests), carry_on=True, speculative=True)
         return Probe(kind, name, setup, tuple(tests), job)
 
     def after(self, leakers: tuple[str, ...], victim: str) -> Probe:
-        setup = replace(self._alone, before=leakers)
+        setup = replace(self._alone, tests=leakers)
         return self.probe(Kind.AFTER, " ".join((*leakers, victim)), setup, [victim])
 
     def behind(
@@ -177,7 +151,7 @@ class Planner:
 
         Chains go first, since no other probe makes one, and then the victims' neighbours.
         """
-        tried = {(p.setup.before, p.tests[0]) for p in done if p.kind is Kind.AFTER}
+        tried = {(p.setup.tests, p.tests[0]) for p in done if p.kind is Kind.AFTER}
         tried |= {((leaker,), victim) for probe in done for leaker, victim in probe.pairs}
         near, cases = self._suite.files(polluters), self._suite.cases
         pairs = [
@@ -194,14 +168,16 @@ class Planner:
         yield from self._own_files(self._broken)
         yield from self._without_leftovers()
         alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in self._broken]
-        starts = self._other_starts(self._broken, STARTS_FOR_BROKEN * bool(self._plan.varied), ())
+        starts = self._other_starts(
+            self._broken if self._plan.varied else (), STARTS_FOR_BROKEN, ()
+        )
         yield from (
-            (*alone, *starts) if self._trials.engine.forking else (*alone[:4], *starts, *alone[4:])
+            (*alone, *starts) if self._lab.engine.forking else (*alone[:4], *starts, *alone[4:])
         )
 
     def _without_leftovers(self) -> Iterator[Probe]:
         """The very first round may have left a file on which a test fails in every round."""
-        if self._broken and (made := tuple(self._trials.engine.made_files)):
+        if self._broken and (made := tuple(self._lab.engine.made_files)):
             setup = replace(self._alone, disk=Disk(made))
             yield self.probe(Kind.CLEAN_DISK, self._broken[0], setup, self._broken)
 
@@ -224,16 +200,16 @@ class Planner:
 
     def _values(self, factor: Factor, thorough: bool) -> Iterator[tuple[tuple[Any, ...], Probe]]:
         """Each value once, for the tests that it suits; with a rank, the likeliest lowest."""
-        known, observed, name = self._known, self._observed, factor.name
+        lab, observed, name = self._lab, self._observed, factor.name
         cases = (self._suite.cases[test] for test in self._tests)
-        found = {c.id: known.contact(c.id, c.file, name) for c in cases if name not in c.exempt}
-        at_import = known.is_read_at_import(factor)
+        found = {c.id: contact_of(lab, c.id, name) for c in cases if name not in c.exempt}
+        at_import = is_read_at_import(lab, factor)
         touching = max(1, sum(map(bool, found.values())))
         seconds = min(LONGEST_SWEEP, SWEEPS_IN_ALL / touching) * (5 if thorough else 1)
         tests: dict[str, list[str]] = defaultdict(list)
         ranks: dict[str, int] = {}
         for test, contact in found.items():
-            values = list(known.suspected.get((test, name), ()))
+            values = list(self._suspected.get((test, name), ()))
             if contact:
                 seen = observed.has_passed(test), bool(observed.failures_of(test))
                 usual = self._alone.conditions.get(name)
@@ -247,7 +223,7 @@ class Planner:
             setup = replace(self._alone, imports=() if fresh else None).under(name, value)
             kind = Kind.PROVOKED if factor.needs_control(value) else Kind.CONDITIONS
             label = ranks[value] if kind is Kind.CONDITIONS else value
-            is_dear = sum(map(self._trials.costs.of_test, group)) > DEAR_VALUE
+            is_dear = sum(map(self._lab.costs.of_test, group)) > DEAR_VALUE
             # What only a library touches, such as for a timestamp, seldom decides a test.
             remote = {t for t in group if is_dear and not (found[t] or Contact({})).direct}
             group.sort(key=remote.__contains__)
@@ -259,8 +235,8 @@ class Planner:
 
     def _repeats(self, test: str, seconds: float) -> int:
         """Only a quick body that keeps to its own process is run over and over."""
-        seen = self._known.watched.get(test, Watched())
-        delays = seen.contacts.get(Cause.TIMING.value, Contact({})).calls
+        seen = self._observed.watched.get(test, Watched())
+        delays = seen.contacts.get(TIMING, Contact({})).calls
         waits = any(name.endswith((".sleep", ".start", ".wait")) for name in delays)
         if (
             seen.reached_out
@@ -273,10 +249,10 @@ class Planner:
         return 1 << count.bit_length() - 1 if count >= 8 else 0
 
     def _alone_and_twice(self) -> Iterator[Probe]:
-        usual, tests, costs = self._alone.conditions, self._by_suspicion(), self._trials.costs
+        usual, tests, costs = self._alone.conditions, self._by_suspicion(), self._lab.costs
         alone = [self.probe(Kind.ALONE, test, self._alone, [test]) for test in tests]
         for place, test in enumerate(tests):
-            seen = self._known.watched.get(test, Watched())
+            seen = self._observed.watched.get(test, Watched())
             # One that reaches out may need a copy of the project, and a start-up there.
             is_cheap = costs.start == START if seen.reached_out else not self._plan.auto
             if seen.leaks or is_cheap:
@@ -293,7 +269,7 @@ class Planner:
 
     def _quick_twice(self) -> list[Probe]:
         """Watching misses some state, and where a process costs more than its test, many share."""
-        price, watched = self._trials.costs.of_test, self._known.watched
+        price, watched = self._lab.costs.of_test, self._observed.watched
         quick = [t for t in self._clean if price(t) < FORK]
         quick = [t for t in quick if not watched.get(t, Watched()).reached_out]
         return [
@@ -309,7 +285,7 @@ class Planner:
         ranks = {}
         self._plan.rng("alone").shuffle(tests)
         for test in tests:
-            named = frozenset(names.intersection(self._known.mentions(test)))
+            named = frozenset(names.intersection(self._mentions(test)))
             kind = (self._suite.cases[test].file, named)
             leaks_much = not all(map(leaks.is_weak, self._leaked.get(test, ())))
             ranks[test] = (not leaks_much, not named and test not in self._leaked, alike[kind])
@@ -333,7 +309,7 @@ class Planner:
     def _likely_pairs(self) -> Iterator[Probe]:
         readers: dict[str, list[str]] = defaultdict(list)
         for test in self._clean:
-            for word in self._known.mentions(test):
+            for word in self._mentions(test):
                 readers[word].append(test)
         ranked = []
         for leaker in self._leakers():
@@ -345,7 +321,7 @@ class Planner:
             ranked += [(place, len(victims), leaker, test) for place, test in enumerate(victims)]
         pairs = [(leaker, victim) for _, _, leaker, victim in sorted(ranked)]
         cases, shared = self._suite.cases, []
-        if not self._trials.engine.forking:  # each process is dear, so try many pairs in one
+        if not self._lab.engine.forking:  # each process is dear, so try many pairs in one
             shared = [
                 p for p in pairs if all(cases[t].repeatable and not cases[t].needs for t in p)
             ]

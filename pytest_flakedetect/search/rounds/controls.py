@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from pytest_flakedetect.engine.jobs import Coverage, Disk, Job, JobResult
+from pytest_flakedetect.engine.jobs import Coverage, Job, JobResult
 from pytest_flakedetect.lab.compare import MOST_PAIRS, Comparison
-from pytest_flakedetect.lab.lab import Spent, Trials, passes_in
-from pytest_flakedetect.lab.observations import Observations
-from pytest_flakedetect.model import Conditions, Failure, Note, Outcome, Purpose, Remark, note
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget, passes_in
+from pytest_flakedetect.model import Conditions, Disk, Failure, Note, Outcome, Purpose
+from pytest_flakedetect.notes import NotChecked, NotRepeated
 from pytest_flakedetect.stats import is_outage
 
 MOST_PAIRS_OF_ROUNDS = 40
@@ -26,23 +26,22 @@ def mostly_failed(result: JobResult, among: Collection[str] | None = None) -> bo
 class Controls:
     """A subject is a test, or a shared fixture whose teardown failed."""
 
-    def __init__(self, whole: Trials, short: Trials, observed: Observations) -> None:
+    def __init__(self, whole: Lab, short: Lab) -> None:
         """`short` goes on a little past the budget, which must not cause a false alarm."""
         self._whole = whole
         self._short = short
         self._engine = whole.engine
         self._suite = whole.suite
-        self._observed = observed
+        self._observed = whole.observed
         self._suspects: set[str] = set()
         self._seen: dict[str, Failure] = {}
         self.warnings: list[str] = []
         self.lost_rounds = 0
-        self.not_parallel_safe: dict[str, Failure] = {}
         self.partners: dict[str, tuple[str, float, Conditions]] = {}  # each with its lag
         self.notes: dict[str, Note] = {}
 
     def run(self, only: str | None = None) -> None:
-        with contextlib.suppress(Spent):
+        with contextlib.suppress(OutOfBudget):
             self._set_aside_outages()
         self._suspects = {
             subject
@@ -54,13 +53,15 @@ class Controls:
         forking = any(trace.forked for trace in self._observed.traces)
         parallel = self._engine.slots > 1
         checks = [self._check_the_disk, self._replay_afresh]
-        for check in (
-            checks + [self._check_parallelism] * parallel + [self._check_forking] * forking
-        ):
-            with contextlib.suppress(Spent):
+        if parallel:
+            checks.append(self._check_parallelism)
+        if forking:
+            checks.append(self._check_forking)
+        for check in checks:
+            with contextlib.suppress(OutOfBudget):
                 check()
-        remark = Remark.NOT_REPEATED if self._whole.has_time else Remark.NOT_CHECKED
-        self.notes = dict.fromkeys(self._suspects, note(remark, parallel))
+        unsettled = NotRepeated if self._whole.has_time else NotChecked
+        self.notes = dict.fromkeys(self._suspects, unsettled(parallel))
 
     @property
     def _tests(self) -> set[str]:
@@ -152,7 +153,7 @@ class Controls:
 
         try:
             comparison.run(failing, passing, scouts=scouts, most_pairs=most_pairs)
-        except Spent:  # a false alarm is worse than a miss, so what has split so far is ours
+        except OutOfBudget:  # a false alarm is worse than a miss, so what has split so far is ours
             leaning = [each for each in comparison.open if comparison.failures[each] >= 2]
             comparison.proved |= dict.fromkeys(leaning, (0, 1))
         self._suspects -= comparison.proved.keys()
@@ -201,7 +202,7 @@ class Controls:
             for neighbour, lag in self._neighbours(test) if self._whole.has_time else ():
                 if not self._collide({test}, self._suite.ending_with((), neighbour), lag):
                     unseen.discard(test)
-                    if test in self.not_parallel_safe:
+                    if test in self._observed.not_parallel_safe:
                         self.partners[test] = (neighbour, lag, conditions)
                     break
         # A failure that is frequent, and that nothing smaller repeats, may need the whole setting.
@@ -212,28 +213,28 @@ class Controls:
 
     def _collide(self, tests: set[str], beside: tuple[str, ...] | None, lag: float) -> set[str]:
         """Try tests beside others, or beside themselves. Returns those that never failed so."""
-        trials, job = self._short, self._job_of(tests)
+        lab, job = self._short, self._job_of(tests)
         other, watched = (replace(job, tests=beside), 1) if beside else (job, 2)
         comparison = self._compare(
             tests,
-            lambda: trials.run_together(job, other, lag)[:watched],
-            lambda: [trials.run(job) for _ in range(watched)],
+            lambda: lab.run_together(job, other, lag)[:watched],
+            lambda: [lab.run(job) for _ in range(watched)],
             scouts=4,
         )
         self._blame_parallelism(comparison.proved)
         return comparison.unseen
 
     def _collide_rounds(self, result: JobResult, subjects: set[str]) -> None:
-        trials, job = self._whole, self._upto(result, subjects)
+        lab, job = self._whole, self._upto(result, subjects)
         others = [each for each in self._observed.rounds if each is not result] or [result]
 
         def beside_another() -> list[JobResult]:
-            pair = [job, self._upto(trials.rng.choice(others))]
-            trials.rng.shuffle(pair)  # which slot it is may matter too
-            return [each for each in trials.run_all(pair) if each.job is job]
+            pair = [job, self._upto(lab.rng.choice(others))]
+            lab.rng.shuffle(pair)  # which slot it is may matter too
+            return [each for each in lab.run_all(pair) if each.job is job]
 
         comparison = self._compare(
-            subjects, beside_another, lambda: [trials.run(job)], 6, MOST_PAIRS_OF_ROUNDS
+            subjects, beside_another, lambda: [lab.run(job)], 6, MOST_PAIRS_OF_ROUNDS
         )
         self._blame_parallelism(comparison.proved)
 
@@ -254,7 +255,9 @@ class Controls:
     def _blame_parallelism(self, subjects: Collection[str]) -> None:
         for subject in subjects:
             seen = [r.failures[subject] for r in self._observed.rounds if subject in r.failures]
-            self.not_parallel_safe[subject] = max(seen, key=lambda each: len(each.traceback))
+            self._observed.not_parallel_safe[subject] = max(
+                seen, key=lambda each: len(each.traceback)
+            )
 
         def is_ours(test: str, failure: Failure) -> bool:
             # With time, a serial replay has cleared its other kinds of failure too.
@@ -266,10 +269,10 @@ class Controls:
     def _check_forking(self) -> None:
         proved: dict[str, tuple[int, int]] = {}
 
-        def compare(subjects: set[str], trials: Trials, job: Job, most_pairs: int) -> set[str]:
+        def compare(subjects: set[str], lab: Lab, job: Job, most_pairs: int) -> set[str]:
             fresh = replace(job, fresh=True)
             comparison = self._compare(
-                subjects, lambda: [trials.run(job)], lambda: [trials.run(fresh)], 3, most_pairs
+                subjects, lambda: [lab.run(job)], lambda: [lab.run(fresh)], 3, most_pairs
             )
             proved.update(comparison.proved)
             return comparison.unseen
@@ -290,7 +293,7 @@ class Controls:
             self._engine.stop_forking(reason)
         observed.discount(lambda test, _: test in subjects)
         redone = 0
-        with contextlib.suppress(Spent):
+        with contextlib.suppress(OutOfBudget):
             for result in affected:
                 again = self._whole.run(replace(result.job, purpose=Purpose.ROUND, fresh=True))
                 # No trial has put the round's other outcomes down to the fork, so they still count.

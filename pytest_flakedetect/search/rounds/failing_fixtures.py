@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_flakedetect.engine.jobs import Engine
-from pytest_flakedetect.judge import Sighting
-from pytest_flakedetect.lab.compare import PERFECT_PAIRS
-from pytest_flakedetect.lab.lab import Setup, Spent, Trials, failed_as, passes_in
-from pytest_flakedetect.lab.observations import Observations
-from pytest_flakedetect.model import Failure, Finding, Remark, Report, note
+from pytest_flakedetect.judge import Sighting, judge
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget, failed_as
+from pytest_flakedetect.model import Failure, Report, Setup
+from pytest_flakedetect.notes import SharedSetUp
 
 
 @dataclass
@@ -21,31 +19,33 @@ class _Fixture:
 
 
 class FailingFixtures:
-    def __init__(self, observed: Observations, engine: Engine) -> None:
-        self._observed = observed
-        self._engine = engine
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._observed = lab.observed
         self._found: dict[str, _Fixture] = {}
         self._left_to_tests: set[str] = set()
 
     def _fixture_of(self, failure: Failure) -> str | None:
-        return self._engine.failed_fixtures.get(failure.fingerprint)
+        return self._lab.engine.failed_fixtures.get(failure.fingerprint)
 
     def explains(self, failure: Failure) -> bool:
         return self._fixture_of(failure) in self._found
 
-    def gather(self, trials: Trials) -> None:
+    def gather(self) -> None:
         """Clear the tests of the failures that are a fixture's own."""
-        observed, seen = self._observed, defaultdict(list)
-        for test in filter(observed.has_passed, trials.suite.ids):
+        lab, observed, seen = self._lab, self._observed, defaultdict(list)
+        if not lab.engine.failed_fixtures:
+            return
+        for test in filter(observed.has_passed, lab.suite.ids):
             for sighting in observed.failures_of(test):
                 if name := self._fixture_of(sighting.failure):
                     seen[name].append(sighting)
         for name in seen.keys() - self._left_to_tests:
             tests = {each.execution.test for each in seen[name]}
-            users = tests | {t for t, case in trials.suite.cases.items() if name in case.fixtures}
+            users = tests | {t for t, case in lab.suite.cases.items() if name in case.fixtures}
             if name not in self._found and len(users) > 1:
                 first = self._simplest(seen[name])
-                if self._follows_the_order(first, trials):
+                if self._follows_the_order(first):
                     self._left_to_tests.add(name)  # they are victims, and a polluter is to be named
                 else:
                     self._found[name] = _Fixture(first.execution.test)
@@ -60,30 +60,23 @@ class FailingFixtures:
 
         return min(seen, key=rank)
 
-    def _follows_the_order(self, failed: Sighting, trials: Trials) -> bool:
-        test = failed.execution.test
+    def _follows_the_order(self, failed: Sighting) -> bool:
+        lab, test = self._lab, failed.execution.test
         passed = min(self._observed.passes_of(test), key=lambda each: each.place)
         bad, good = (Setup(each.before, failed.conditions) for each in (failed, passed))
 
-        def failing() -> list[str]:
-            fails = failed_as(trials.trial(bad, test), failed.failure.fingerprint)
-            return [test] if fails else []
+        def fails() -> bool:
+            return failed_as(lab.trial(bad, test), failed.failure.fingerprint)
 
         try:
-            return bad != good and bool(
-                trials.comparison([test])
-                .run(
-                    failing, lambda: passes_in(trials.attempt(good, test)), most_pairs=PERFECT_PAIRS
-                )
-                .proved
-            )
-        except Spent:
+            return bad != good and bool(lab.compare(test, fails, lambda: lab.attempt(good, test)))
+        except OutOfBudget:
             return False
 
     def _discount(self, name: str, tests: set[str]) -> None:
         self._observed.discount(lambda test, how: test in tests and self._fixture_of(how) == name)
 
-    def move_to(self, report: Report, judge_anew: Callable[[Finding], Finding]) -> None:
+    def move_to(self, report: Report) -> None:
         """What was found of each stand-in becomes the fixture's finding."""
         findings = {finding.test: finding for finding in report.findings}
         for name, fixture in self._found.items():
@@ -95,9 +88,9 @@ class FailingFixtures:
                     found,
                     test=name,
                     quarantined=all(each.quarantined for each in affected),
-                    notes=(note(Remark.SHARED_SET_UP, len(affected)), *found.notes),
+                    notes=(SharedSetUp(len(affected)), *found.notes),
                 )
             )
             self._discount(name, fixture.tests)
-            findings[fixture.stand_in] = judge_anew(found)
+            findings[fixture.stand_in] = judge(self._lab.evidence(fixture.stand_in))
         report.findings = list(findings.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pytest_flakedetect.engine.jobs import Inquiry, Job, Leak, Watched
-from pytest_flakedetect.lab.lab import Trials, passed
+from pytest_flakedetect.lab.lab import Lab, passed
 from pytest_flakedetect.model import Failure
 
 MOST_OPENERS = 10
@@ -16,14 +16,14 @@ def is_complaint(failure: Failure) -> bool:
     return failure.kind == "PytestUnraisableExceptionWarning"
 
 
-def openers(trials: Trials, job: Job) -> dict[str, Leak]:
+def openers(lab: Lab, job: Job) -> dict[str, Leak]:
     """Empty unless the job's last test passes once each test's garbage is collected at its end."""
-    swept = trials.run(replace(job, inquiry=Inquiry("sweep")))
+    swept = lab.run(replace(job, inquiry=Inquiry("sweep")))
     suspects = {test: tuple(each.leaks) for test, each in swept.watched.items() if each.leaks}
     found = {}
     for test in list(suspects)[:MOST_OPENERS] if passed(swept.last(job.tests[-1])) else ():
-        alone = trials.suite.ending_with((), test)
-        again = trials.run(replace(job, tests=alone, inquiry=Inquiry("sweep", suspects[test])))
+        alone = lab.suite.ending_with((), test)
+        again = lab.run(replace(job, tests=alone, inquiry=Inquiry("sweep", suspects[test])))
         if left := again.watched.get(test, Watched()).leaks:
             found[test] = left[0]
     return found

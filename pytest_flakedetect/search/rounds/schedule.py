@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from pytest_flakedetect.engine.jobs import Coverage, Job, Watched
+from pytest_flakedetect.engine.jobs import Coverage, Job, JobResult, Watched
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Aim
+from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.model import Verdict
 from pytest_flakedetect.search.changes.risk import Risk
-from pytest_flakedetect.search.rounds.detector import Detector
+from pytest_flakedetect.search.rounds.running import run_rounds
 from pytest_flakedetect.suite import Suite
 
 # The share of a budget that the first pass over the other tests may take.
@@ -22,16 +23,23 @@ FIRST_PASS_SHARE = 0.5
 EXTRA_SHARE, LEAST_EXTRA_SECONDS = 1 / 16, 0.025
 
 
+@dataclass(frozen=True)
+class Change:
+    risk: Risk
+    whole_suite: bool  # the other tests get two rounds too
+    measure: Callable[[Sequence[JobResult]], None]  # adds to the risk what these rounds show
+
+
 def _touches_chance(seen: Watched) -> bool:
     contacts = ((FACTORS[name], contact) for name, contact in seen.contacts.items())
     return any(f.is_chance and f.values(contact, Aim(repeats=1)) for f, contact in contacts)
 
 
 class Schedule:
-    def __init__(self, detector: Detector, coverage: Coverage) -> None:
-        self._detector = detector
-        self._suite = detector.suite
-        self._plan = detector.plan
+    def __init__(self, lab: Lab, coverage: Coverage) -> None:
+        self._lab = lab
+        self._suite = lab.suite
+        self._plan = lab.plan
         self._coverage = coverage  # of the first round, as the user's --cov asks
 
     def _rounds(self, tests: Collection[str], numbers: Iterable[int]) -> list[Job]:
@@ -45,38 +53,46 @@ class Schedule:
 
     def run_everything(self, risky: Collection[str]) -> None:
         """`risky` tests go first, where there is a budget."""
-        detector, numbers = self._detector, self._plan.own_rounds()
+        lab, numbers = self._lab, self._plan.own_rounds()
         rest = [test for test in self._suite.ids if test not in risky]
-        deadline = detector.limits.deadline
+        deadline = lab.limits.deadline
         if deadline is None or not risky or not rest or not numbers:
-            detector.run_rounds(self._measuring(self._rounds(self._suite.ids, numbers)))
+            run_rounds(lab, self._measuring(self._rounds(self._suite.ids, numbers)))
             return
         # The first round comes in two parts, whose times tell whether whole rounds will fit.
         first, *later = numbers
-        detector.run_rounds(self._measuring(self._rounds(risky, [first])))
+        run_rounds(lab, self._measuring(self._rounds(risky, [first])))
         began = time.monotonic()
         (others,) = self._measuring(self._rounds(rest, [first]))
-        detector.run_rounds([others], began + (deadline - began) * FIRST_PASS_SHARE)
-        records = detector.observed.records
+        run_rounds(lab, [others], began + (deadline - began) * FIRST_PASS_SHARE)
+        records = lab.observed.records
         unreached = [test for test in others.tests if not records[test].strip]
         cost = time.monotonic() - began + sum(records[test].seconds for test in risky)
-        if (
-            not unreached
-            and time.monotonic() + cost * len(later) / detector.engine.slots < deadline
-        ):
-            detector.run_rounds(self._rounds(self._suite.ids, later))
+        if not unreached and time.monotonic() + cost * len(later) / lab.engine.slots < deadline:
+            run_rounds(lab, self._rounds(self._suite.ids, later))
             return
-        detector.run_rounds(self._rounds(risky, later))
+        run_rounds(lab, self._rounds(risky, later))
         if unreached:
-            detector.run_rounds([replace(others, tests=self._suite.arrange(unreached))], again=True)
-        detector.run_rounds(self._rounds(rest, later))
+            run_rounds(lab, [replace(others, tests=self._suite.arrange(unreached))], again=True)
+        run_rounds(lab, self._rounds(rest, later))
 
-    def run_changed(self, risk: Risk, whole: bool, measure: Callable[[], None]) -> None:
-        """N rounds of the tests at risk, and two of the whole suite.
+    def run_change(self, change: Change) -> list[str]:
+        """Returns the tests that were meant to run. The others are as good as deselected."""
+        lab, risk, tests = self._lab, change.risk, self._suite.ids
+        self._run_at_risk(risk, change.whole_suite, lambda: change.measure(lab.observed.rounds))
+        # Two runs cannot tell a coin flip from a broken test, so these get the N rounds too.
+        failed = [t for t in tests if t not in risk.reasons and lab.observed.records[t].failed]
+        if failed:
+            run_rounds(lab, self._rounds(failed, self._plan.own_rounds()))
+        risk.reasons |= dict.fromkeys(failed, "it failed in a round of the whole suite")
+        lab.observed.spared = set(tests) - risk.reasons.keys()
+        if not change.whole_suite:
+            return [test for test in tests if test in risk.reasons]
+        return [t for t in tests if not self._plan.shard or t in lab.observed.planned_tests]
 
-        `measure` adds to the risk what the rounds so far have shown.
-        """
-        detector, plan, chosen = self._detector, self._plan, set(risk.reasons)
+    def _run_at_risk(self, risk: Risk, whole: bool, measure: Callable[[], None]) -> None:
+        """N rounds of the tests at risk, and with `whole` two of the whole suite."""
+        lab, plan, chosen = self._lab, self._plan, set(risk.reasons)
         numbers = plan.own_rounds()
         done: set[str] = set()
         forward, backward = plan.rounds, plan.rounds + 1
@@ -86,8 +102,8 @@ class Schedule:
             done.update(left)
             return self._rounds(left, numbers) if left else []
 
-        if detector.limits.deadline is not None:
-            detector.run_rounds(remaining())
+        if lab.limits.deadline is not None:
+            run_rounds(lab, remaining())
         # Every shard has to arrive at the same tests, so each runs the rounds that tell.
         first = whole and bool(plan.owns(forward) or risk.sources or risk.data_files)
         if first:
@@ -95,37 +111,29 @@ class Schedule:
             if risk.sources:
                 coverage = Coverage.CONTEXTS if coverage is Coverage.OFF else Coverage.BOTH
             jobs = self._whole_round(forward, self._suite.ids, chosen)
-            detector.run_rounds([replace(job, coverage=coverage) for job in jobs])
+            run_rounds(lab, [replace(job, coverage=coverage) for job in jobs])
         measure()
         later = remaining()
         # A file that is read once and kept shows that only in another order.
-        was_read = any(result.reads for result in detector.observed.rounds)
+        was_read = any(result.reads for result in lab.observed.rounds)
         if whole and (plan.owns(backward) or was_read):
             reverse = self._suite.arrange(self._suite.ids[::-1])
             later += self._whole_round(backward, reverse, chosen)
         ran_whole = first or (whole and plan.owns(backward))
-        detector.run_rounds(later if ran_whole else self._measuring(later))
+        run_rounds(lab, later if ran_whole else self._measuring(later))
         if was_read:
             measure()
-            detector.run_rounds(remaining())
+            run_rounds(lab, remaining())
 
-    def repeat_failures(self, spared: Collection[str]) -> list[str]:
-        """Two runs cannot tell a coin flip from a broken test, so these get the N rounds too."""
-        records = self._detector.observed.records
-        failed = [test for test in self._suite.ids if test in spared and records[test].failed]
-        if failed:
-            self._detector.run_rounds(self._rounds(failed, self._plan.own_rounds()))
-        return failed
-
-    def repeat_the_likeliest(self, risky: Collection[str], watched: Mapping[str, Watched]) -> None:
+    def repeat_the_likeliest(self, risky: Collection[str]) -> None:
         """Bring up to the usual number of rounds the tests that failed, and a share of the rest.
 
         That share is the `risky` tests, and then those that touch chance, the quickest first.
         """
-        detector, plan = self._detector, replace(self._plan, rounds=USUAL_ROUNDS)
+        lab, plan = self._lab, replace(self._plan, rounds=USUAL_ROUNDS)
         done = self._follow_up_flakes(plan)
-        records, costs = detector.observed.records, detector.costs
-        drawing = {test for test, seen in watched.items() if _touches_chance(seen)}
+        records, costs = lab.observed.records, lab.costs
+        drawing = {test for test, seen in lab.observed.watched.items() if _touches_chance(seen)}
         ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
         chosen = [test for test in ran if records[test].failed]
         left = max(LEAST_EXTRA_SECONDS, EXTRA_SHARE * sum(map(costs.of_test, ran)))
@@ -143,7 +151,7 @@ class Schedule:
         """
         done = self._plan.rounds
         while True:
-            flaky = sum(self._detector.verdict(test) is Verdict.FLAKY for test in self._suite.ids)
+            flaky = sum(self._lab.verdict(test) is Verdict.FLAKY for test in self._suite.ids)
             due = min(plan.rounds, self._plan.rounds + 2 * flaky)
             if due <= done:
                 return done
@@ -152,14 +160,14 @@ class Schedule:
 
     def _run_later(self, plan: Plan, suite: Suite, numbers: range) -> None:
         orders = list(plan.orders(suite))
-        self._detector.run_rounds([plan.job(n, orders[n]) for n in numbers if self._plan.owns(n)])
+        run_rounds(self._lab, [plan.job(n, orders[n]) for n in numbers if self._plan.owns(n)])
 
     def _whole_round(self, number: int, order: Sequence[str], edited: Collection[str]) -> list[Job]:
         """One sequence of files for each slot.
 
         A few edited tests run in every sequence, so that they meet every other test.
         """
-        cases, slots = self._suite.cases, self._detector.engine.slots
+        cases, slots = self._suite.cases, self._lab.engine.slots
         everywhere = set(edited) if len(edited) * slots <= len(order) / 2 else set()
         parts: list[set[str]] = [set() for _ in range(slots)]
         placed = 0

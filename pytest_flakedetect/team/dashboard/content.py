@@ -196,7 +196,7 @@ def describe(
 def _polluters(to_fix: Sequence[State]) -> list[Polluter]:
     victims = defaultdict(list)
     for one in to_fix:
-        if one.diagnosis and one.diagnosis.cause is Cause.POLLUTED and one.diagnosis.culprits:
+        if one.diagnosis and one.diagnosis.cause == Cause.POLLUTED and one.diagnosis.culprits:
             victims[one.diagnosis.culprits].append(one.id)
     found = [Polluter(culprits, tuple(tests)) for culprits, tests in victims.items()]
     return sorted(found, key=lambda one: -len(one.victims))

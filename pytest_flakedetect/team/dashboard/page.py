@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pytest_flakedetect import text
 from pytest_flakedetect.factors import FACTORS, known
 from pytest_flakedetect.factors.base import Factor
-from pytest_flakedetect.model import Finding
+from pytest_flakedetect.model import Finding, sentences
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.notes import sentences
 from pytest_flakedetect.team import scoreboard
 from pytest_flakedetect.team.dashboard import summary
 from pytest_flakedetect.team.dashboard.content import Dashboard
@@ -109,7 +108,7 @@ def _owners(owner: Owner) -> list[str]:
 
 
 def _factor(finding: Finding) -> Factor | None:
-    by_cause = FACTORS.get(finding.cause.value) if finding.cause else None
+    by_cause = FACTORS.get(finding.cause) if finding.cause else None
     return next((factor for factor, _ in known(finding.conditions)), by_cause)
 
 

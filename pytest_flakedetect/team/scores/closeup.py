@@ -143,14 +143,14 @@ def _repeats(
     cause = finding.cause if finding else None
     # A culprit that is a file does its harm on import, which no trace shows.
     culprits = [numbers[t] for t in finding.culprits if t in numbers] if finding else []
-    if cause is Cause.POLLUTED and culprits:
+    if cause == Cause.POLLUTED and culprits:
         return all(map(place.ran_after, culprits))
-    if cause is Cause.BRITTLE and culprits:
+    if cause == Cause.BRITTLE and culprits:
         return not any(map(place.ran_after, culprits))
     if cause in (Cause.NONDETERMINISTIC, Cause.LEFTOVER_FILES):
         return True
     # Where a factor is known to decide, only it has to match.
-    names = [cause.value] if cause and cause.value in FACTORS else FACTORS
+    names = [cause] if cause and cause in FACTORS else FACTORS
     return any(
         all(each.conditions.get(name) in (None, place.conditions.get(name)) for name in names)
         for each in failures

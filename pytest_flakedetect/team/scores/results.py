@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
 
-from pytest_flakedetect.model import Finding, Reproduction
+from pytest_flakedetect.model import Finding, Replay
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Score:
     quarantined: bool
     last_flake: datetime | None
     cause: str | None
-    replay: Reproduction | None
+    replay: Replay | None
     probe_findings: int = 0  # flaky verdicts from runs in which only a probe saw it fail
     # "current" for a fragile verdict, and "earlier" once later code has been through rounds.
     fragility: str | None = None

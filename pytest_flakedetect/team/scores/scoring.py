@@ -72,7 +72,7 @@ def score_of(record: Record, repo: str, limits: Thresholds, now: float, quaranti
         life="quarantined" if quarantined else _life(record),
         quarantined=quarantined,
         last_flake=None if last_flake is None else moment(last_flake),
-        cause=finding.cause.value if finding and finding.cause else None,
+        cause=finding.cause if finding else None,
         replay=finding.replay if finding else None,
         probe_findings=record.probe_findings(),
         fragility=_fragility(record),

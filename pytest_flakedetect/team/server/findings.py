@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
-from pytest_flakedetect import factors
+from pytest_flakedetect import factors, notes
 from pytest_flakedetect.model import (
-    Cause,
     Conditions,
     Failure,
     Finding,
     Note,
     Provenance,
-    Remark,
-    Reproduction,
+    Replay,
     Verdict,
-    note,
 )
 from pytest_flakedetect.redaction import redact
-from pytest_flakedetect.reports.notes import sentence
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.shell import without_secrets
 from pytest_flakedetect.team.importers.values import MESSAGE_LIMIT
@@ -28,7 +24,7 @@ from pytest_flakedetect.team.server.protocol import Fields, body_of, provenance_
 
 LONGEST_REPLAY = 30_000  # Windows takes no longer command
 _VERDICTS = {one.value: one for one in (Verdict.FLAKY, Verdict.FRAGILE, Verdict.BROKEN)}
-_CAUSES = {one.value: one for one in Cause}
+_CAUSES = {cause: cause for cause in factors.CAUSES}
 _FAILURE_FIELDS = ("phase", "kind", "location", "message")
 
 
@@ -52,14 +48,14 @@ def to_json(finding: Finding) -> dict[str, Any]:
         "verdict": finding.verdict.value,
         "runs": finding.runs,
         "failures": finding.failures,
-        "cause": finding.cause and finding.cause.value,
+        "cause": finding.cause,
         "culprits": finding.culprits,
         "state": finding.state,
         "conditions": dict(finding.conditions),
         "where": finding.where,
         "replay": replay if replay and len(replay) <= LONGEST_REPLAY else None,
         "notes": [
-            {"text": sentence(one), "remark": one.remark.name, "values": one.values}
+            {"text": str(one), "remark": one.kind(), "values": astuple(one)}
             for one in finding.notes
         ],
         "errors": failures,
@@ -88,7 +84,7 @@ def _finding(fields: Fields) -> Finding:
         state=fields.texts("state"),
         conditions=_conditions(fields),
         where=fields.optional_text("where") or None,
-        replay=Reproduction(command=replay) if replay else None,
+        replay=Replay(quoted=replay) if replay else None,
         notes=tuple(map(_note, fields.objects("notes"))),
         failed_attempts=tuple(
             Failure(*(redact(one.optional_text(name))[:MESSAGE_LIMIT] for name in _FAILURE_FIELDS))
@@ -111,7 +107,7 @@ def _note(fields: Fields) -> Note:
     """It stays data where this release words it as the sender did, and is mere text otherwise."""
     words, values = fields.optional_text("text"), fields.optional("values", list, "a list")
     with suppress(Exception):
-        typed = note(Remark[fields.optional_text("remark")], *values or ())
-        if sentence(typed) == words:
+        typed = notes.KINDS[fields.optional_text("remark")](*values or ())
+        if str(typed) == words:
             return typed
-    return note(Remark.TEXT, words)
+    return notes.Quoted(words)

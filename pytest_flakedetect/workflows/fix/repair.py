@@ -6,7 +6,6 @@ import ast
 import builtins
 import contextlib
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 from pytest_flakedetect.checkout.source.file import Source, read_source
@@ -32,7 +31,7 @@ def proposals(gate: Gate) -> Iterator[Path]:
     """Trees to judge. Each builds on what still failed in the one before."""
     (baseline,) = gate.baselines
     with contextlib.suppress(NoRepair):
-        if baseline.finding.cause is Cause.BRITTLE:
+        if baseline.finding.cause == Cause.BRITTLE:
             yield _supply_set_up(gate, baseline)
         elif baseline.finding.cause in (Cause.POLLUTED, Cause.NOT_IDEMPOTENT):
             yield from _restore_state(gate, baseline)
@@ -59,7 +58,8 @@ def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
 
 def _examine(gate: Gate, tree: Path, test: str, traces: list[Trace]) -> Baseline:
     gate.say(f"looking for what makes {test} fail")
-    return gate.workspace.run(tree, partial(steps.diagnose, test, traces), gate.tests)
+    with gate.workspace.lab(tree, gate.tests) as lab:
+        return steps.diagnose(test, traces, lab)
 
 
 def _targets(gate: Gate, tree: Path, baseline: Baseline) -> list[Target]:
@@ -69,7 +69,7 @@ def _targets(gate: Gate, tree: Path, baseline: Baseline) -> list[Target]:
     if test := next((each for each in failed if each in finding.culprits[1:]), None):
         earlier = _examine(gate, tree, test, baseline.traces)
         baseline = (
-            earlier if earlier.finding.cause is Cause.POLLUTED and earlier.leaks else baseline
+            earlier if earlier.finding.cause == Cause.POLLUTED and earlier.leaks else baseline
         )
     if baseline.finding.cause not in (Cause.POLLUTED, Cause.NOT_IDEMPOTENT):
         return []

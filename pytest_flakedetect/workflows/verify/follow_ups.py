@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_flakedetect.lab.patches import content
-from pytest_flakedetect.suite import Suite
+from pytest_flakedetect.lab.project import Project
 
 MOST_FILES = 20
 
 
 def follow_up_orders(
-    suite: Suite, culprits: Sequence[str], changed: Sequence[str]
+    project: Project, culprits: Sequence[str], changed: Sequence[str]
 ) -> list[tuple[str, ...]]:
     """The rest of their own files, then the files that share the rarest names with the changed."""
+    suite = project.suite
     first = [test for test in dict.fromkeys(culprits) if test in suite.cases]
     if not first:
         return []
@@ -24,8 +25,8 @@ def follow_up_orders(
     for test in suite.ids:
         if test not in first:
             tests[suite.cases[test].file].append(test)
-    own, names = suite.files(first), {file: _names(file) for file in tests}
-    touched = set().union(*map(_names, changed))
+    own, names = suite.files(first), {file: _names(Path(project.root, file)) for file in tests}
+    touched = set().union(*(_names(Path(project.root, file)) for file in changed))
     users = Counter(name for each in names.values() for name in each & touched)
 
     def distance(file: str) -> tuple[bool, float]:
@@ -35,5 +36,5 @@ def follow_up_orders(
     return [suite.arrange([*first, *tests[file]]) for file in nearest]
 
 
-def _names(file: str) -> set[bytes]:
-    return set(re.findall(rb"\w+", content(Path(file)) or b""))
+def _names(path: Path) -> set[bytes]:
+    return set(re.findall(rb"\w+", content(path) or b""))

@@ -81,9 +81,9 @@ class Gate:
     @cached_property
     def baselines(self) -> list[Baseline]:
         self.say("reproducing the failure on the base")
-        task = partial(steps.reproduce, self._names, self._traces)
         try:
-            return self.workspace.run(self.base, task, self._names)
+            with self.workspace.lab(self.base, self._names) as lab:
+                return steps.reproduce(self._names, self._traces, lab)
         except CopyFailed as error:
             raise InputError(f"The base's tests cannot be run. {error}") from None
 
@@ -133,8 +133,8 @@ class Gate:
         self.say(f"rerunning the changed code {max(runs.values())} times")
         allowed = {*evidence.allowed_kinds, *(found.kind for found in evidence.allowed)}
         changed = [posixpath.relpath(f, self.workspace.prefix.as_posix()) for f in evidence.files]
-        task = partial(steps.rerun, self.baselines, runs, "pinned-order" in allowed, changed)
-        rerun = self.workspace.run(candidate, task, self.tests)
+        with self.workspace.lab(candidate, self.tests) as lab:
+            rerun = steps.rerun(self.baselines, runs, "pinned-order" in allowed, changed, lab)
         for test, endings in rerun.endings.items():
             evidence.reasons += _shortfalls(test, [outcome for _, outcome in endings], rerun)
             if runs[test] < wanted[test] and not evidence.reasons:
@@ -194,9 +194,11 @@ class Gate:
         times: int,
         keep: Callable[[set[str], JobResult], set[str]],
     ) -> dict[Job, set[str]]:
+        if not suspects:
+            return {}
         jobs = list(suspects) * times
-        task = partial(steps.run_jobs, jobs)
-        results = self.workspace.run(tree, task, self.tests) if jobs else []
+        with self.workspace.lab(tree, self.tests) as lab:
+            results = steps.run_jobs(jobs, lab)
         left = dict(suspects)
         for job, result in zip(jobs, results, strict=True):
             left[job] = keep(left[job], result)

@@ -13,14 +13,11 @@ from pytest_flakedetect.lab.workspace import CopyFailed, Workspace
 from pytest_flakedetect.workflows.verify import steps
 
 
-def _run_suite(host: steps.TrialHost) -> None:
-    steps.run_jobs(replace(host.plan, rounds=1).jobs(host.suite), host)
-
-
 def written_by_tests(workspace: Workspace, tree: Path, asked: Sequence[str]) -> set[str]:
     """Found by a control: the suite, run once in a copy of the tree."""
     with workspace.sandbox(tree) as sandbox:
-        workspace.run_in(sandbox, _run_suite, asked)
+        with workspace.lab_in(sandbox, asked) as lab:
+            steps.run_jobs(replace(lab.plan, rounds=1).jobs(lab.suite), lab)
         return set(sandbox.changes().files)
 
 

@@ -1,21 +1,20 @@
-"""The work that runs inside a pytest process in one copy of the project."""
+"""The runs behind a verification: on the base, and on the changed code."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Engine, Job, JobResult, Leak
-from pytest_flakedetect.judge import worst_outcome
-from pytest_flakedetect.lab.plan import HASH_SEEDS_PER_WAVE, Plan
+from pytest_flakedetect.judge import judge, worst_outcome
+from pytest_flakedetect.lab.lab import Lab
+from pytest_flakedetect.lab.plan import HASH_SEEDS_PER_WAVE
 from pytest_flakedetect.model import Cause, Finding, Outcome, Trace, Verdict
 from pytest_flakedetect.nodeid import find_test, function_of, short_name
-from pytest_flakedetect.search.causes.investigation import Investigation
-from pytest_flakedetect.search.rounds.detector import Detector, Progress
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.workflows.verify.follow_ups import follow_up_orders
+from pytest_flakedetect.workflows.why import hunt
 
 BASE_TRIALS = 3  # of each condition
 SEEDS_TO_TRY = 10
@@ -23,24 +22,6 @@ CHANCE_FAILURES = 15  # enough to put a floor under an intermittent failure's ra
 CHANCE_TRIALS = 300
 LONG_ORDERS = 3
 _BY_CHANCE = (Cause.NONDETERMINISTIC, Cause.UNKNOWN)
-
-
-class TrialHost(Protocol):
-    @property
-    def engine(self) -> Engine: ...
-
-    @property
-    def plan(self) -> Plan: ...
-
-    @property
-    def progress(self) -> Progress: ...
-
-    @property
-    def suite(self) -> Suite: ...
-
-    def investigate(
-        self, test: str, traces: Sequence[Trace]
-    ) -> tuple[Finding, Detector, Investigation]: ...
 
 
 @dataclass
@@ -76,11 +57,11 @@ def has_failed(result: JobResult, test: str) -> bool:
     return outcome is not None and outcome.is_failure
 
 
-def reproduce(names: Sequence[str], traces: Sequence[Trace], host: TrialHost) -> list[Baseline]:
-    tests = [find_test(name, host.suite.cases, "on the base") for name in names]
-    collected = _functions(host.suite)
+def reproduce(names: Sequence[str], traces: Sequence[Trace], lab: Lab) -> list[Baseline]:
+    tests = [find_test(name, lab.suite.cases, "on the base") for name in names]
+    collected = _functions(lab.suite)
     return [
-        replace(_baseline(test, traces, host), collected=collected) for test in dict.fromkeys(tests)
+        replace(_baseline(test, traces, lab), collected=collected) for test in dict.fromkeys(tests)
     ]
 
 
@@ -96,30 +77,30 @@ def _uncollected(before: frozenset[str], suite: Suite) -> set[str]:
     return {test for test, name in names.items() if name.isidentifier() and name not in moved}
 
 
-def diagnose(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
+def diagnose(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
     """The cause alone, without the measurements that judging a patch needs."""
-    return _diagnosed(test, traces, host)[0]
+    return _diagnosed(test, traces, lab)[0]
 
 
-def _diagnosed(test: str, traces: Sequence[Trace], host: TrialHost) -> tuple[Baseline, list[Job]]:
-    finding, detector, investigation = host.investigate(test, traces)
+def _diagnosed(test: str, traces: Sequence[Trace], lab: Lab) -> tuple[Baseline, list[Job]]:
+    lab = lab.anew()  # each test is a question of its own
+    results = hunt(lab, test, traces)
+    finding, smallest = judge(results.evidence(test)), results.smallest_failing_job(test)
     baseline = Baseline(test, finding, tried=finding.runs)
-    baseline.is_connected = test in detector.ration.connected
-    jobs = [*filter(None, [investigation.reproduction(test)])]
-    if test in investigation.states and jobs:
-        baseline.leaks = investigation.states[test].proved
-        baseline.traces = host.engine.run(jobs[0]).traces
-    seen = [
-        Job((*each.before, test), each.conditions) for each in detector.observed.failures_of(test)
-    ]
+    baseline.is_connected = test in lab.ration.connected
+    jobs = [smallest] if smallest else []
+    if smallest and (state := results.diagnosis.states.get(test)):
+        baseline.leaks = state.proved
+        baseline.traces = lab.engine.run(smallest).traces
+    seen = [Job((*each.before, test), each.conditions) for each in lab.observed.failures_of(test)]
     return baseline, jobs + sorted(seen, key=lambda job: len(job.tests))[:LONG_ORDERS]
 
 
-def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
-    baseline, jobs = _diagnosed(test, traces, host)
+def _baseline(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
+    baseline, jobs = _diagnosed(test, traces, lab)
     finding = baseline.finding
     if not jobs and not baseline.is_connected:
-        jobs = _persist(test, host, baseline)
+        jobs = _persist(test, lab, baseline)
     if not jobs:
         return baseline
     for factor, value in factors.known(finding.conditions):
@@ -129,20 +110,20 @@ def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
             baseline.neighbours.append(job)
     baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
     jobs += [
-        replace(jobs[0], conditions=jobs[0].conditions | host.plan.conditions(number))
+        replace(jobs[0], conditions=jobs[0].conditions | lab.plan.conditions(number))
         for number in range(SEEDS_TO_TRY)
     ]
     conditions = [FailingJob(job) for job in dict.fromkeys(jobs)]
     trials = [condition for condition in conditions for _ in range(BASE_TRIALS)]
     for number, condition in enumerate(trials, 1):
-        host.progress.status(f"trial: {number} of {len(trials)}")
-        result = _try(condition, test, host.engine)
+        lab.progress.status(f"trial: {number} of {len(trials)}")
+        result = _try(condition, test, lab.engine)
         if condition is conditions[0]:
             ran = (each for each in result.executions if each.outcome is not Outcome.SKIPPED)
             baseline.accomplices = {each.test for each in ran} - {test}
     baseline.by_chance |= 0 < conditions[0].failures < conditions[0].runs
     if baseline.by_chance:
-        _measure_rate(conditions, test, host)
+        _measure_rate(conditions, test, lab)
     # Chance has no conditions that spare a test, and leaving any out would flatter the rate.
     baseline.failing = [c for c in conditions if c.failures or baseline.by_chance]
     if not baseline.failing:  # seen in the search, and never again
@@ -150,14 +131,14 @@ def _baseline(test: str, traces: Sequence[Trace], host: TrialHost) -> Baseline:
     return baseline
 
 
-def _persist(test: str, host: TrialHost, baseline: Baseline) -> list[Job]:
+def _persist(test: str, lab: Lab, baseline: Baseline) -> list[Job]:
     """A rare failure takes more runs than a search for an order does."""
-    alone = host.suite.ending_with((), test)
-    for number in range(CHANCE_TRIALS if host.engine.forking else 20):
-        job = Job(alone, host.plan.conditions_in_lane(number % HASH_SEEDS_PER_WAVE, 100 + number))
+    alone = lab.suite.ending_with((), test)
+    for number in range(CHANCE_TRIALS if lab.engine.forking else 20):
+        job = Job(alone, lab.plan.conditions_in_lane(number % HASH_SEEDS_PER_WAVE, 100 + number))
         baseline.tried += 1
-        host.progress.status(f"search: run {baseline.tried}")
-        if has_failed(host.engine.run(job), test):
+        lab.progress.status(f"search: run {baseline.tried}")
+        if has_failed(lab.engine.run(job), test):
             return [job]
     return []
 
@@ -170,13 +151,13 @@ def _try(condition: FailingJob, test: str, engine: Engine) -> JobResult:
     return result
 
 
-def _measure_rate(conditions: list[FailingJob], test: str, host: TrialHost) -> None:
+def _measure_rate(conditions: list[FailingJob], test: str, lab: Lab) -> None:
     short = [each for each in conditions if each.job.tests == conditions[0].job.tests]
     for number in range(CHANCE_TRIALS):
-        if sum(each.failures for each in conditions) >= CHANCE_FAILURES or host.engine.stopped:
+        if sum(each.failures for each in conditions) >= CHANCE_FAILURES or lab.engine.stopped:
             return
-        host.progress.status(f"failure rate: run {number + 1} of at most {CHANCE_TRIALS}")
-        _try(short[number % len(short)], test, host.engine)
+        lab.progress.status(f"failure rate: run {number + 1} of at most {CHANCE_TRIALS}")
+        _try(short[number % len(short)], test, lab.engine)
 
 
 @dataclass
@@ -195,19 +176,19 @@ def rerun(
     runs: Mapping[str, int],
     keep_declared_order: bool,
     changed: Sequence[str],
-    host: TrialHost,
+    lab: Lab,
 ) -> Rerun:
-    suite, found = host.suite, Rerun({}, set(), [], [])
+    suite, found = lab.suite, Rerun({}, set(), [], [])
     found.uncollected = _uncollected(baselines[0].collected, suite)
     for baseline in baselines:
         test = baseline.test
         endings = found.endings[test] = []
         found.gone |= baseline.accomplices - suite.cases.keys()
-        for job in _rotation(baseline, runs[test], host) if test in suite.cases else ():
-            host.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
+        for job in _rotation(baseline, runs[test], lab) if test in suite.cases else ():
+            lab.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
             order = [each for each in job.tests if each in suite.cases]
             tests = suite.ending_with(order[:-1], test) if keep_declared_order else tuple(order)
-            result = host.engine.run(replace(job, tests=tests, carry_on=True))
+            result = lab.engine.run(replace(job, tests=tests, carry_on=True))
             endings.append((job, ending(result, test)))
             skipped = {each.test for each in result.executions if each.outcome is Outcome.SKIPPED}
             found.gone |= skipped & baseline.accomplices
@@ -216,19 +197,19 @@ def rerun(
                 break
     ran = [outcome for endings in found.endings.values() for _, outcome in endings]
     if ran and all(outcome is Outcome.PASSED for outcome in ran):
-        found.whole_rounds = run_jobs(replace(host.plan, rounds=4).jobs(suite), host)
+        found.whole_rounds = run_jobs(replace(lab.plan, rounds=4).jobs(suite), lab)
         culprits = [test for each in baselines for test in each.finding.culprits]
         conditions = baselines[0].failing[0].job.conditions
-        orders = follow_up_orders(suite, culprits, changed)
-        found.follow_ups = run_jobs([Job(order, conditions) for order in orders], host)
+        orders = follow_up_orders(lab.project, culprits, changed)
+        found.follow_ups = run_jobs([Job(order, conditions) for order in orders], lab)
         for result in found.whole_rounds + found.follow_ups:
             found.failing += result.traces if result.failures.keys() & found.endings.keys() else []
     return found
 
 
-def _rotation(baseline: Baseline, runs: int, host: TrialHost) -> list[Job]:
+def _rotation(baseline: Baseline, runs: int, lab: Lab) -> list[Job]:
     """Three runs in four repeat what failed on the base. The fourth tries something new."""
-    suite, plan, test = host.suite, host.plan, baseline.test
+    suite, plan, test = lab.suite, lab.plan, baseline.test
     first = baseline.failing[0].job
     short = [c.job for c in baseline.failing if len(c.job.tests) <= max(50, len(first.tests))]
     long = [c.job for c in baseline.failing if c.job not in short] * 2
@@ -259,10 +240,10 @@ def _by_interpreter(jobs: Sequence[Job]) -> list[Job]:
     return [job for group in groups.values() for job in group]
 
 
-def run_jobs(jobs: Sequence[Job], host: TrialHost) -> list[JobResult]:
+def run_jobs(jobs: Sequence[Job], lab: Lab) -> list[JobResult]:
     results = []
     for number, job in enumerate(jobs, 1):
-        host.progress.status(f"other tests: run {number} of {len(jobs)}")
-        tests = tuple(test for test in job.tests if test in host.suite.cases)
-        results.append(host.engine.run(replace(job, tests=tests)))
+        lab.progress.status(f"other tests: run {number} of {len(jobs)}")
+        tests = tuple(test for test in job.tests if test in lab.suite.cases)
+        results.append(lab.engine.run(replace(job, tests=tests)))
     return results

@@ -7,12 +7,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pytest_flakedetect.factors.base import Contact
-from pytest_flakedetect.factors.clock import fixed_edge, reads_other_clock
-from pytest_flakedetect.factors.time_zone import wall_time
-from pytest_flakedetect.lab.lab import Setup
-from pytest_flakedetect.model import Cause
+from pytest_flakedetect.factors.clock import CLOCK, fixed_edge, reads_other_clock
+from pytest_flakedetect.factors.time_zone import TIME_ZONE, wall_time
+from pytest_flakedetect.model import Setup
 
-CLOCK, ZONE = Cause.CLOCK.value, Cause.TIME_ZONE.value
 WEEK = timedelta(days=7)
 
 
@@ -24,7 +22,7 @@ class Sides(NamedTuple):
 
     @property
     def blames_clock(self) -> bool:
-        return ZONE not in self.failing.conditions
+        return TIME_ZONE not in self.failing.conditions
 
 
 class ZoneOrHour:
@@ -43,7 +41,7 @@ class ZoneOrHour:
 
     def settle(self, zones: Sides) -> Sides:
         """Sides whose outcomes hold at any hour, or the given ones where no set clock shows it."""
-        failing_zone, control_zone = (side.conditions[ZONE] for side in zones)
+        failing_zone, control_zone = (side.conditions[TIME_ZONE] for side in zones)
         wall = self._walls[failing_zone]
         # The start of the hour leaves a replay the most time.
         moments = dict.fromkeys((wall.replace(minute=0), wall))
@@ -52,10 +50,10 @@ class ZoneOrHour:
             return zones
         # Where the control's own zone has the fault too, at this hour, only UTC shows it.
         for zone in dict.fromkeys((control_zone, "UTC")):
-            control = _at(zones.control.under(ZONE, zone), moment)
+            control = _at(zones.control.under(TIME_ZONE, zone), moment)
             if zone != failing_zone and self._passes(control):
                 return Sides(_at(zones.failing, moment), control)
-        here = zones.failing.under(ZONE, None)
+        here = zones.failing.under(TIME_ZONE, None)
         return self._hour_alone(here, moment, self._walls[control_zone]) or zones
 
     def _hour_alone(self, here: Setup, failing: datetime, passing: datetime) -> Sides | None:

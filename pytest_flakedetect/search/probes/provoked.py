@@ -10,25 +10,26 @@ from typing import NamedTuple
 
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact, Factor, Refined
-from pytest_flakedetect.factors.clock import reads_clock
+from pytest_flakedetect.factors.clock import CLOCK, reads_clock
+from pytest_flakedetect.factors.time_zone import TIME_ZONE
 from pytest_flakedetect.judge import commonest_failure
-from pytest_flakedetect.lab.lab import Rationed, Setup, Spent, Trials, failed_as, passed
-from pytest_flakedetect.lab.observations import Observations
-from pytest_flakedetect.lab.proof import Claim, Prover
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget, Rationed, failed_as, passed
+from pytest_flakedetect.lab.proof import Difference, Prover
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
-from pytest_flakedetect.model import Failure
-from pytest_flakedetect.search.causes.zone_or_hour import CLOCK, ZONE, Sides, ZoneOrHour
-from pytest_flakedetect.search.probes.planning import Knowledge
-from pytest_flakedetect.search.probes.prober import Provocation
+from pytest_flakedetect.model import Execution, Failure, Setup
+from pytest_flakedetect.search.probes.watching import contact_of
+from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
 
 MOST_VALUES = 4  # of one factor that are followed up for one test
 
 
-class Suspicion(NamedTuple):
-    factor: Factor
-    setup: Setup  # that may fail the test
-    failure: Failure
-    lines: Sequence[str]
+class ProvokedRun(NamedTuple):
+    """How a test ended under one value of a provoked factor."""
+
+    factor: str
+    setup: Setup
+    execution: Execution
+    lines: Sequence[str]  # at which the setting acted
     passing: Sequence[str] = ()  # values that are known to pass it, in place of the controls
 
 
@@ -46,79 +47,91 @@ def nearest(lines: Sequence[str], failure: Failure) -> str | None:
 
 
 class ProvokedCauses:
-    def __init__(self, trials: Trials, observed: Observations, known: Knowledge) -> None:
-        self.claims: dict[str, Claim] = {}
-        self.failures: dict[str, Failure] = {}
-        self._trials = trials
-        self._observed = observed
-        self._known = known
+    def __init__(self, lab: Lab) -> None:
+        self._proved: dict[str, Difference] = {}
+        self._lab = lab
+        self._observed = lab.observed
+        self._failures: dict[str, Failure] = {}
         self._fingerprints: dict[str, str] = {}
-        self._prover = Prover(trials, self._fingerprints)
-        self._at_collection: dict[tuple[Setup, str], Claim | Suspicion | None] = {}
+        self._prover = Prover(lab, self._fingerprints)
+        self._at_collection: dict[tuple[Setup, str], Difference | ProvokedRun | None] = {}
 
-    def prove(self, seen: Mapping[str, Sequence[Provocation]]) -> None:
-        waiting = {test: list(self._suspicions(test, each)) for test, each in seen.items()}
-        with contextlib.suppress(Spent):
-            while waiting := {t: s for t, s in waiting.items() if s and t not in self.claims}:
-                claims = {}
+    def prove(self, seen: Mapping[str, Sequence[ProvokedRun]]) -> dict[str, Difference]:
+        waiting = {test: list(self._worth_following(test, each)) for test, each in seen.items()}
+        with contextlib.suppress(OutOfBudget):
+            while waiting := {t: s for t, s in waiting.items() if s and t not in self._proved}:
+                differences = {}
                 for test, left in waiting.items():
                     found = None
                     with contextlib.suppress(Rationed):
-                        found = self._claim(test, left.pop(0))
-                    if isinstance(found, Claim):
-                        claims[test] = found
-                    elif found and found.factor.name not in self._trials.suite.cases[test].exempt:
+                        found = self._difference(test, left.pop(0))
+                    if isinstance(found, Difference):
+                        differences[test] = found
+                    elif found and found.factor not in self._lab.suite.cases[test].exempt:
                         left.append(found)  # last, since its value depends on when we ran
-                self._prove_together(claims)
+                self._prove_together(differences)
+        return self._proved
 
-    def _prove_together(self, claims: Mapping[str, Claim]) -> None:
+    def _prove_together(self, differences: Mapping[str, Difference]) -> None:
         groups = defaultdict(list)
-        for test, claim in claims.items():
-            groups[claim.failing, claim.control, self._trials.suite.cases[test].file].append(test)
+        for test, difference in differences.items():
+            groups[difference.failing, difference.control, self._lab.suite.cases[test].file].append(
+                test
+            )
         for tests in groups.values():
             for some in (tests, *([test] for test in tests if tests[1:])):
-                if some[0] in self.claims:
+                if some[0] in self._proved:
                     continue
                 with contextlib.suppress(Rationed):
-                    for test, proved in self._prover.prove(claims[some[0]], some).items():
-                        own = claims[test]
+                    for test, proved in self._prover.prove(differences[some[0]], some).items():
+                        own = differences[test]
                         notes = proved.notes if some == [test] else own.notes
-                        self.claims[test] = replace(proved, where=own.where, notes=notes)
+                        self._proved[test] = replace(
+                            proved, where=own.where, notes=notes, failure=self._failures[test]
+                        )
 
-    def _suspicions(self, test: str, seen: Sequence[Provocation]) -> Iterator[Suspicion]:
+    def _worth_following(self, test: str, seen: Sequence[ProvokedRun]) -> Iterator[ProvokedRun]:
         sightings = self._observed.failures_of(test)
-        own = commonest_failure(sightings).failure if sightings else None
+        commonest = commonest_failure(sightings) if sightings else None
+        own = commonest.failure if commonest else None
         for name, factor in FACTORS.items():
             mine = [each for each in seen if each.factor == name]
             failing = [
-                Suspicion(factor, each.setup, each.execution.failure, each.lines)
+                each
                 for each in mine
                 if each.execution.failure
                 and (not own or failed_as(each.execution, own.fingerprint))
             ]
-            if own is None or self._observed.has_passed(test):
+            if commonest is None or self._observed.has_passed(test):
                 yield from failing[:MOST_VALUES]
             elif passing := [each for each in mine if passed(each.execution)]:
                 if here := factor.here():
                     first = passing[0]
-                    failing = [Suspicion(factor, first.setup.under(name, here), own, first.lines)]
+                    failing = [
+                        first._replace(
+                            setup=first.setup.under(name, here), execution=commonest.execution
+                        )
+                    ]
                 values = [each.setup.conditions[name] for each in passing]
                 yield from (each._replace(passing=values[:2]) for each in failing[:MOST_VALUES])
 
-    def _claim(self, test: str, suspicion: Suspicion) -> Claim | Suspicion | None:
-        """A new suspicion, if the trials point to another factor."""
-        failure = self.failures[test] = suspicion.failure
+    def _difference(self, test: str, run: ProvokedRun) -> Difference | ProvokedRun | None:
+        """Another run to follow, if the trials point to another factor."""
+        assert run.execution.failure is not None
+        failure = self._failures[test] = run.execution.failure
         self._fingerprints[test] = failure.fingerprint
         if failure.phase != "collect":
-            return self._reduced(test, suspicion)
-        key = (suspicion.setup, failure.location)  # all of a file's tests fail as one
+            return self._reduced(test, run, failure)
+        key = (run.setup, failure.location)  # all of a file's tests fail as one
         if key not in self._at_collection:
-            self._at_collection[key] = self._reduced(test, suspicion)
+            self._at_collection[key] = self._reduced(test, run, failure)
         return self._at_collection[key]
 
-    def _reduced(self, test: str, suspicion: Suspicion) -> Claim | Suspicion | None:
-        trials, (factor, probed, failure, lines, passing) = self._trials, suspicion
-        name, value = factor.name, probed.conditions[factor.name]
+    def _reduced(
+        self, test: str, run: ProvokedRun, failure: Failure
+    ) -> Difference | ProvokedRun | None:
+        name, probed, _, lines, passing = run
+        lab, factor, value = self._lab, FACTORS[name], probed.conditions[name]
         # A test that fails by itself too may do so by luck.
         times = 3 if self._observed.failures_of(test) and not passing else 1
 
@@ -126,7 +139,7 @@ class ProvokedCauses:
 
         def fails_in(setup: Setup) -> bool:
             for _ in range(times):
-                execution = trials.trial(setup, test)
+                execution = lab.trial(setup, test)
                 if not (
                     execution and execution.failure and failed_as(execution, failure.fingerprint)
                 ):
@@ -135,7 +148,7 @@ class ProvokedCauses:
             return True
 
         def passes_in(setup: Setup) -> bool:
-            return passed(trials.trial(setup, test))
+            return passed(lab.trial(setup, test))
 
         def fails(value: str) -> bool:
             return fails_in(setup.under(name, value))
@@ -145,7 +158,7 @@ class ProvokedCauses:
             return next(filter(passes_in, setups * times), None)
 
         hours, clock = None, self._contact(test, CLOCK)
-        if name == ZONE and reads_clock(clock) and not FACTORS[CLOCK].unavailable():
+        if name == TIME_ZONE and reads_clock(clock) and not FACTORS[CLOCK].unavailable():
             zones = [value, *(passing or factor.controls(value))]
             hours = ZoneOrHour(zones, clock, fails_in, passes_in)
         # Forks are far cheaper, and most tests do not mind what was imported.
@@ -164,10 +177,10 @@ class ProvokedCauses:
         sides = Sides(setup.under(name, refined.value), control)
         if hours and (sides := hours.settle(sides)).blames_clock:
             harmless = [sides.control.conditions[CLOCK]]
-            return Suspicion(FACTORS[CLOCK], sides.failing, failure, clock.lines, harmless)
-        self.failures[test] = replace(failure, message=seen.get(sides.failing, failure).message)
-        return Claim(
-            factor.cause,
+            return ProvokedRun(CLOCK, sides.failing, run.execution, clock.lines, harmless)
+        self._failures[test] = replace(failure, message=seen.get(sides.failing, failure).message)
+        return Difference(
+            factor.name,
             *sides,
             notes=refined.notes,
             needs_own_interpreter=setup.imports is not None,
@@ -176,7 +189,7 @@ class ProvokedCauses:
         )
 
     def _contact(self, test: str, factor: str) -> Contact:
-        return self._known.contact(test, self._trials.suite.cases[test].file, factor) or Contact({})
+        return contact_of(self._lab, test, factor) or Contact({})
 
 
 def _needed_lines(

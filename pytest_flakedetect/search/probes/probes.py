@@ -4,57 +4,104 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Acted
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, unused_relative
-from pytest_flakedetect.lab.lab import Setup, Spent, Trials
-from pytest_flakedetect.lab.observations import Observations, discounted
-from pytest_flakedetect.lab.plan import Plan
-from pytest_flakedetect.model import Conditions, Execution, Failure, ProbeCounts
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget
+from pytest_flakedetect.lab.observations import discounted
+from pytest_flakedetect.lab.proof import Difference
+from pytest_flakedetect.model import (
+    Conditions,
+    Execution,
+    Failure,
+    Outcome,
+    ProbeCounts,
+    Purpose,
+    Trace,
+    Verdict,
+)
 from pytest_flakedetect.search.probes.leads import Leads
-from pytest_flakedetect.search.probes.planning import Kind, Knowledge, Planner, Probe
+from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
+from pytest_flakedetect.search.probes.provoked import ProvokedCauses, ProvokedRun
+from pytest_flakedetect.search.probes.watching import usual_conditions, watch
 from pytest_flakedetect.search.rounds.controls import mostly_failed
+from pytest_flakedetect.search.rounds.failing_fixtures import FailingFixtures
 from pytest_flakedetect.search.rounds.garbage import is_complaint
 
 # The rest of a connected test's further runs is kept for proving what the probes show.
 PROBES_SHARE_OF_RATION = 0.4
+LEAST_SECONDS_FOR_LEADS = 10.0
 
 
-class Provocation(NamedTuple):
-    """How a test ended under one value of a provoked factor."""
+class Probes:
+    """One round of probing, and what it has shown. It is empty until `run` is called."""
 
-    factor: str
-    setup: Setup
-    execution: Execution
-    lines: Sequence[str]  # at which the setting acted
-
-
-class Prober:
-    def __init__(
-        self, trials: Trials, plan: Plan, observed: Observations, known: Knowledge
-    ) -> None:
-        self.known = known
-        self.leads = Leads(trials, observed)
+    def __init__(self, lab: Lab, fixtures: FailingFixtures | None = None) -> None:
+        self._lab = lab.step("probes")
+        self.leads = Leads(self._lab)
         self.counts = ProbeCounts()
-        self.provocations: dict[str, list[Provocation]] = {}
+        self.provoked_runs: dict[str, list[ProvokedRun]] = {}
+        self.proved: dict[str, Difference] = {}  # of the tests that only provoking made differ
         self.done: list[Probe] = []
-        self._trials = trials
-        self._plan = plan
-        self._observed = observed
+        self.has_run = False
+        self._fixtures = fixtures
+        self._plan = lab.plan
         self._planner: Planner | None = None
-        first = min(observed.rounds, key=lambda result: result.job.round or 0, default=None)
-        self._usual = (
-            first.job.conditions if first else plan.conditions(0)
-        )  # its interpreter is warm
-        self.is_explained: Callable[[Failure], bool] = lambda failure: False  # by a shared fixture
+        self._usual = usual_conditions(lab)
         self._seeds_used = 0
         self._withheld: set[str] = set()  # the keys of probes
+
+    def run(
+        self,
+        focus: Sequence[str],
+        seconds: float | None = None,
+        others: Sequence[str] = (),
+        suspected: Suspected | None = None,
+    ) -> Probes:
+        """Try to expose the `focus` tests. Leakers are also sought among the `others`.
+
+        With `seconds`, all probes are tried that fit into that time, and not only the likeliest.
+        """
+        lab, counts, status = self._lab, self.counts, self._lab.progress.status
+        self.has_run = True
+        if deadline := lab.deadline_in(seconds):
+            # The end of the time is kept for checking leads, without which they do not count.
+            reserve = min(0.3 * (deadline - time.monotonic()), 4 * lab.engine.start_seconds)
+            lab.deadline = deadline - max(0.0, reserve)
+        if tests := list(filter(lab.observed.has_run, focus)):
+            watch(lab, [*others, *tests])
+            lab.tick = lambda: status(f"experiments: {counts.done} of {counts.planned} done")
+            self._planner = Planner(lab, tests, suspected or {})
+            self._run_planned(self._planner, everything=seconds is not None)
+        lab.deadline = lab.deadline_in(seconds and max(LEAST_SECONDS_FOR_LEADS, seconds))
+        lab.tick = lambda: status("checking what the experiments showed")
+        self.leads.check()
+        if self._fixtures:
+            self._fixtures.gather()
+        self.leads.forget_cleared()
+        self.leads.store()
+        lab.tick = lambda: status("proving what the experiments showed")
+        steady = [test for test in focus if lab.verdict(test) in (Verdict.PASSED, Verdict.BROKEN)]
+        self.proved = self.prove(lab, steady)
+        return self
+
+    def prove(self, lab: Lab, tests: Sequence[str]) -> dict[str, Difference]:
+        """The provoked factor that decides each of these tests, where one does."""
+        runs = {test: self.provoked_runs[test] for test in tests if test in self.provoked_runs}
+        proved = ProvokedCauses(lab).prove(runs)
+        if not lab.has_time:  # a failure that is not yet proved is no pass
+            failing = (test for test in runs if any(each.execution.failure for each in runs[test]))
+            self.counts.unfinished.update(failing)
+        for test, difference in proved.items():
+            execution = Execution(test, Outcome.FAILED, 0.0, difference.failure)
+            lab.memory.add_trace(Trace((execution,), Purpose.PROBE, difference.failing.conditions))
+        return proved
 
     def _own_seed(self, conditions: Conditions) -> Conditions:
         """A seed that is used again draws the same names again, which plain pytest never would."""
@@ -69,55 +116,25 @@ class Prober:
         setup = replace(probe.setup, conditions=conditions)
         return replace(probe, setup=setup, job=replace(probe.job, conditions=conditions))
 
-    def has_run(self, test: str) -> bool:
-        record = self._observed.records[test]
-        hangs = any(each.failure.kind == "Timeout" for each in record.failed)
-        return bool(set(record.strip) & set(".F")) and not hangs
-
-    def watch(self, tests: Sequence[str]) -> None:
-        """Its outcomes are no evidence: watching keeps objects alive, and takes time."""
-        trials = self._trials
-        with contextlib.suppress(Spent):
-            if tests and not self.known.watched:
-                order = trials.suite.arrange(list(dict.fromkeys(tests)))
-                conditions = self._usual
-                if RANDOM_SEED in self._plan.varied:
-                    conditions |= {RANDOM_SEED: unused_relative(conditions[RANDOM_SEED], 0)}
-                watched = trials.run(Job(order, conditions, carry_on=True, watch=True)).watched
-                self.known = replace(self.known, watched=watched)
-                trials.costs.learn(watched)
-
-    def run(
-        self,
-        focus: Sequence[str],
-        others: Sequence[str],
-        done_before: Collection[str],
-        everything: bool,
-    ) -> None:
-        """Try to expose the `focus` tests. Leakers are also sought among the `others`."""
-        trials, tests = self._trials, list(filter(self.has_run, focus))
-        if not tests:
-            return
-        self.watch([*others, *tests])
-        planner = Planner(trials, self._plan, self._observed, self.known, tests, self._usual)
-        self._planner = planner
-        probes, self.counts.possible = planner.choose(done_before, everything)
+    def _run_planned(self, planner: Planner, everything: bool) -> None:
+        lab = self._lab
+        probes, self.counts.possible = planner.choose(lab.memory.probes_done(), everything)
         self.counts.planned = len(probes)
-        trials.ration_share = PROBES_SHARE_OF_RATION
-        with contextlib.suppress(Spent):
+        lab.ration_share = PROBES_SHARE_OF_RATION
+        with contextlib.suppress(OutOfBudget):
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if self._is_open(probe)]
-                results = trials.run_all([probe.job for probe in wanted]) if wanted else []
+                results = lab.run_all([probe.job for probe in wanted]) if wanted else []
                 for probe, result in zip(wanted, results, strict=True):
                     self._examine(probe, result, planner)
                 self.done += [probe for probe in batch if probe.key not in self._withheld]
                 self.counts.done, self.counts.withheld = len(self.done), len(self._withheld)
-        trials.ration_share = 1.0
+        lab.ration_share = 1.0
         ended = {probe.key for probe in self.done} | self._withheld
         for probe in probes:
             if probe.kind is Kind.PROVOKED and probe.key not in ended:
                 self.counts.unfinished.update(probe.tests)
-        for test, seen in self.provocations.items():
+        for test, seen in self.provoked_runs.items():
             if test in self.counts.unfinished:
                 continue
             for factor, values in Counter(
@@ -125,29 +142,30 @@ class Prober:
             ).items():
                 self.counts.values[factor] = max(values, self.counts.values.get(factor, 0))
 
-    def follow(self, polluters: Mapping[str, tuple[str, ...]], trials: Trials) -> Leads:
+    def follow(self, polluters: Mapping[str, tuple[str, ...]], lab: Lab) -> Leads:
         """Look for further victims of the tests that are proved to pollute these."""
-        leads = Leads(trials, self._observed)
-        with contextlib.suppress(Spent):
+        leads = Leads(lab)
+        with contextlib.suppress(OutOfBudget):
             probes = self._planner.behind(polluters, self.done) if self._planner else []
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if leads.is_clean(probe.tests[0])]
-                results = trials.run_all([probe.job for probe in wanted]) if wanted else []
+                results = lab.run_all([probe.job for probe in wanted]) if wanted else []
                 for probe, result in zip(wanted, results, strict=True):
                     self._discount_strays(result)
                     leads.examine(result, probe.tests, probe.setup, probe.kind.value)
         leads.check()
+        leads.store()
         self.leads.notes |= leads.notes
         self.leads.unchecked |= leads.unchecked
         return leads
 
     def _batches(self, probes: Sequence[Probe]) -> Iterator[list[Probe]]:
         """Enough to fill the slots, or in one slot for two interpreters to start side by side."""
-        slots = self._trials.engine.slots
+        slots = self._lab.engine.slots
         for start in range(0, len(probes), 200):
             seeded = map(self._seeded, probes[start : start + 200])
             some = sorted(seeded, key=lambda p: p.job.needs_own_interpreter)
-            self._trials.engine.start_early([p.job for p in some if p.job.needs_own_interpreter])
+            self._lab.engine.start_early([p.job for p in some if p.job.needs_own_interpreter])
             for own, group in itertools.groupby(some, lambda p: p.job.needs_own_interpreter):
                 size = max(2, slots) if own else 1 if slots == 1 else 10 * slots
                 while batch := list(itertools.islice(group, size)):
@@ -170,14 +188,14 @@ class Prober:
             for test in filter(ends.__contains__, probe.tests):
                 lines, value = result.acted.get(test, {}).get(probe.factor, Acted())
                 setup = probe.setup.under(probe.factor, value) if value else probe.setup
-                seen = Provocation(probe.factor, setup, ends[test], lines)
-                self.provocations.setdefault(test, []).append(seen)
+                seen = ProvokedRun(probe.factor, setup, ends[test], lines)
+                self.provoked_runs.setdefault(test, []).append(seen)
         elif probe.kind is Kind.PAIRS:
             failures = result.failures
             for leaker, victim in probe.pairs:
                 if victim in failures and leads.is_clean(victim):
                     closer = self._seeded(planner.after((leaker,), victim))
-                    self._examine(closer, self._trials.run(closer.job), planner)
+                    self._examine(closer, self._lab.run(closer.job), planner)
         elif (
             probe.kind is Kind.ALONE
             and not (result.traces or result.withheld)
@@ -185,7 +203,7 @@ class Prober:
         ):
             # It may not be repeated, since no copy of the project can take what it writes.
             once = planner.probe(Kind.ALONE, probe.name, probe.setup, probe.tests)
-            self._examine(once, self._trials.run(once.job), planner)
+            self._examine(once, self._lab.run(once.job), planner)
         elif probe.kind is not Kind.CONDITIONS or not mostly_failed(
             result, set(filter(leads.is_clean, probe.tests))
         ):
@@ -198,7 +216,9 @@ class Prober:
     def _discount_strays(self, result: JobResult) -> None:
         def is_stray(_: str, failure: Failure) -> bool:
             # Any change moves the moment of garbage collection, and with it the test that is hit.
-            return is_complaint(failure) or self.is_explained(failure)
+            return is_complaint(failure) or bool(
+                self._fixtures and self._fixtures.explains(failure)
+            )
 
         result.traces = [discounted(trace, is_stray) for trace in result.traces]
 
@@ -210,6 +230,8 @@ class Prober:
     @property
     def fruitless_keys(self) -> list[str]:
         """Of the probes that need no repeating on this code. One that found something does."""
+        if self.counts.done == self.counts.possible:  # the next run has nothing to go on to
+            return []
         leads = self.leads
         found = {*leads.notes, *leads.not_idempotent, *leads.unchecked}
         return [probe.key for probe in self.done if found.isdisjoint(probe.tests)]

@@ -1,28 +1,20 @@
-"""What a flaky test's markers hide, and whether it can take ours."""
+"""Where a test is, what its markers hide, and whether it can take ours."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import os
 
 import pytest
 
 from pytest_flakedetect.engine.other_options import RETRY_PLUGINS
-from pytest_flakedetect.model import Cause, Finding, Remark, Verdict, note
+from pytest_flakedetect.lab.project import Traits
 from pytest_flakedetect.nodeid import file_of
 
-# A rerun shares the process and the disk, and with them these causes.
-_LASTING = (Cause.POLLUTED, Cause.BRITTLE, Cause.HASH_SEED, Cause.LEFTOVER_FILES)
 
-
-def with_marker_notes(finding: Finding, item: pytest.Item | None) -> Finding:
-    if item is None or finding.verdict is not Verdict.FLAKY:
-        return finding
-    notes = list(finding.notes)
-    if _is_rerun_on_failure(item):
-        notes.append(note(Remark.RERUN_MARKER, finding.cause not in _LASTING))
-    if not finding.quarantined and not _takes_a_decorator(item):
-        notes.append(note(Remark.UNMARKABLE))
-    return replace(finding, notes=tuple(dict.fromkeys(notes)))
+def traits_of(item: pytest.Item) -> Traits:
+    file, line, _ = item.location
+    location = None if line is None else (file.replace(os.sep, "/"), line + 1)
+    return Traits(location, _is_rerun_on_failure(item), _takes_a_decorator(item))
 
 
 def _takes_a_decorator(item: pytest.Item) -> bool:

@@ -1,0 +1,51 @@
+"""The pytest process in a copy of the project, which lends its engine to a command."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_flakedetect.engine.other_options import Role, switch_off
+from pytest_flakedetect.engine.worker.graph import namespace
+from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.lab.lending import Invitation, lend
+from pytest_flakedetect.paths import is_installed
+from pytest_flakedetect.plugin import options
+from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
+
+
+class Serving(EngineSession):
+    def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
+        options.validate(config)
+        switch_off(config, Role.DISTRIBUTES)
+        super().__init__(config, parser, plan_of(config), early_rounds=[0])
+
+    def pytest_cmdline_main(self, config: pytest.Config) -> None:
+        switch_off(config, Role.DISTRIBUTES)
+        super().pytest_cmdline_main(config)
+
+    def work(self, session: pytest.Session) -> None:
+        invitation = Invitation(Path(self.config.option.flake_serve))
+        with self.engine.answering_signals():
+            project = self.project(session)
+            self.prepare_engine(session, project.suite)
+            problem = _foreign_import(invitation.original, self.config.rootpath)
+            lend(invitation, self.engine, problem or (project, self.plan, self.limits()))
+            self.engine.close()
+
+
+def _foreign_import(original: Path, copy: Path) -> InputError | None:
+    for name, module in list(sys.modules.items()):
+        file = namespace(module).get("__file__")
+        path = Path(file) if type(file) is str and not is_installed(file) else copy
+        elsewhere = any(
+            path.is_relative_to(folder) for folder in (copy, sys.prefix, sys.base_prefix)
+        )
+        if path.is_relative_to(original) and not elsewhere:
+            return InputError(
+                f"In a copy of the project, {name} is still imported from {path}, so the copy's "
+                "own code would not be tested. Put its folder on pytest's `pythonpath` setting."
+            )
+    return None
