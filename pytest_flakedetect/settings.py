@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pytest_flakedetect.errors import InputError
+from pytest_flakedetect.factor_names import PROVOKED
 
-# Named here, so that a run which never asks for detection loads no factor.
-PROVOKED = ("clock", "time-zone", "timing", "file-order", "row-order")
 AUTO = "auto"
 
 

@@ -259,7 +259,10 @@ def _print_listed(
     marker, left = assessment.marker, assessment.days_left
     when = "" if left is None else f"{count(abs(left), 'day')} {'overdue' if left < 0 else 'left'}"
     notes = [f"{marker.path}:{marker.line}", *wording.details(marker)]
-    notes += ["not run"] * (not marker.run) + ["conditional"] * marker.conditional
+    if not marker.run:
+        notes.append("not run")
+    if marker.conditional:
+        notes.append("conditional")
     if state and state.since:
         notes.append(quarantine_age(state))
     if assessment.status in (Status.INVALID, Status.TOO_FAR, Status.UNKNOWN):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import internals, messages, system
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.jobs import Coverage, Job, Stage
-from pytest_flakedetect.engine.worker.graph import namespace
 from pytest_flakedetect.model import Note
 from pytest_flakedetect.paths import is_inside, is_installed
 from pytest_flakedetect.run_notes import EarlyFork, LittleMemory, RiskyFork, SlowStart

@@ -16,8 +16,8 @@ from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
 from pytest_flakedetect.engine.jobs import Job, Stage
 from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.obstacles import GuardLog, Refused
-from pytest_flakedetect.engine.segment import FINISH_SECONDS, Recorder, Segment
-from pytest_flakedetect.engine.shared import START_SECONDS, Shared
+from pytest_flakedetect.engine.process_run import FINISH_SECONDS, ProcessRun, Recorder
+from pytest_flakedetect.engine.state import START_SECONDS, EngineState
 from pytest_flakedetect.model import Purpose
 
 POLL_SECONDS = 0.05
@@ -48,7 +48,7 @@ class Stopwatch:
 
 
 class Interpreter:
-    def __init__(self, link: Link, job: Job, spec: messages.Start, shared: Shared) -> None:
+    def __init__(self, link: Link, job: Job, spec: messages.Start, state: EngineState) -> None:
         self.in_copy = spec.original is not None
         self.stage = Stage(spec.stage)
         self.snapshots = spec.snapshots
@@ -61,10 +61,10 @@ class Interpreter:
         self.alive = True
         self.stalled = False  # it gave no sign while starting
         self._link = link
-        self._shared = shared
+        self._state = state
         self._events: deque[messages.Message] = deque()
         self._partial = b""
-        self._guard_log = GuardLog(shared.obstacles, job, self.in_copy)
+        self._guard_log = GuardLog(state.obstacles, job, self.in_copy)
         self._released = False
         self._offered = not Stage.SPAWN < self.stage < Stage.COLLECTED
         self._closed = False
@@ -87,32 +87,32 @@ class Interpreter:
         return self.ready
 
     def _next_ready(self, deadline: float | None) -> messages.Ready:
-        shared = self._shared
+        state = self._state
         left = math.inf if deadline is None else deadline - time.monotonic()
-        event = self._wait_for(_READY, min(shared.start_allowance, left), shared.stop)
+        event = self._wait_for(_READY, min(state.start_ups.allowance, left), state.signals.stop)
         if self._guard_log.has_refused:
             self.close()
             raise Refused
         if not isinstance(event, messages.Ready):
-            problem = self._why_not_ready(event, out_of_time=left < shared.start_allowance)
+            problem = self._why_not_ready(event, out_of_time=left < state.start_ups.allowance)
             self.close()
             raise StartError(problem)
         return event
 
     def _learn(self, ready: messages.Ready, job: Job) -> None:
         if job.imports is None and not self.takes_files and not self.in_copy:
-            self._shared.forking.learn(ready, self._shared.slots)
+            self._state.forking.learn(ready, self._state.options.slots)
 
     def is_safe(self, deadline: float | None) -> bool:
         """Once it is ready: whether it may fork where it stands."""
-        ready, forking = self.wait_until_ready(deadline), self._shared.forking
+        ready, forking = self.wait_until_ready(deadline), self._state.forking
         if forking.heed(ready, self.takes_files):
             return False
         self._learn(ready, self.job)
         return True
 
     def _why_not_ready(self, event: messages.Message | None, out_of_time: bool) -> str:
-        shared = self._shared
+        state = self._state
         if isinstance(event, messages.Exited):
             log = self._link.take_log()
             held = ("already in use", "FileExistsError", "BlockingIOError", "is locked")
@@ -120,25 +120,23 @@ class Interpreter:
             ending = system.describe_exit(event.status)
             return f"its interpreter {ending} while starting\n{log}{advice}".strip()
         self.stalled = True
-        if shared.stop.is_set():
+        if state.signals.stop.is_set():
             return ""
         self._link.ask_for_stacks()
-        frames = own_frames(self._link.take_log(), shared.project)
+        frames = own_frames(self._link.take_log(), state.options.project)
         where = f" at {frames[0].file}:{frames[0].line}" if frames else ""
         if out_of_time:
-            shared.late_start = f"the time ran out while starting{where}{where and _HELD}"
+            state.start_ups.too_late = f"the time ran out while starting{where}{where and _HELD}"
             return ""
         problem = f"its interpreter is stuck{where} while starting{_HELD}"
         if not self.in_copy and not self._guard_log.is_enforced:
-            shared.stuck = problem
+            state.start_ups.stuck = problem
         return problem
 
     def offer_libraries(self) -> None:
         if not self._offered:
             self._offered = True
-            self._send(
-                (not self.takes_files and self._shared.forking.preload) or messages.Preload()
-            )
+            self._send((not self.takes_files and self._state.forking.preload) or messages.Preload())
 
     def release(self) -> None:
         """Let start-up go on past its first effect on the world outside."""
@@ -147,100 +145,107 @@ class Interpreter:
             self.offer_libraries()
             self._send(messages.Go())
 
-    def run(self, segment: Segment, args: list[str]) -> None:
-        job, fork, ready = segment.result.job, bool(self.stage), self.wait_until_ready()
-        guard = self._shared.obstacles.guard_for(job) if fork else None
+    def run(self, process: ProcessRun, args: list[str]) -> None:
+        job, fork, ready = process.result.job, bool(self.stage), self.wait_until_ready()
+        guard = self._state.obstacles.guard_for(job) if fork else None
         if fork:
-            self._guard_log = GuardLog(self._shared.obstacles, job, self.in_copy)
+            self._guard_log = GuardLog(self._state.obstacles, job, self.in_copy)
         self._send(
             messages.Open(fork, args if self.takes_files else None, dict(job.conditions), guard)
         )
-        event = self._wait_for(messages.Opened, START_SECONDS, self._shared.hurry)
+        event = self._wait_for(messages.Opened, START_SECONDS, self._state.signals.hurry)
         if not isinstance(event, messages.Opened):
-            segment.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
+            process.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
             self.close()
             return
         self._link.adopt(event.pid if fork else 0)
         if ready.stage != Stage.COLLECTED:
-            self._learn(ready := self._next_ready(segment.deadline), job)
+            self._learn(ready := self._next_ready(process.deadline), job)
         self._link.take_log()
-        recorder = Recorder(segment, self._shared, self._link, self._send)
-        self._send(self._describe(segment, recorder.patience))
-        status = self._follow(segment, recorder)
-        segment.result.order, segment.result.shaped_imports = ready.order, ready.shaped_imports
-        if segment.result.job.purpose is Purpose.ROUND:
-            self._shared.told.update(each.test for each in segment.executions)
+        recorder = Recorder(process, self._state, self._link, self._send)
+        self._send(self._describe(process, recorder.patience))
+        status = self._follow(process, recorder)
+        process.result.order, process.result.shaped_imports = ready.order, ready.shaped_imports
+        if process.result.job.purpose is Purpose.ROUND:
+            self._state.received.output.update(each.test for each in process.executions)
         self._link.adopt(0)
         log = self._link.take_log()
-        if self._shared.show_output:
-            segment.result.output += log
+        if self._state.options.show_output:
+            process.result.output += log
         if not fork or not self.alive:
             self.close()
-        if segment.refused:
+        if process.refused:
             return
         explained = (
-            segment.done or segment.error or (segment.interrupted and segment.running is None)
+            process.done or process.error or (process.interrupted and process.running is None)
         )
-        if segment.timed_out or not (explained or segment.cut_short):
+        if process.timed_out or not (explained or process.cut_short):
             recorder.charge(status, log)
 
-    def _describe(self, segment: Segment, timeout: float) -> messages.Run:
-        shared, job = self._shared, segment.result.job
-        locks = {t: shared.conduct.locks(t) for t in segment.tests} if segment.parallel else {}
+    def _describe(self, process: ProcessRun, timeout: float) -> messages.Run:
+        state, job = self._state, process.result.job
+        locks = {t: state.effects.locks(t) for t in process.tests} if process.parallel else {}
         return messages.Run(
-            tests=list(segment.tests),
+            tests=list(process.tests),
             conditions=dict(job.conditions),
             watch=job.watch,
             timeout=timeout,
-            seconds=None if segment.deadline is None else segment.deadline - time.monotonic(),
-            lockstep=segment.lockstep,
-            spans=segment.parallel,
+            seconds=None if process.deadline is None else process.deadline - time.monotonic(),
+            lockstep=process.lockstep,
+            spans=process.parallel,
             locks={test: names for test, names in locks.items() if names},
-            formatted={t: shared.formatted[t] for t in segment.tests if t in shared.formatted},
-            tell=job.purpose is Purpose.ROUND and not shared.told.issuperset(segment.tests),
-            data_files=list(shared.data_files) if job.purpose is Purpose.ROUND else [],
-            inquiry=job.inquiry,
+            formatted={
+                t: state.received.tracebacks[t]
+                for t in process.tests
+                if t in state.received.tracebacks
+            },
+            send_output=job.purpose is Purpose.ROUND
+            and not state.received.output.issuperset(process.tests),
+            data_files=list(state.options.data_files) if job.purpose is Purpose.ROUND else [],
+            state_experiment=job.state_experiment,
         )
 
-    def _follow(self, segment: Segment, recorder: Recorder) -> int:
+    def _follow(self, process: ProcessRun, recorder: Recorder) -> int:
         """Take events until the process ends, and return its status."""
-        shared, clock = self._shared, Stopwatch().read
-        limit = max(shared.timeout, FINISH_SECONDS)
+        state, clock = self._state, Stopwatch().read
+        limit = max(state.options.timeout, FINISH_SECONDS)
         killed, began = False, 0.0
         while True:
             self._receive()
-            before = len(segment.executions)
+            before = len(process.executions)
             while self._events:
                 event = self._events.popleft()
                 if isinstance(event, messages.Exited):
-                    segment.on_progress(len(segment.executions) - before)
-                    if shared.stop.is_set():
+                    process.on_progress(len(process.executions) - before)
+                    if state.signals.stop.is_set():
                         recorder.note_interrupt(clock() - began)
                     return event.status
-                if not segment.done:
-                    self._guard_log.hear(event, segment.latest_test)
-                    segment.refused = self._guard_log.has_refused
-                if segment.refused:
+                if not process.done:
+                    self._guard_log.hear(event, process.latest_test)
+                    process.refused = self._guard_log.has_refused
+                if process.refused:
                     continue
                 allowed = recorder.note(event)
-                if allowed is not None and not segment.cut_short:
+                if allowed is not None and not process.cut_short:
                     began = clock()
                     limit = began + allowed
-            segment.on_progress(len(segment.executions) - before)
-            if not segment.has_turns:
+            process.on_progress(len(process.executions) - before)
+            if not process.waits_for_locks:
                 # Waking a waiting reader costs a tiny test's process a quarter of its time.
-                time.sleep(min(POLL_SECONDS, (len(segment.tests) - segment.reached) * NAP_PER_TEST))
-            ending = segment.cut_short or segment.timed_out or killed
-            late, is_running = clock() > limit, not ending and segment.running is not None
-            if not ending and (shared.stop.is_set() or segment.is_overdue or segment.refused):
-                segment.cut_short = True
+                time.sleep(min(POLL_SECONDS, (len(process.tests) - process.reached) * NAP_PER_TEST))
+            ending = process.cut_short or process.timed_out or killed
+            late, is_running = clock() > limit, not ending and process.running is not None
+            if not ending and (
+                state.signals.stop.is_set() or process.is_overdue or process.refused
+            ):
+                process.cut_short = True
                 self._link.interrupt()
             elif is_running and (late or recorder.is_hanging_again(clock() - began)):
-                segment.timed_out = True
+                process.timed_out = True
                 if late:
                     recorder.ask_for_stacks()
                 self._link.interrupt()
-            elif not late and not shared.hurry.is_set():
+            elif not late and not state.signals.hurry.is_set():
                 continue
             elif killed:  # not even SIGKILL brought an answer
                 self.alive = False
@@ -258,7 +263,7 @@ class Interpreter:
         """End it in good order, so that the project's finish hooks run."""
         if self.alive and self.ready is not None:
             self.ask_to_quit()
-            self._wait_for(messages.Quit, FINISH_SECONDS, self._shared.hurry)
+            self._wait_for(messages.Quit, FINISH_SECONDS, self._state.signals.hurry)
         self.close()
 
     def close(self) -> None:

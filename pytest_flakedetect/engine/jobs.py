@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.guard.rules import Obstacle
-from pytest_flakedetect.engine.messages import Read, Told
-from pytest_flakedetect.factors.base import Acted, Contact
+from pytest_flakedetect.engine.messages import Output, Read
+from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.model import Execution, Failure, Purpose, Setup, Trace
 
 # Stands for every xdist_group that has shared fixtures. A process keeps it to its end, since
@@ -47,7 +48,7 @@ class Leak(NamedTuple):
     where: str = ""  # the line of test code during which it changed
 
 
-class Inquiry(NamedTuple):
+class StateExperiment(NamedTuple):
     """An experiment on what a job's earlier tests leave for its last."""
 
     step: str  # "survey" it all, "undo" or "locate" these leaks, or "sweep" each test's garbage
@@ -69,7 +70,7 @@ class Job(Setup):
     anew: bool = False  # the project is imported under the job's own conditions
     watch: bool = False  # report what each test leaves changed, touches and costs
     coverage: Coverage = Coverage.OFF
-    inquiry: Inquiry | None = None
+    state_experiment: StateExperiment | None = None
     sweeping: bool = False  # one of many that differ only in their seeds
 
     @property
@@ -115,11 +116,13 @@ class JobResult:
     errors: list[str] = field(default_factory=list)  # our trouble or pytest's, not a test's
     shared_failures: list[Failure] = field(default_factory=list)  # of shared fixtures' teardown
     watched: dict[str, Watched] = field(default_factory=dict)
-    acted: dict[str, dict[str, Acted]] = field(default_factory=dict)  # by test, then factor
+    interventions: dict[str, dict[str, Intervention]] = field(
+        default_factory=dict
+    )  # by test, then factor
     properties: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # in parallel runs only
     reads: list[tuple[str, Read]] = field(default_factory=list)  # each with its test
-    told: dict[str, Told] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
     order: Mapping[str, int] = field(default_factory=dict)  # as in `messages.Ready`
     shaped_imports: Sequence[str] = ()  # the factors that collection drew on
     used: dict[str, list[Use]] = field(default_factory=dict)  # by test; in a copy only

@@ -35,7 +35,7 @@ class Link(Protocol):
         """What has arrived, which may be nothing; after the last byte, the exit status."""
 
     def adopt(self, pid: int) -> None:
-        """Aim signals at this fork from now on, or with 0 at the interpreter again."""
+        """Target signals at this fork from now on, or with 0 at the interpreter again."""
 
     def interrupt(self) -> None: ...
 

@@ -68,10 +68,10 @@ class Run(NamedTuple):
     spans: bool
     locks: dict[str, list[str]]  # it waits for `Go` wherever these change from test to test
     formatted: dict[str, list[str]]  # the fingerprints whose tracebacks are known
-    tell: bool  # send `Told` for every test, and not only with a new traceback
+    send_output: bool  # send `Output` for every test, and not only with a new traceback
 
     data_files: list[str]  # send `Read` for files of these names
-    inquiry: Any = None
+    state_experiment: Any = None
 
 
 class Cases(NamedTuple):
@@ -116,7 +116,7 @@ class End(NamedTuple):
     shared_failure: dict[str, Any] | None = None
     properties: list[tuple[str, str]] | None = None
     span: tuple[float, float] | None = None
-    acted: dict[str, Any] | None = None
+    interventions: dict[str, Any] | None = None
 
 
 class Watched(NamedTuple):
@@ -130,7 +130,7 @@ class Watched(NamedTuple):
     reached_out: bool
 
 
-class Told(NamedTuple):
+class Output(NamedTuple):
     """What reporters show of the running test."""
 
     sections: list[tuple[str, str]]

@@ -23,15 +23,16 @@ from pytest_flakedetect.engine.guard.rules import Disposable
 from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.jobs import Job, JobResult, Stage
 from pytest_flakedetect.engine.link import Host, LocalHost
+from pytest_flakedetect.engine.locks import SlotLocks
 from pytest_flakedetect.engine.obstacles import Obstacles, notes_on
-from pytest_flakedetect.engine.shared import START_SECONDS, Shared
 from pytest_flakedetect.engine.slot import Slot
-from pytest_flakedetect.engine.turns import Conduct, Turns
+from pytest_flakedetect.engine.state import START_SECONDS, EngineState, RunOptions
 from pytest_flakedetect.engine.worker import database
 from pytest_flakedetect.model import Note
 from pytest_flakedetect.notes import NotTried
 from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.run_notes import GivenUp, MigratesEachTime, NoFork, RiskyFork, Withheld
+from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import some
 
 T = TypeVar("T")
@@ -53,15 +54,16 @@ class PytestEngine:
         )
         project = str(top_of(Path(invocation.root)))
         obstacles = Obstacles(project, disposable or Disposable())
-        self._shared = Shared(timeout, project, self._forking, obstacles)
         self._modules_before = set(sys.modules)
         self._local = LocalHost(
             invocation.folder, invocation.environment, invocation.sys_path, temp_parent
         )
         self._hosts: list[Host] = [self._local]
-        self.scratch = self._shared.scratch = self._local.scratch
-        self.hangs, self.failed_fixtures = self._shared.hangs, self._shared.failed_fixtures
-        self.coverage_folder = self._shared.coverage_folder = os.path.join(self.scratch, "coverage")
+        self.scratch = self._local.scratch
+        options = RunOptions(timeout, project, self.scratch)
+        self._state = EngineState(options, self._forking, obstacles)
+        self.hangs, self.failed_fixtures = self._state.hangs, self._state.received.failed_fixtures
+        self.coverage_folder = options.coverage_folder
         self._slots = [self._slot(self._local, None)]
         self._group_locks: dict[str, threading.Lock] = {}
         if quick and (reason := system.why_no_fork()):
@@ -70,7 +72,7 @@ class PytestEngine:
             self._forking.note = RiskyFork(reason) if insists else NoFork(reason)
 
     def _slot(self, host: Host, identity: dict[str, Any] | None) -> Slot:
-        return Slot(host, self._local, self._invocation, self._shared, identity)
+        return Slot(host, self._local, self._invocation, self._state, identity)
 
     def use_workers(
         self,
@@ -81,7 +83,7 @@ class PytestEngine:
         """Have one slot for each of these xdist identities, on its host or else on this machine."""
         self._end_interpreters()
         self._hosts += hosts
-        self._shared.slots = len(identities)
+        self._state.options.slots = len(identities)
         places = hosts or [self._local] * len(identities)
         self._slots = [self._slot(*pair) for pair in zip(places, identities, strict=True)]
         for slot in self._slots[1:] if one_copy else ():
@@ -89,24 +91,26 @@ class PytestEngine:
 
     def measure_files(self, paths: Sequence[str]) -> None:
         """The files that `Coverage.CONTEXTS` follows."""
-        self._shared.measured_files = paths
+        self._state.options.measured_files = paths
 
     def follow_data_files(self, names: Sequence[str]) -> None:
         """Have rounds tell which tests open files of these names."""
-        self._shared.data_files = names
+        self._state.options.data_files = names
 
     def measure_as(self, options: dict[str, Any]) -> None:
         """Have `Coverage.USERS` use these options of coverage.py, and not pytest-cov."""
-        self._shared.coverage_run = options
+        self._state.options.coverage_run = options
 
-    def describe_suite(self, tests: Sequence[str], conduct: Conduct, show_output: bool) -> None:
+    def describe_suite(self, suite: Suite, show_output: bool) -> None:
         """Call it once the user's own process has collected, which shows how long that takes."""
-        self._shared.tests = tests
-        self._shared.conduct = conduct
-        self._shared.obstacles.fixtures = conduct.fixtures
-        self._shared.show_output = show_output
+        effects, cases = self._state.effects, suite.cases.values()
+        effects.groups = {case.id: case.groups for case in cases if case.groups}
+        effects.fixtures = {case.id: case.fixtures for case in cases if case.fixtures}
+        self._state.obstacles.fixtures = effects.fixtures
+        self._state.options.tests = suite.ids
+        self._state.options.show_output = show_output
         seconds = time.monotonic() - self._invocation.began
-        self._shared.start_allowance = min(START_SECONDS, 20 + 10 * seconds * self.slots)
+        self._state.start_ups.allowance = min(START_SECONDS, 20 + 10 * seconds * self.slots)
 
     @property
     def forking(self) -> bool:
@@ -130,9 +134,9 @@ class PytestEngine:
         notes: list[Note] = [MigratesEachTime(reason) for reason in sorted(reasons)[:1]]
         if given_up := tuple(sorted(self.hangs.given_up)):
             notes.append(GivenUp(given_up))
-        notes += notes_on(Withheld, self._shared.obstacles.withheld)
-        if self._shared.no_copy and self._shared.obstacles.withheld:
-            notes.append(NotTried("a copy of the project", self._shared.no_copy))
+        notes += notes_on(Withheld, self._state.obstacles.withheld)
+        if self._state.copies.impossible and self._state.obstacles.withheld:
+            notes.append(NotTried("a copy of the project", self._state.copies.impossible))
         return [*filter(None, (self._forking.note, self._forking.memory_note)), *notes]
 
     @property
@@ -141,7 +145,7 @@ class PytestEngine:
 
     @property
     def is_stuck(self) -> bool:
-        return self._shared.stuck is not None
+        return self._state.start_ups.stuck is not None
 
     @property
     def slots(self) -> int:
@@ -149,33 +153,36 @@ class PytestEngine:
 
     @property
     def stopped(self) -> bool:
-        return self._shared.stop.is_set()
+        return self._state.signals.stop.is_set()
 
     @property
     def made_files(self) -> Sequence[str]:
-        return still_there(path for path, ours in self._shared.files.items() if ours)
+        return self._state.effects.made_files
 
     def avoid(self, paths: Sequence[str]) -> None:
-        self._shared.avoided += paths
+        self._state.copies.avoided += paths
 
     @property
     def warnings(self) -> Iterator[str]:
-        shared = self._shared
+        state = self._state
         yield from self.hangs.warnings
-        if shared.late_start and not shared.conduct.seen:
-            yield f"no round could begin: {shared.late_start}"
-        if left := still_there(shared.avoided):
+        if state.start_ups.too_late and not state.effects.seen:
+            yield f"no round could begin: {state.start_ups.too_late}"
+        if left := still_there(state.copies.avoided):
             names = [
-                os.path.relpath(path, shared.project) if is_inside(path, shared.project) else path
+                os.path.relpath(path, state.options.project)
+                if is_inside(path, state.options.project)
+                else path
                 for path in left
             ]
             then = (
-                f"Later failures may be down to that: no copy could serve, since {shared.no_copy}"
-                if shared.no_copy
+                f"Later failures may be down to that: no copy could serve, "
+                f"since {state.copies.impossible}"
+                if state.copies.impossible
                 else "Later runs used a copy of the project without that"
             )
             yield f"a killed, forked or parallel run left {some(names)}. {then}. Remove it yourself"
-        if once := [test for test in shared.killed if shared.killed.count(test) == 1]:
+        if once := [test for test in state.signals.killed if state.signals.killed.count(test) == 1]:
             yield (
                 f"a process was killed from outside during {some(once)}, perhaps for lack of "
                 "memory. It was run again, and that did not recur, so no test is charged"
@@ -185,26 +192,28 @@ class PytestEngine:
     def answering_signals(self) -> Iterator[None]:
         with (
             system.handling(("SIGINT", "SIGTERM"), self.stop),
-            system.handling(("SIGHUP",), self._shared.stop.set),  # a terminal may send it twice
+            system.handling(
+                ("SIGHUP",), self._state.signals.stop.set
+            ),  # a terminal may send it twice
             system.handling(("SIGTSTP",), self.suspend),
         ):
             yield
 
     def suspend(self) -> None:
-        self._shared.pauses += 1
+        self._state.signals.pauses += 1
         self._local.freeze(True)
         system.suspend()
         self._local.freeze(False)
 
     def stop(self) -> None:
         """Let running tests tear down. A second call kills them. Safe in a signal handler."""
-        (self._shared.hurry if self.stopped else self._shared.stop).set()
+        (self._state.signals.hurry if self.stopped else self._state.signals.stop).set()
 
     def note_libraries(self) -> None:
         """Call it as soon as the user's own process has collected."""
         self._forking.snapshots &= "django.db.models" in sys.modules
         self._forking.preload = libraries_imported(
-            self._modules_before, self._shared.project, self._invocation.environment
+            self._modules_before, self._state.options.project, self._invocation.environment
         )
 
     def note_session_hooks(self, starts: bool) -> None:
@@ -224,24 +233,26 @@ class PytestEngine:
         firsts = {factors.start_key(job.conditions): job for job in reversed(jobs)}
         room = min(system.usable_cores() - self.slots, 1 if system.memory_limit() else 2)
         may_overlap = self._forking.first is None or self._forking.may_overlap
-        if self.forking and may_overlap and room > 0 and not self._shared.avoided:
-            self._slots[0].start_ahead([job for job in jobs if job in firsts.values()][:room])
+        if self.forking and may_overlap and room > 0 and not self._state.copies.avoided:
+            self._slots[0].interpreters.start_ahead(
+                [job for job in jobs if job in firsts.values()][:room]
+            )
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        if self.forking and self._forking.may_overlap and not self._shared.avoided:
-            here = [j for j in jobs if j.disk is None and not self._shared.obstacles.needs_copy(j)]
-            spawned = [job for job in here if not self._slots[0].is_warm_for(job)]
-            self._slots[0].warm_for(spawned[: max(2, system.usable_cores())], None)
+        if self.forking and self._forking.may_overlap and not self._state.copies.avoided:
+            here = [j for j in jobs if j.disk is None and not self._state.obstacles.needs_copy(j)]
+            spawned = [job for job in here if not self._slots[0].interpreters.is_warm_for(job)]
+            self._slots[0].interpreters.warm_for(spawned[: max(2, system.usable_cores())], None)
 
     def _forked(self, jobs: Sequence[Job]) -> list[Job]:
-        here = self.forking and not self._shared.avoided
+        here = self.forking and not self._state.copies.avoided
         return [job for job in jobs if here and not job.needs_own_interpreter and job.disk is None]
 
     def _warm_for(self, slot: Slot, jobs: Sequence[Job], deadline: float | None) -> None:
         if self._forking.session is None:  # how many will fit is not known yet
-            slot.warm_for(self._forked(jobs)[:1], deadline)
+            slot.interpreters.warm_for(self._forked(jobs)[:1], deadline)
         if self._forking.session is not None:
-            slot.warm_for(self._forked(jobs), deadline)
+            slot.interpreters.warm_for(self._forked(jobs), deadline)
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
         return self._slots[0].run(job, deadline=deadline)
@@ -268,7 +279,7 @@ class PytestEngine:
     ) -> None:
         shares = self._share(jobs)
         for slot, share in zip(self._slots, shares, strict=True):
-            slot.start_ahead(self._forked(share)[:1])
+            slot.interpreters.start_ahead(self._forked(share)[:1])
         # One after another, so that start-ups overlap only while they touch nothing outside.
         for slot, share in zip(self._slots, shares, strict=True):
             self._warm_for(slot, share, deadline)
@@ -289,13 +300,13 @@ class PytestEngine:
                 on_progress(count)
 
         def work(slot: Slot, own: deque[Job]) -> None:
-            turns = Turns(self._shared.conduct, self._group_locks) if self.slots > 1 else None
+            locks = SlotLocks(self._state.effects, self._group_locks) if self.slots > 1 else None
             while (job := take(own)) is not None:
-                if not slot.is_warm_for(job):
+                if not slot.interpreters.is_warm_for(job):
                     with lock:
                         coming = [job, *own]
                     self._warm_for(slot, coming if self._forked([job]) else [], deadline)
-                result = slot.run(job, turns, deadline, progress)
+                result = slot.run(job, locks, deadline, progress)
                 with lock:
                     on_result(result)
 
@@ -307,9 +318,9 @@ class PytestEngine:
         barrier = threading.Barrier(2)
 
         def work(slot: Slot, job: Job, wait: float) -> JobResult:
-            turns = Turns(self._shared.conduct, self._group_locks, barrier, max(0.0, wait))
+            locks = SlotLocks(self._state.effects, self._group_locks, barrier, max(0.0, wait))
             try:
-                return slot.run(job, turns, deadline)
+                return slot.run(job, locks, deadline)
             finally:
                 barrier.abort()
 
@@ -326,15 +337,15 @@ class PytestEngine:
             try:
                 return [future.result() for future in futures]
             except BaseException:
-                self._shared.stop.set()
+                self._state.signals.stop.set()
                 raise
 
     def _end_interpreters(self) -> None:
         if self._forking.is_quiet:
             for slot in self._slots:
-                slot.ask_to_quit()
+                slot.interpreters.ask_to_quit()
         for slot in self._slots:
-            slot.end_interpreters()
+            slot.interpreters.end_all()
 
     def close(self) -> None:
         try:

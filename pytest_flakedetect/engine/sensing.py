@@ -22,7 +22,8 @@ from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.sites import Sites, is_machinery
 from pytest_flakedetect.paths import is_standard
 
-_TASK_STEP = "_contextvars.Context.run"
+_TASK_STEP = "Context.run"
+_SAME_OWNERS = {"posix": "os", "nt": "os", "datetime": "", "date": ""}
 _DOCTEST = "<doctest "
 _PROFILED_EVENTS = (
     *("PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND"),
@@ -33,29 +34,32 @@ _BUILT_IN = re.compile(r"<method '(\w+)' of '([\w.]+)' objects>|<built-in method
 
 @functools.cache
 def _name(code: CodeType | str) -> str:
-    """Such as "time.time", "datetime.datetime.timestamp", "threading.start", or just "now".
+    """The name by which a factor watches a function. It is the same on every Python and system.
 
-    Of a function outside the standard library, it is a dot and the name.
+    In the standard library, it is "time.time" or "threading.start" by the module, or else
+    "Cursor.execute" by a built-in class. A method of a date is just "now". Elsewhere: ".sleep".
     """
     if isinstance(code, CodeType):
         file = code.co_filename
         module = re.sub(r"<frozen |>|\.py$", "", os.path.basename(file))
         return f"{module}.{code.co_name}" if is_standard(file) else f".{code.co_name}"
-    match = _BUILT_IN.match(code)
-    return "" if match is None else match[3] or f"{match[2]}.{match[1]}"
+    # Of a built-in function, the profiler keeps only a description.
+    if (match := _BUILT_IN.match(code)) is None:
+        return ""
+    path, _, function = str(match[3] or f"{match[2]}.{match[1]}").rpartition(".")
+    owner = path.rpartition(".")[2]
+    owner = _SAME_OWNERS.get(owner, owner)
+    return f"{owner}.{function}" if owner else function
 
 
 @functools.cache
 def _touched(code: CodeType | str) -> list[str]:
-    name = _name(code)
-    return [
-        f.name for f in FACTORS.values() if name and f.watches and re.fullmatch(f.watches, name)
-    ]
+    return [name for name, factor in FACTORS.items() if _name(code) in factor.watches]
 
 
 @functools.cache
-def _touched_within(code: CodeType) -> list[str]:
-    return [name for name, factor in FACTORS.items() if factor.is_touched_by(code)]
+def _touched_within(code: CodeType) -> list[tuple[str, str]]:
+    return [(name, how) for name, factor in FACTORS.items() for how in factor.touches_in(code)]
 
 
 @functools.cache
@@ -141,8 +145,8 @@ class Sensor:
         seen = {id(code) for code, _, _ in waiting}
         while waiting:
             code, own, first_call = waiting.popleft()
-            for factor in _touched_within(code) if code is own else ():
-                calls[factor][_name(code)] += 1
+            for factor, how in _touched_within(code) if code is own else ():
+                calls[factor][how] += 1
             is_near = code is own or bool(
                 own and code is first_call and not is_standard(code.co_filename)
             )

@@ -1,29 +1,18 @@
-"""The list of factors. Everything else handles `Conditions` without knowing one by name."""
+"""All factors. Other code handles `Conditions` through these functions."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
+from importlib import import_module
 
-from pytest_flakedetect.factors.base import Factor
-from pytest_flakedetect.factors.clock import Clock
-from pytest_flakedetect.factors.file_order import FileOrder
-from pytest_flakedetect.factors.hash_seed import HashSeed
-from pytest_flakedetect.factors.random_seed import RandomSeed
-from pytest_flakedetect.factors.row_order import RowOrder
-from pytest_flakedetect.factors.time_zone import TimeZone
-from pytest_flakedetect.factors.timing import Timing
+from pytest_flakedetect.factor_names import PROVOKED, SEEDS
+from pytest_flakedetect.factors.base import Factor, Seed
 from pytest_flakedetect.model import Cause, Conditions
 
-_ALL: tuple[Factor, ...] = (
-    HashSeed(),
-    RandomSeed(),
-    TimeZone(),
-    Clock(),
-    FileOrder(),
-    RowOrder(),
-    Timing(),
-)
-FACTORS = {factor.name: factor for factor in _ALL}
+FACTORS: dict[str, Factor] = {
+    name: import_module(f"{__name__}.{name.replace('-', '_')}").FACTOR
+    for name in (*SEEDS, *PROVOKED)
+}
 CAUSES = (*FACTORS, *(cause for name, cause in vars(Cause).items() if name.isupper()))
 
 
@@ -32,19 +21,28 @@ def known(conditions: Conditions) -> list[tuple[Factor, str]]:
     return [(factor, conditions[name]) for name, factor in FACTORS.items() if name in conditions]
 
 
+def _seeds(conditions: Conditions) -> list[tuple[Seed, str]]:
+    return [(factor, value) for factor, value in known(conditions) if isinstance(factor, Seed)]
+
+
 def variables(conditions: Conditions) -> dict[str, str]:
-    return {k: v for factor, value in known(conditions) for k, v in factor.variables(value).items()}
+    return {k: v for seed, value in _seeds(conditions) for k, v in seed.variables(value).items()}
 
 
 def unprovoked(conditions: Conditions) -> Conditions:
-    return Conditions({f.name: value for f, value in known(conditions) if not f.provoked})
+    return Conditions({seed.name: value for seed, value in _seeds(conditions)})
 
 
 def need_guard(conditions: Conditions) -> bool:
-    return any(factor.needs_guard(value) for factor, value in known(conditions))
+    return any(factor.needs(value).guard for factor, value in known(conditions))
 
 
 def start_key(conditions: Conditions, shaped_imports: Collection[str] = FACTORS) -> Hashable:
     """Equal for the conditions that forks of one interpreter can have."""
-    keys = ((f.name, f.start_key(v, f.name in shaped_imports)) for f, v in known(conditions))
+    keys = ((s.name, s.start_key(v, s.name in shaped_imports)) for s, v in _seeds(conditions))
     return tuple(pair for pair in keys if pair[1] is not None)
+
+
+def replay_options(conditions: Conditions) -> list[str]:
+    options = [each for seed, value in _seeds(conditions) for each in seed.replay_options(value)]
+    return options + [f"--flake-with={f.name}={v}" for f, v in known(conditions) if f.provoked]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.factors.base import Acted
+from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Conditions
 
@@ -45,5 +45,9 @@ class Applied:
                 config.pluginmanager.register(self.settings[factor.name])
             self.settings[factor.name].begin(config, value)
 
-    def take(self) -> dict[str, Acted]:
-        return {name: acted for name, each in self.settings.items() if (acted := each.take())}
+    def take(self) -> dict[str, Intervention]:
+        return {
+            name: interventions
+            for name, each in self.settings.items()
+            if (interventions := each.take())
+        }

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import pluggy
-
+from pytest_flakedetect.factors.setting import Setting
+from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.model import Note
-
-if TYPE_CHECKING:
-    import pytest
-
-    from pytest_flakedetect.factors.sites import Sites
-
-# Not pytest's own, since the command reads factors too, and importing pytest would double its time.
-hookimpl = pluggy.HookimplMarker("pytest")
 
 
 class Contact(NamedTuple):
@@ -33,7 +25,16 @@ class Contact(NamedTuple):
         return Contact(calls, list(dict.fromkeys((*self.lines, *other.lines))), direct)
 
 
-class Aim(NamedTuple):
+def named(owner: str, functions: str) -> frozenset[str]:
+    """The full names of these functions of one module or built-in class."""
+    return frozenset(f"{owner}.{function}" for function in functions.split())
+
+
+def calls_to(calls: Mapping[str, int], functions: Collection[str]) -> int:
+    return sum(count for name, count in calls.items() if name in functions)
+
+
+class Target(NamedTuple):
     """What else is known of a test that is to be probed."""
 
     usual: str | None = None  # the factor's value in the rounds
@@ -43,100 +44,34 @@ class Aim(NamedTuple):
     repeats: int = 0  # how often its body may run in one process
 
 
-class Acted(NamedTuple):
-    """What a setting did during one test."""
-
-    lines: Sequence[str] = ()
-    value: str | None = None  # the one that failed it, where the job's stands for many
-
-
 class Refined(NamedTuple):
     value: str
     notes: tuple[Note, ...] = ()
 
 
-class Setting:
-    """A factor's hold on one process, which lasts to its end. It is a pytest plugin too.
+class Words(NamedTuple):
+    noun: str  # one value, as in "3 time zones"
+    verb: str  # what a line that touches the factor does
+    advice: str  # the usual honest repair
 
-    Where the process is a job's own, or a replay, it is made before the first conftest.py is
-    imported. In a fork it is made, or moved to its value, just before the tests.
-    """
 
-    def configure(self, config: pytest.Config) -> None:
-        """Called before other plugins configure themselves."""
+class Needs(NamedTuple):
+    """What a run under one value takes."""
 
-    def collected(self) -> bool:
-        """Whether what was imported depends on the value."""
-        return False
-
-    def before_forks(self) -> None:
-        pass
-
-    def after_fork(self) -> None:
-        pass
-
-    def begin(self, config: pytest.Config, value: str) -> None:
-        """The tests are about to run under this value."""
-
-    def used(self) -> Sequence[str]:
-        """The ways in which the last test touched the factor that no watched call shows."""
-        return ()
-
-    def take(self) -> Acted | None:
-        """Called after each test."""
-        return None
+    control: bool = True  # the value fakes something, which may itself break a test
+    guard: bool = False  # sound code may do harm under it that no plain run would
+    own_imports: bool = True  # if the project's imports touch the factor
+    seconds: float = 0.0  # the nominal time that it adds to a test
 
 
 class Factor:
-    """The defaults suit a factor that probes provoke. Values are text, as in --flake-with."""
+    """Values are text, as in --flake-with. Each factor has the first seven members."""
 
     name: str  # in options, and as a cause
-    # Provoked: plain pytest could not meet these values here and now, so a failure is `fragile`.
-    provoked = True
-    is_chance = False  # it differs by itself from run to run, so more rounds may show a failure
-    watches = ""  # a pattern for the functions that touch it, such as "time.localtime"
-    noun = ""  # one value, in "3 time zones"
-    verb = ""  # what a line that touches it does
-    advice = ""  # the usual honest repair
+    words: Words
+    watches: frozenset[str]  # the functions that touch it, as `engine.sensing` names them
 
-    def unavailable(self) -> str | None:
-        """Why it cannot be set on this machine."""
-        return None
-
-    def is_touched_by(self, code: CodeType) -> bool:
-        """For what no call shows. The code is the project's, and has run."""
-        return False
-
-    def check(self, value: str) -> None:
-        """Raise ValueError, with what to give instead, for a value that cannot be set."""
-
-    def needs_control(self, value: str) -> bool:
-        """Whether setting it fakes something, which may itself break a test."""
-        return self.provoked
-
-    def needs_guard(self, value: str) -> bool:
-        """Whether sound code may do harm under it that no plain run would, as on a false date."""
-        return False
-
-    def bears_on_imports(self, value: str) -> bool:
-        return True
-
-    def delay(self, value: str) -> float:
-        """The nominal seconds that it adds to a test."""
-        return 0.0
-
-    def variables(self, value: str) -> dict[str, str]:
-        """What the environment must hold when the interpreter starts."""
-        return {}
-
-    def start_key(self, value: str, shaped_imports: bool) -> Hashable:
-        """Equal for the values that forks of one interpreter can have."""
-        return None
-
-    def setting(self, value: str, sites: Sites) -> Setting:
-        return Setting()
-
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
         """What probes try on a test with this contact, the likeliest first."""
         return ()
 
@@ -144,9 +79,31 @@ class Factor:
         """Values that use the same machinery, and under which a test that fails here may pass."""
         return ()
 
-    def neighbours(self, value: str) -> Sequence[str]:
-        """Where a repair may merely have moved the failure to."""
-        return self.values(Contact({}), Aim())
+    def setting(self, value: str, sites: Sites) -> Setting:
+        return Setting()
+
+    def describe(self, value: str) -> str:
+        """Such as "fails in the time zone UTC"."""
+        raise NotImplementedError
+
+    # The rest is optional.
+
+    provoked = True  # plain pytest does not meet its values here and now, so a failure is `fragile`
+    is_chance = False  # it differs by itself from run to run, so more rounds may show a failure
+
+    def unavailable(self) -> str | None:
+        """Why it cannot be set on this machine."""
+        return None
+
+    def touches_in(self, code: CodeType) -> Sequence[str]:
+        """The ways in which code of the project's, which has run, touches it that no call shows."""
+        return ()
+
+    def check(self, value: str) -> None:
+        """Raise ValueError, with what to give instead, for a value that cannot be set."""
+
+    def needs(self, value: str) -> Needs:
+        return Needs()
 
     def here(self) -> str | None:
         """The value that stands for this machine as it is now."""
@@ -163,9 +120,26 @@ class Factor:
         """
         return Refined(value)
 
-    def describe(self, value: str) -> str:
-        """Such as "fails in the time zone UTC"."""
+    def neighbours(self, value: str) -> Sequence[str]:
+        """Where a repair may merely have moved the failure to."""
+        return self.values(Contact({}), Target())
+
+
+class Seed(Factor):
+    """A factor that every round varies, and that an interpreter may be bound to from its start."""
+
+    provoked = False
+
+    def needs(self, value: str) -> Needs:
+        return Needs(control=False)
+
+    def variables(self, value: str) -> dict[str, str]:
+        """What the environment must hold when the interpreter starts."""
+        return {}
+
+    def start_key(self, value: str, shaped_imports: bool) -> Hashable:
+        """Equal for the values that forks of one interpreter can have."""
         raise NotImplementedError
 
-    def replay_option(self, value: str) -> str | None:
-        return f"--flake-with={self.name}={value}"
+    def replay_options(self, value: str) -> list[str]:
+        return []

@@ -11,15 +11,24 @@ import calendar
 import contextlib
 import functools
 import importlib.util
-import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting, hookimpl
+from pytest_flakedetect.factors.base import (
+    Contact,
+    Factor,
+    Needs,
+    Refined,
+    Target,
+    Words,
+    calls_to,
+    named,
+)
+from pytest_flakedetect.factors.setting import Intervention, Setting, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.stand_ins import put_in_place_of
 from pytest_flakedetect.notes import EveryDay, FromThenOn
@@ -28,13 +37,15 @@ if TYPE_CHECKING:
     import pytest
 
 CLOCK = "clock"
-READINGS = (
-    r"time\.((time|clock_gettime)(_ns)?|gmtime|localtime|strftime|ctime|asctime)"
-    r"|(datetime\.\w+\.)?(now|utcnow|today)"
+READINGS = frozenset({"now", "utcnow", "today"}) | named(
+    "time", "time time_ns clock_gettime clock_gettime_ns gmtime localtime strftime ctime asctime"
 )
 # These learn the time from a clock that we cannot move.
 _OTHER_CLOCKS = (
-    r"(posix|nt|pathlib)\.stat|genericpath\.get[acm]time|subprocess\.\w+|sqlite3\.\w+\.execute"
+    frozenset({"os.stat", "pathlib.stat", "Connection.execute", "Cursor.execute"})
+    | named("genericpath", "getatime getctime getmtime")
+    | named("subprocess", "__init__ run call check_call check_output getoutput getstatusoutput")
+    | named("subprocess", "communicate wait create_subprocess_exec create_subprocess_shell")
 )
 MOST_READINGS = 8
 DAY = timedelta(days=1)
@@ -67,16 +78,12 @@ def _harmless_after(moment: datetime) -> datetime:
     return next(d for d in _days_after(moment) if d.weekday() == 2 and 10 <= d.day <= 24)
 
 
-def _count(calls: Mapping[str, int], pattern: str) -> int:
-    return sum(count for name, count in calls.items() if re.fullmatch(pattern, name))
-
-
 def reads_clock(contact: Contact) -> bool:
-    return _count(contact.calls, READINGS) > 0
+    return calls_to(contact.calls, READINGS) > 0
 
 
 def reads_other_clock(contact: Contact) -> bool:
-    return _count(contact.direct, _OTHER_CLOCKS) > 0
+    return calls_to(contact.direct, _OTHER_CLOCKS) > 0
 
 
 def fixed_edge(early: datetime, late: datetime, is_past: Callable[[str], bool]) -> datetime | None:
@@ -107,10 +114,13 @@ def _may_be_stamped_by_us(moment: datetime) -> bool:
 
 class Clock(Factor):
     name = CLOCK
-    watches = f"{READINGS}|{_OTHER_CLOCKS}"
-    noun = "clock setting"
-    verb = "reads the clock"
-    advice = "make the code right on every date, read the clock once, or give the test a fixed one"
+    watches = READINGS | _OTHER_CLOCKS
+    words = Words(
+        noun="clock setting",
+        verb="reads the clock",
+        advice="make the code right on every date, read the clock once, or give the test "
+        "a fixed one",
+    )
 
     @functools.cached_property
     def _now(self) -> datetime:
@@ -155,24 +165,21 @@ class Clock(Factor):
         except (ValueError, OverflowError, OSError):
             raise ValueError("give a moment, such as 2028-02-29T12:00:00") from None
 
-    def needs_guard(self, value: str) -> bool:
-        return True
-
-    def bears_on_imports(self, value: str) -> bool:
-        return not _parse(value)[1]
+    def needs(self, value: str) -> Needs:
+        return Needs(guard=True, own_imports=not _parse(value)[1])
 
     def setting(self, value: str, sites: Sites) -> Setting:
         return MovedClock(value, sites)
 
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
-        readings = _count(contact.calls, READINGS)
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
+        readings = calls_to(contact.calls, READINGS)
         if not readings:
             return ()
-        if not aim.has_passed:  # a date in the code may have passed already
+        if not target.has_passed:  # a date in the code may have passed already
             return [_text(_harmless_after(self._now + years * 365 * DAY)) for years in (0, -1, -5)]
-        if not _count(contact.direct, READINGS):
+        if not calls_to(contact.direct, READINGS):
             return self._dates[:3]
-        ticks = self._midnights(range(0 if aim.at_import else 1, min(readings, MOST_READINGS)))
+        ticks = self._midnights(range(0 if target.at_import else 1, min(readings, MOST_READINGS)))
         return [*ticks[:2], *self._dates, *ticks[2:]]
 
     def controls(self, value: str) -> Sequence[str]:
@@ -200,7 +207,7 @@ class Clock(Factor):
             daily = _noon(moment) != moment and fails(
                 _text(datetime.combine(later, moment.timetz()))
             )
-            return Refined(value, (EveryDay(),) * daily)
+            return Refined(value, (EveryDay(),) if daily else ())
         # A test that holds our clock against another fails once the two are far enough apart.
         return None if reads_other_clock(contact) else self._first_day(later, fails)
 
@@ -223,7 +230,7 @@ class Clock(Factor):
         noons = (_noon(late + n * DAY) for n in (-1, 0, 1))
         first = next((noon for noon in noons if fails(_text(noon))), late)
         lasting = fails(_text(self._horizon + 31 * DAY))
-        return Refined(_text(first), (FromThenOn(),) * lasting)
+        return Refined(_text(first), (FromThenOn(),) if lasting else ())
 
     def describe(self, value: str) -> str:
         moment, after = _parse(value)
@@ -286,6 +293,9 @@ class MovedClock(Setting):
             self._move(-_READINGS_LEAD_NS if self._after else _MILLISECOND_NS)
             self._readings = 0
 
-    def take(self) -> Acted:
+    def take(self) -> Intervention:
         lines, self._lines = self._lines, {}
-        return Acted(list(lines))
+        return Intervention(list(lines))
+
+
+FACTOR = Clock()

@@ -8,8 +8,9 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Setting
-from pytest_flakedetect.factors.sites import AtSites, Sites, at
+from pytest_flakedetect.factors.base import Contact, Factor, Target, Words
+from pytest_flakedetect.factors.setting import AtSites, Intervention, Setting
+from pytest_flakedetect.factors.sites import Sites, at
 from pytest_flakedetect.factors.stand_ins import put_in_place_of
 
 ORDERS = {
@@ -25,10 +26,12 @@ _HOLDERS = (("pathlib", "_NormalAccessor"), ("glob", "_StringGlobber"))
 
 class FileOrder(Factor):
     name = "file-order"
-    watches = r"(posix|nt)\.(listdir|scandir)"
-    noun = "listing order"
-    verb = "lists a folder"
-    advice = "sort the listing, or compare without regard to order"
+    watches = frozenset({"os.listdir", "os.scandir"})
+    words = Words(
+        noun="listing order",
+        verb="lists a folder",
+        advice="sort the listing, or compare without regard to order",
+    )
 
     def check(self, value: str) -> None:
         if value.partition("@")[0] not in ORDERS:
@@ -37,7 +40,7 @@ class FileOrder(Factor):
     def setting(self, value: str, sites: Sites) -> Setting:
         return Lister(value, sites)
 
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
         return list(ORDERS)[:-1]
 
     def controls(self, value: str) -> Sequence[str]:
@@ -102,6 +105,9 @@ class Lister(AtSites):
             entries.sort(key=name, reverse=bool(backwards))
         return entries
 
-    def take(self) -> Acted:
+    def take(self) -> Intervention:
         self._folders.clear()
         return super().take()
+
+
+FACTOR = FileOrder()

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from types import CodeType
 
-from pytest_flakedetect.factors.base import Factor
+from pytest_flakedetect.factors.base import Seed, Words
 
 HASH_SEED = "hash-seed"
 _SET_OPERATIONS = {dis.opmap["BUILD_SET"]}
 _SET_NAMES = {"set", "frozenset", "hash", "keys", "union", "intersection", "difference"}
 
 
-class HashSeed(Factor):
+class HashSeed(Seed):
     name = HASH_SEED
-    provoked = False
-    noun = "hash seed"
-    advice = "sort the set, or compare without regard to order"
+    watches = frozenset()
+    words = Words(
+        noun="hash seed",
+        verb="",
+        advice="sort the set, or compare without regard to order",
+    )
 
-    def is_touched_by(self, code: CodeType) -> bool:
+    def touches_in(self, code: CodeType) -> Sequence[str]:
         makes_set = not _SET_OPERATIONS.isdisjoint(code.co_code[::2])
         holds_set = any(isinstance(constant, frozenset) for constant in code.co_consts)
-        return makes_set or holds_set or not _SET_NAMES.isdisjoint(code.co_names)
+        names_set = not _SET_NAMES.isdisjoint(code.co_names)
+        return ["set"] if makes_set or holds_set or names_set else []
 
     def variables(self, value: str) -> dict[str, str]:
         return {"PYTHONHASHSEED": value}
@@ -33,5 +37,5 @@ class HashSeed(Factor):
     def describe(self, value: str) -> str:
         return f"fails when a set comes in another order, as with PYTHONHASHSEED={value}"
 
-    def replay_option(self, value: str) -> None:
-        return None
+
+FACTOR = HashSeed()

@@ -15,8 +15,9 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Setting, hookimpl
+from pytest_flakedetect.factors.base import Contact, Needs, Seed, Target, Words
 from pytest_flakedetect.factors.entropy import Entropy, numpy_state, numpy_was_seeded
+from pytest_flakedetect.factors.setting import Intervention, Setting, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ _BLOCKS_TO_SEARCH = 400
 
 def _first(value: str) -> int:
     return int(value.partition("..")[0])
+
+
+def _is_wide(value: str) -> bool:
+    return _first(value) >= WIDE
 
 
 def family(seed: int) -> int:
@@ -59,30 +64,33 @@ def _sweep(value: str, count: int) -> str:
     return f"{first}..{first + min(count, FAMILY_SIZE) - 1}"
 
 
-class RandomSeed(Factor):
+class RandomSeed(Seed):
     name = RANDOM_SEED
-    provoked = False
     is_chance = True
-    watches = r"(posix|nt)\.urandom|uuid\.uuid4|(_random\.Random|random)\.(random|getrandbits)"
-    noun = "random seed"
-    verb = "draws"
-    advice = "make the code right for every draw, or give the test a generator of its own"
+    watches = frozenset(
+        {
+            "os.urandom",
+            "uuid.uuid4",
+            "Random.random",
+            "Random.getrandbits",
+            "random.random",
+            "random.getrandbits",
+        }
+    )
+    words = Words(
+        noun="random seed",
+        verb="draws",
+        advice="make the code right for every draw, or give the test a generator of its own",
+    )
 
     def check(self, value: str) -> None:
         if not value.isdecimal():
             raise ValueError("give a whole number, 0 or more")
 
-    def needs_control(self, value: str) -> bool:
-        return _first(value) >= WIDE
-
-    def needs_guard(self, value: str) -> bool:
-        return _first(value) >= WIDE
-
-    def bears_on_imports(self, value: str) -> bool:
-        return False
-
-    def delay(self, value: str) -> float:
-        return 0.1 * (".." in value)
+    def needs(self, value: str) -> Needs:
+        is_wide = _is_wide(value)
+        seconds = 0.1 if ".." in value else 0.0
+        return Needs(control=is_wide, guard=is_wide, own_imports=False, seconds=seconds)
 
     def start_key(self, value: str, shaped_imports: bool) -> Hashable:
         return family(_first(value)) if shaped_imports else None
@@ -90,28 +98,28 @@ class RandomSeed(Factor):
     def setting(self, value: str, sites: Sites) -> Seeder:
         return Seeder(_first(value))
 
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
-        usual = aim.usual or "0"
-        sweeps = [_sweep(usual, aim.repeats)] * bool(aim.repeats)
-        if aim.has_failed:
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
+        usual = target.usual or "0"
+        sweeps = [_sweep(usual, target.repeats)] if target.repeats else []
+        if target.has_failed:
             # Whoever reads raw entropy, and is seen to fail by it, learns nothing from a seed.
             raw = all(name.endswith(".urandom") for name in contact.calls)
-            return [] if raw or not aim.has_passed else sweeps + _relatives(usual, 12, WIDE)
-        count = SEEDS_BESIDE_A_SWEEP if aim.repeats >= SEEDS_TO_PROBE else SEEDS_TO_PROBE
+            return [] if raw or not target.has_passed else sweeps + _relatives(usual, 12, WIDE)
+        count = SEEDS_BESIDE_A_SWEEP if target.repeats >= SEEDS_TO_PROBE else SEEDS_TO_PROBE
         numbers = range(FAMILY_SIZE // 2, FAMILY_SIZE // 2 + count)  # far from other probes' seeds
         return sweeps + [unused_relative(usual, n) for n in numbers if _GLOBAL in contact.calls]
 
     def controls(self, value: str) -> Sequence[str]:
-        return _relatives(value, 8, WIDE * self.needs_control(value))
+        return _relatives(value, 8, WIDE if _is_wide(value) else 0)
 
     def neighbours(self, value: str) -> Sequence[str]:
-        return [_sweep(value, FAMILY_SIZE)] * self.needs_control(value)
+        return [_sweep(value, FAMILY_SIZE)] if _is_wide(value) else []
 
     def describe(self, value: str) -> str:
         return f"fails on some random draws, as with seed {value}"
 
-    def replay_option(self, value: str) -> str:
-        return f"--flake-replay={value}"
+    def replay_options(self, value: str) -> list[str]:
+        return [f"--flake-replay={value}"]
 
 
 def _was_reseeded(before: tuple[Any, ...]) -> bool:
@@ -196,11 +204,11 @@ class Seeder(Setting):
         before, state = self._numpy_state, numpy_state()
         self._numpy_state = state
         numpy_drew = state is not None and state != before and state[0] != _WORDS_PER_BLOCK
-        return [_GLOBAL] * drew + ["numpy"] * numpy_drew
+        return [name for name, has_drawn in ((_GLOBAL, drew), ("numpy", numpy_drew)) if has_drawn]
 
-    def take(self) -> Acted | None:
+    def take(self) -> Intervention | None:
         failing, self._failing = self._failing, None
-        return Acted(value=failing) if failing else None
+        return Intervention(value=failing) if failing else None
 
     def begin(self, config: pytest.Config, value: str) -> None:
         self._seed = seed = _first(value)
@@ -273,3 +281,6 @@ class Seeder(Setting):
 
     def _fixture_ended(self) -> None:
         self._project_seeds -= 1
+
+
+FACTOR = RandomSeed()

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from pytest_flakedetect.factors.base import Aim, Contact, Factor, Setting
-from pytest_flakedetect.factors.sites import Following, Sites, at
+from pytest_flakedetect.factors.base import Contact, Factor, Needs, Target, Words, named
+from pytest_flakedetect.factors.setting import Setting, Tracing
+from pytest_flakedetect.factors.sites import Sites, at
 
 REVERSED, AS_STORED = "reversed", "as-stored"
 _PRAGMA = "PRAGMA reverse_unordered_selects"
@@ -17,23 +18,25 @@ _PRAGMA = "PRAGMA reverse_unordered_selects"
 
 class RowOrder(Factor):
     name = "row-order"
-    watches = r"sqlite3\.\w+\.(execute|fetch\w+)"
-    noun = "row order"
-    verb = "runs the query"
-    advice = "give the query an ORDER BY, or compare without regard to order"
+    watches = named("Cursor", "execute fetchone fetchmany fetchall") | {"Connection.execute"}
+    words = Words(
+        noun="row order",
+        verb="runs the query",
+        advice="give the query an ORDER BY, or compare without regard to order",
+    )
 
     def check(self, value: str) -> None:
         if value.partition("@")[0] not in (REVERSED, AS_STORED):
             raise ValueError(f"give {REVERSED} or {AS_STORED}")
 
-    def bears_on_imports(self, value: str) -> bool:
-        return False
+    def needs(self, value: str) -> Needs:
+        return Needs(own_imports=False)
 
     def setting(self, value: str, sites: Sites) -> Setting:
         return Reverser(value, sites)
 
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
-        return [REVERSED] if aim.has_passed else []
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
+        return [REVERSED] if target.has_passed else []
 
     def controls(self, value: str) -> Sequence[str]:
         return [AS_STORED]
@@ -45,8 +48,8 @@ class RowOrder(Factor):
         return "fails when the database returns unsorted rows in another order"
 
 
-class Reverser(Following):
-    """Following calls reaches every connection, whoever opened it and whenever."""
+class Reverser(Tracing):
+    """Tracing calls reaches every connection, whoever opened it and whenever."""
 
     def follow(self, frame: FrameType, event: str, arg: Any) -> None:
         if event != "c_call" or arg.__name__ != "execute" or "_sqlite3" not in sys.modules:
@@ -60,3 +63,6 @@ class Reverser(Following):
                 # Setting it makes SQLite prepare each statement again.
                 if cursor.execute(_PRAGMA).fetchall() != [(wanted,)]:
                     cursor.execute(f"{_PRAGMA} = {wanted}")
+
+
+FACTOR = RowOrder()

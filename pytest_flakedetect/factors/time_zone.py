@@ -7,8 +7,9 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 
-from pytest_flakedetect.factors.base import Aim, Contact, Factor, Setting
+from pytest_flakedetect.factors.base import Contact, Factor, Needs, Target, Words, named
 from pytest_flakedetect.factors.clock import reads_clock
+from pytest_flakedetect.factors.setting import Setting
 from pytest_flakedetect.factors.sites import Sites
 
 TIME_ZONE = "time-zone"
@@ -39,13 +40,18 @@ def wall_time(zone: str) -> datetime:
 
 class TimeZone(Factor):
     name = TIME_ZONE
-    watches = (
-        r"time\.(localtime|mktime|strftime|ctime|asctime)"
-        r"|(datetime\.\w+\.)?(now|today|fromtimestamp|timestamp|astimezone)"
+    watches = named("time", "localtime mktime strftime ctime asctime") | {
+        "now",
+        "today",
+        "fromtimestamp",
+        "timestamp",
+        "astimezone",
+    }
+    words = Words(
+        noun="time zone",
+        verb="uses local time",
+        advice="give each datetime its zone, as in datetime.now(timezone.utc)",
     )
-    noun = "time zone"
-    verb = "uses local time"
-    advice = "give each datetime its zone, as in datetime.now(timezone.utc)"
 
     def unavailable(self) -> str | None:
         if not hasattr(time, "tzset"):
@@ -56,8 +62,8 @@ class TimeZone(Factor):
         if value != self.here() and not _is_installed(value):
             raise ValueError(f"give a zone's name, such as {ZONES[0]}")
 
-    def needs_guard(self, value: str) -> bool:
-        return True
+    def needs(self, value: str) -> Needs:
+        return Needs(guard=True)
 
     def setting(self, value: str, sites: Sites) -> Setting:
         # Only once, so that a project which chooses its own zone at import keeps it.
@@ -66,7 +72,7 @@ class TimeZone(Factor):
         getattr(time, "tzset", lambda: None)()
         return Setting()
 
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
         zones = (*ZONES, _FURTHEST_WEST) if reads_clock(contact) else ZONES
         return [zone for zone in zones if zone != self.here().removeprefix("Etc/")]
 
@@ -79,3 +85,6 @@ class TimeZone(Factor):
 
     def describe(self, value: str) -> str:
         return f"fails in the time zone {value}"
+
+
+FACTOR = TimeZone()

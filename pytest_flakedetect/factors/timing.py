@@ -16,8 +16,18 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from pytest_flakedetect.factors.base import Acted, Aim, Contact, Factor, Refined, Setting
-from pytest_flakedetect.factors.sites import Following, Sites, at
+from pytest_flakedetect.factors.base import (
+    Contact,
+    Factor,
+    Needs,
+    Refined,
+    Target,
+    Words,
+    calls_to,
+    named,
+)
+from pytest_flakedetect.factors.setting import Intervention, Setting, Tracing
+from pytest_flakedetect.factors.sites import Sites, at
 from pytest_flakedetect.notes import Margin
 from pytest_flakedetect.paths import is_standard
 
@@ -30,10 +40,13 @@ LINE_CLASSES, LINE_PROBE, LINE_PROOF = 8, 3, 40
 # A test's first sleeps use up those sums, so further probes spare them. Each reaches five more.
 SPARED_SLEEPS, LATER_SLEEP = (2, 7, 12, 17), 60
 _VALUE = re.compile(r"(sleep|timer|start|reading|line):(\d+)(?:%(\d))?(?:\+(\d+))?")
-_SLEEPS = r".*\.sleep|base_events\.call_at"
-_STARTS = r"threading\.start|thread\.submit"
+_SLEEPS = frozenset({"time.sleep", "tasks.sleep", ".sleep", "base_events.call_at"})
+_STARTS = frozenset({"threading.start", "thread.submit"})
+_WAITS = frozenset({"threading.wait"})
 _READINGS = (
-    r"time\.(time|monotonic|perf_counter|clock_gettime)(_ns)?|(datetime\.\w+\.)?(now|utcnow)"
+    named("time", "time monotonic perf_counter clock_gettime")
+    | named("time", "time_ns monotonic_ns perf_counter_ns clock_gettime_ns")
+    | {"now", "utcnow"}
 )
 _WORDS = {
     "sleep": "a sleep{} runs {} ms over",
@@ -52,7 +65,8 @@ class _Delay(NamedTuple):
     lines: Sequence[str]
 
     def written(self, ms: int, lines: Sequence[str]) -> str:
-        return at(f"{self.kind}:{ms}" + f"+{self.spared}" * bool(self.spared), lines)
+        spared = f"+{self.spared}" if self.spared else ""
+        return at(f"{self.kind}:{ms}{spared}", lines)
 
 
 def _parse(value: str) -> _Delay:
@@ -72,46 +86,46 @@ def _broad(kind: str) -> list[str]:
 class Timing(Factor):
     name = TIMING
     is_chance = True
-    watches = rf"{_SLEEPS}|{_STARTS}|{_READINGS}|threading\.wait"
-    noun = "delay"
-    advice = "wait for the event itself, guard shared state with a lock, or fake the clock"
+    watches = _SLEEPS | _STARTS | _READINGS | _WAITS
+    words = Words(
+        noun="delay",
+        verb="",
+        advice="wait for the event itself, guard shared state with a lock, or fake the clock",
+    )
 
     def check(self, value: str) -> None:
         _parse(value)
 
-    def bears_on_imports(self, value: str) -> bool:
-        return False
-
-    def delay(self, value: str) -> float:
-        return 0.02 if value.startswith("line") else 0.2
+    def needs(self, value: str) -> Needs:
+        return Needs(own_imports=False, seconds=0.02 if value.startswith("line") else 0.2)
 
     def setting(self, value: str, sites: Sites) -> Setting:
         return Delayer(value, sites)
 
-    def values(self, contact: Contact, aim: Aim) -> Sequence[str]:
-        def has(pattern: str) -> bool:
-            return any(re.fullmatch(pattern, name) for name in contact.calls)
+    def values(self, contact: Contact, target: Target) -> Sequence[str]:
+        def has(functions: frozenset[str]) -> bool:
+            return not functions.isdisjoint(contact.calls)
 
-        readings = sum(n for name, n in contact.direct.items() if re.fullmatch(_READINGS, name))
+        readings = calls_to(contact.direct, _READINGS)
         wanted = {
             "start": has(_STARTS),
             # What only sleeps has no clock, thread or timer to be late for.
-            "sleep": has(_SLEEPS) and (aim.has_failed or contact.calls.keys() != {"time.sleep"}),
+            "sleep": has(_SLEEPS) and (target.has_failed or contact.calls.keys() != {"time.sleep"}),
             "reading": readings > 1,
-            "timer": has(r"threading\.wait"),
+            "timer": has(_WAITS),
             "line": has(_STARTS),
         }
         values = [value for kind in wanted if wanted[kind] for value in _broad(kind)]
-        sleeps = [n for name, n in contact.calls.items() if re.fullmatch(_SLEEPS, name)]
+        sleeps = [n for name, n in contact.calls.items() if name in _SLEEPS]
         later = [n for n in SPARED_SLEEPS if wanted["sleep"] and n < min(sleeps)]
-        return [*values, *(f"sleep:{LATER_SLEEP}+{n}" for n in later)] if aim.has_passed else []
+        return [*values, *(f"sleep:{LATER_SLEEP}+{n}" for n in later)] if target.has_passed else []
 
     def controls(self, value: str) -> Sequence[str]:
         return [re.sub(r"\d+", "0", value, count=1)]
 
     def neighbours(self, value: str) -> Sequence[str]:
         delay = _parse(value)
-        later = [delay.written(delay.ms, ())] * bool(delay.spared)
+        later = [delay.written(delay.ms, ())] if delay.spared else []
         return _broad(delay.kind) + later  # at every line, since an edit moves them
 
     def narrowed(self, value: str, lines: Sequence[str]) -> str:
@@ -128,17 +142,17 @@ class Timing(Factor):
         least = bisect.bisect(tries, False, hi=len(tries) - 1, key=fails)
         # Well above the margin, so that the replay fails every time.
         ample = tries[min(least + 2, len(tries) - 1)]
-        notes = (Margin(STEPS[least]),) * (ample != tries[least])
+        notes = () if ample == tries[least] else (Margin(STEPS[least]),)
         return Refined(ample if ample == value or fails(ample) else value, notes)
 
     def describe(self, value: str) -> str:
         kind, ms, _, spared, lines = _parse(value)
-        place = f" at {' and '.join(lines)}" * bool(lines)
-        place += f", after the test's first {spared}," * bool(spared)
+        place = f" at {' and '.join(lines)}" if lines else ""
+        place += f", after the test's first {spared}," if spared else ""
         return "fails if " + _WORDS[kind].format(place, ms)
 
 
-class Delayer(Following):
+class Delayer(Tracing):
     def __init__(self, value: str, sites: Sites) -> None:
         super().__init__(value, sites)
         kind, self._ms, self._line_class, self._spared, _ = _parse(value)
@@ -150,7 +164,7 @@ class Delayer(Following):
         self._noted: dict[object, Any] = {}  # in this test
         self._chances = 0
 
-    def take(self) -> Acted:
+    def take(self) -> Intervention:
         self._spent, self._noted, self._chances = Counter(), {}, 0
         return super().take()
 
@@ -169,12 +183,12 @@ class Delayer(Following):
 
     def _let_others_get_ahead(self, line: str) -> None:
         """Until they all rest, or have had some turns. The wait for a core does not count."""
-        before, turns = None, 0
-        while turns * LINE_PROBE < LINE_PROOF and self._spent[line] < MOST_AT_A_LINE:
+        before, locks = None, 0
+        while locks * LINE_PROBE < LINE_PROOF and self._spent[line] < MOST_AT_A_LINE:
             now = [_activity(t) for t in threading.enumerate() if t.ident != self._thread()]
             if now == before and not any(wants_a_core for wants_a_core, _ in now):
                 return
-            before, turns = now, turns + (now != before)
+            before, locks = now, locks + (now != before)
             self._spent[line] += LINE_PROBE
             self._sleep(LINE_PROBE / 1_000)
 
@@ -214,7 +228,7 @@ class Delayer(Following):
             self._noted[id(owner)] = None if by_pool else self.sites.of(frame)
 
     def _on_reading(self, frame: FrameType, event: str, arg: Any) -> None:
-        if event != "c_call" or not re.fullmatch(_READINGS, _builtin_name(arg)):
+        if event != "c_call" or _builtin_name(arg) not in _READINGS:
             return
         files = [each.f_code.co_filename for each in (frame, frame.f_back or frame)]
         if not is_standard(files[0]) and any(map(self.sites.is_own, files)):
@@ -252,3 +266,6 @@ def _activity(thread: threading.Thread) -> tuple[bool, bytes]:
 
 def _builtin_name(function: Any) -> str:
     return f"time.{function.__name__}" if function.__module__ == "time" else function.__name__
+
+
+FACTOR = Timing()

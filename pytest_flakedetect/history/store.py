@@ -108,11 +108,6 @@ class History:
         with self.writing():
             delete_trace(self._database, uid)
 
-    def remove_ci_run(self, repo: str, ci_run: str) -> None:
-        with self.writing():
-            sql = "DELETE FROM runs WHERE repo = ? AND ci_run = ?"
-            self._database.execute(sql, self._repo_id(repo), ci_run)
-
     def finish_run(
         self,
         run: str,

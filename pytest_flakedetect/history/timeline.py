@@ -6,15 +6,15 @@ import struct
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
 
 from pytest_flakedetect.history import evidence, packing
+from pytest_flakedetect.history.database import Database
 from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, StoredTrace, failures_in
+from pytest_flakedetect.history.names import Names
 from pytest_flakedetect.judge import verdict_of
 from pytest_flakedetect.model import Finding, Outcome, Purpose, Verdict
-
-if TYPE_CHECKING:
-    from pytest_flakedetect.history.store import History
 
 # A cell is 0 where the test did not run. PASS and FAIL are one bit each.
 PASS, FAIL = int(Outcome.PASSED), int(Outcome.FAILED)
@@ -63,6 +63,15 @@ class DroppedRun(NamedTuple):
     failed: int
 
 
+class Readable(Protocol):
+    """What a timeline needs of a `History`."""
+
+    @property
+    def database(self) -> Database: ...
+
+    def reading(self, repo: str) -> AbstractContextManager[Names | None]: ...
+
+
 class Timeline:
     """Rows, oldest first, by test numbers. Probes and runs read from logs are not in it.
 
@@ -71,7 +80,7 @@ class Timeline:
 
     def __init__(
         self,
-        history: History,
+        history: Readable,
         repo: str,
         since: float | None,
         branch: str | None,
@@ -159,7 +168,7 @@ class Timeline:
     def clean_rounds(self, except_run: str | None) -> dict[str, int]:
         """Passes in rounds, for each test that has some and never failed."""
         rounds = as_int(
-            bytes(255 * (r.purpose == _ROUND and r.run.uid != except_run) for r in self.rows)
+            bytes(255 if r.purpose == _ROUND and r.run.uid != except_run else 0 for r in self.rows)
         )
         counts = {}
         for test in {*range(self.width), *self.scattered} - self.failed_tests():

@@ -53,7 +53,9 @@ class Costs:
         forks = self._engine.forking and not job.needs_own_interpreter
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
         tests = sum(map(self.of_test, job.tests))
-        tests += len(job.tests) * sum(f.delay(value) for f, value in factors.known(job.conditions))
+        tests += len(job.tests) * sum(
+            f.needs(value).seconds for f, value in factors.known(job.conditions)
+        )
         start = self.start if job.fresh or job.anew or job.imports is None else self.own_files
         return (self.fork if forks else start) + sum(fixtures.values()) + tests
 

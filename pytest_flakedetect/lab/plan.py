@@ -76,9 +76,9 @@ class Plan:
             number = 0
         rng = self.rng("seeds")
         hash_start, family, offset = (rng.randrange(1, 9_000) for _ in range(3))
-        hash_seed = _HASH_SEEDS[
-            (hash_start + 7_919 * lane * ("hash" in self.vary)) % len(_HASH_SEEDS)
-        ]
+        if "hash" in self.vary:
+            hash_start += 7_919 * lane
+        hash_seed = _HASH_SEEDS[hash_start % len(_HASH_SEEDS)]
         if "hash" not in self.vary and self.pinned_hash_seed is not None:
             hash_seed = self.pinned_hash_seed
         family += lane if "random" in self.vary else 0

@@ -7,13 +7,9 @@ from collections.abc import Generator
 import pytest
 
 from pytest_flakedetect.plugin import options, quarantine
+from pytest_flakedetect.plugin.names import DETECT_PLUGIN, REPLAY_PLUGIN, ROUND_PLUGIN
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.settings import MARKERS
-
-# The plugin that the engine puts into each process that runs a round.
-ROUND_PLUGIN = "flakedetect-round"
-DETECT_PLUGIN = "flakedetect-detect"
-REPLAY_PLUGIN = "flakedetect-replay"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

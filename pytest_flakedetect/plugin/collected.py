@@ -14,10 +14,10 @@ import pytest
 
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import LASTING_GROUP
+from pytest_flakedetect.factor_names import PROVOKED
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.nodeid import names_of
 from pytest_flakedetect.paths import relative_path
-from pytest_flakedetect.settings import PROVOKED
 from pytest_flakedetect.suite import Case, Suite
 
 Needs = Iterator[tuple[pytest.Item, tuple[str, ...]]]

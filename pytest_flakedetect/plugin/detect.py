@@ -10,7 +10,7 @@ import pytest
 from pytest_flakedetect import text
 from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.engine.messages import Read
-from pytest_flakedetect.engine.readings import Readings
+from pytest_flakedetect.engine.worker.readings import Readings
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
 from pytest_flakedetect.model import Report

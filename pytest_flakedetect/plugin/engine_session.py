@@ -19,7 +19,6 @@ from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.other_options import override, refused
 from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
-from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.engine.worker.effects import noting_effects
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
@@ -182,8 +181,4 @@ class EngineSession(abc.ABC):
             # A serial round runs these hooks itself, and must not find ours half done.
             if not self._specs:
                 internals.finish_conftest_sessions(session, but=reporting_at_finish(config))
-        conduct = Conduct(
-            groups={case.id: case.groups for case in suite.cases.values() if case.groups},
-            fixtures={case.id: case.fixtures for case in suite.cases.values() if case.fixtures},
-        )
-        self.engine.describe_suite(suite.ids, conduct, show_output=config.option.capture == "no")
+        self.engine.describe_suite(suite, show_output=config.option.capture == "no")

@@ -39,7 +39,7 @@ class KnownFlaky:
 
     def pytest_report_header(self) -> str:
         count = len(self._tests)
-        return f"flakedetect: the history holds {count} test{'s' * (count != 1)} as flaky"
+        return f"flakedetect: the history holds {count} test{'' if count == 1 else 's'} as flaky"
 
     def pytest_terminal_summary(self, config: pytest.Config) -> None:
         if self._warnings:

@@ -9,7 +9,7 @@ from types import CodeType, FunctionType, ModuleType
 
 import pytest
 
-from pytest_flakedetect.engine.worker.graph import namespace
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.lab.leaks import Mentions
 from pytest_flakedetect.paths import is_installed
 

@@ -93,3 +93,10 @@ def _refuse_unwritable(path: str) -> None:
         nearest = os.path.dirname(nearest)
     if not os.access(nearest, os.W_OK) or os.path.isdir(nearest) == (nearest == path):
         raise pytest.UsageError(f"--junitxml cannot write {path}. Choose another path.")
+
+
+def junit_path(config: pytest.Config) -> str | None:
+    path = getattr(config.option, "xmlpath", None)
+    if not path:
+        return None
+    return os.path.join(config.invocation_params.dir, os.path.expanduser(os.path.expandvars(path)))

@@ -120,10 +120,3 @@ def _marker_annotations(config: pytest.Config) -> list[ci.Annotation]:
             level, marker = "error" if one.fails else "warning", one.marker
             annotations.append(ci.Annotation(level, lines[0], lines[1:], marker.path, marker.line))
     return annotations
-
-
-def junit_path(config: pytest.Config) -> str | None:
-    path = getattr(config.option, "xmlpath", None)
-    if not path:
-        return None
-    return os.path.join(config.invocation_params.dir, os.path.expanduser(os.path.expandvars(path)))

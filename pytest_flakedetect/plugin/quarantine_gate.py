@@ -23,7 +23,7 @@ from pytest_flakedetect.engine.outcomes import (
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.model import Outcome
 from pytest_flakedetect.nodeid import find_test
-from pytest_flakedetect.plugin import DETECT_PLUGIN
+from pytest_flakedetect.plugin.names import DETECT_PLUGIN
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.quarantine import wording
 from pytest_flakedetect.quarantine.marker import Marker, Quarantine
@@ -117,7 +117,7 @@ class QuarantineGate:
         """A case for each marker, since a failure on its test would make that look flaky."""
         from xml.etree.ElementTree import ParseError, SubElement
 
-        from pytest_flakedetect.plugin.output import junit_path
+        from pytest_flakedetect.plugin.options import junit_path
         from pytest_flakedetect.reports import junit
 
         path = str(junit_path(self._config))  # it may be /dev/null, and not read back
@@ -193,7 +193,7 @@ def _why(terms: Quarantine) -> str:
 
 
 class Excuser:
-    """Turns a quarantined test's failures into expected ones, which every reporter knows."""
+    """SlotLocks a quarantined test's failures into expected ones, which every reporter knows."""
 
     def __init__(self, config: pytest.Config, in_force: dict[pytest.Item, Quarantine]) -> None:
         self._in_force = in_force

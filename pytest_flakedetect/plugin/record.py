@@ -183,7 +183,7 @@ class Recorder:
             return
         from xml.etree.ElementTree import ParseError
 
-        from pytest_flakedetect.plugin.output import junit_path
+        from pytest_flakedetect.plugin.options import junit_path
         from pytest_flakedetect.reports import junit
 
         path, commit = junit_path(config), self.history.provenance.commit

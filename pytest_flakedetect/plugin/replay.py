@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_flakedetect import factors
 from pytest_flakedetect.engine import sequencing
 from pytest_flakedetect.engine.other_options import Role, switch_off
 from pytest_flakedetect.errors import InputError
@@ -108,7 +109,7 @@ def _condition(text: str) -> tuple[str, str]:
         if reason := FACTORS[name].unavailable():
             raise ValueError(reason)
         FACTORS[name].check(value)
-        for variable, wanted in FACTORS[name].variables(value).items():
+        for variable, wanted in factors.variables(Conditions({name: value})).items():
             if os.environ.get(variable) != wanted:
                 raise ValueError(
                     f"Python reads it as it starts, so set {variable}={wanted} instead"

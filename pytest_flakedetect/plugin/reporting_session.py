@@ -17,7 +17,7 @@ from pytest_flakedetect.notes import NotTried
 from pytest_flakedetect.plugin import options, output
 from pytest_flakedetect.plugin.checkout_lock import take_turn
 from pytest_flakedetect.plugin.engine_session import EngineSession, asked_to_provoke
-from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.options import junit_path, setting
 from pytest_flakedetect.plugin.results import Results
 from pytest_flakedetect.plugin.run_history import RunHistory
 from pytest_flakedetect.reports import terminal
@@ -84,7 +84,7 @@ class ReportingSession(EngineSession):
         report, config = self._report, self.config
         if report is None:
             return
-        if path := output.junit_path(config):
+        if path := junit_path(config):
             from pytest_flakedetect.reports import junit
 
             junit.add_verdicts(path, report, self._run_uid, config.option.junitprefix)

@@ -14,7 +14,7 @@ import pytest
 from pytest_flakedetect import text
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.jobs import JobResult
-from pytest_flakedetect.engine.messages import Told
+from pytest_flakedetect.engine.messages import Output
 from pytest_flakedetect.engine.reporters import reporters
 from pytest_flakedetect.model import Finding, Report, Verdict
 from pytest_flakedetect.nodeid import file_of
@@ -22,7 +22,7 @@ from pytest_flakedetect.plugin import output
 from pytest_flakedetect.reports import wording
 
 _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
-_NOTHING = Told([], [], None, "", {})
+_NOTHING = Output([], [], None, "", {})
 _VERDICT = "flakedetect.verdict"
 
 
@@ -40,14 +40,14 @@ class Results:
         self._sent: list[pytest.TestReport] = []
 
     def send(self, rounds: Iterable[JobResult]) -> None:
-        told: dict[str, Told] = {}
-        for test, each in (pair for result in rounds for pair in result.told.items()):
-            if test not in told or (each.traceback and not told[test].traceback):
-                told[test] = each
+        shown: dict[str, Output] = {}
+        for test, each in (pair for result in rounds for pair in result.outputs.items()):
+            if test not in shown or (each.traceback and not shown[test].traceback):
+                shown[test] = each
         items = {item.nodeid: item for item in self._session.items}
         self._config.pluginmanager.register(self)
         for finding in self._report.findings + self._report.shared_failures:
-            self._send(finding, items.get(finding.test), told.get(finding.test, _NOTHING))
+            self._send(finding, items.get(finding.test), shown.get(finding.test, _NOTHING))
         output.leave_out_of_summary(self._config, self._sent)
 
     @pytest.hookimpl(tryfirst=True)
@@ -57,10 +57,10 @@ class Results:
             return None
         return report.outcome, "F" if report.failed else ".", str(verdict).upper()
 
-    def _send(self, finding: Finding, item: pytest.Item | None, told: Told) -> None:
+    def _send(self, finding: Finding, item: pytest.Item | None, shown: Output) -> None:
         test, hooks = finding.test, (item or self._session).ihook
         location = item.location if item else (file_of(test), None, test)
-        reports = [self._phase(finding, item, location, told, when) for when in _PHASES]
+        reports = [self._phase(finding, item, location, shown, when) for when in _PHASES]
         self._sent += reports
         self._call(hooks, "pytest_runtest_logstart", nodeid=test, location=location)
         for report in reports:
@@ -69,7 +69,7 @@ class Results:
             if self._terminal is not None and self._terminal not in self._listeners:
                 internals.add_to_totals(self._terminal, _category(report), [report])
         self._call(hooks, "pytest_runtest_logfinish", nodeid=test, location=location)
-        for category, message, file, line in told.warnings:
+        for category, message, file, line in shown.warnings:
             kind = type(category, (Warning,), {})
             warning = warnings.WarningMessage(kind(message), kind, file, line)
             given = {"warning_message": warning, "when": "runtest", "nodeid": test}
@@ -84,7 +84,7 @@ class Results:
         finding: Finding,
         item: pytest.Item | None,
         location: tuple[str, int | None, str],
-        told: Told,
+        shown: Output,
         when: Literal["setup", "call", "teardown"],
     ) -> pytest.TestReport:
         so_far = _PHASES[: _PHASES.index(when) + 1]
@@ -97,7 +97,7 @@ class Results:
             "passed",
             None,
             when,
-            [(title, body) for title, body in told.sections if title.endswith(so_far)],
+            [(title, body) for title, body in shown.sections if title.endswith(so_far)],
             seconds,
             now - seconds,
             now,
@@ -106,29 +106,31 @@ class Results:
                 *((f"flakedetect.{name}", value) for name, value in own.items()),
             ],
         )
-        for name, value in told.attributes.items():
+        for name, value in shown.attributes.items():
             vars(report).setdefault(name, value)
         # pytest-json-report looks for the output here, and not in the sections.
         streams = {t.split()[1]: body for t, body in report.sections if t.endswith(f" {when}")}
         streams.pop("log", None)
         vars(report)["_json_report_extra"] = {when: streams}
         if when == "call" and finding.verdict is not Verdict.PASSED:
-            self._judge(report, finding, told)
+            self._judge(report, finding, shown)
         return report
 
-    def _judge(self, report: Any, finding: Finding, told: Told) -> None:
+    def _judge(self, report: Any, finding: Finding, shown: Output) -> None:
         """The same outcomes as in the JUnit file."""
         verdict, attempts = finding.verdict, finding.failed_attempts
         summary, *lines = wording.account(finding)
-        traceback = told.traceback or next((one.traceback for one in attempts if one.traceback), "")
+        traceback = shown.traceback or next(
+            (one.traceback for one in attempts if one.traceback), ""
+        )
         story = text.printable("\n".join([summary, *lines, traceback]).rstrip())
         here = (report.location[0], (report.location[1] or 0) + 1)
         if verdict is Verdict.SKIPPED:
-            given = isinstance(told.reason, list) and tuple(told.reason)
+            given = isinstance(shown.reason, list) and tuple(shown.reason)
             report.outcome, report.longrepr = "skipped", given or (*here, "Skipped")
         elif verdict is Verdict.XFAILED:
             report.outcome, report.longrepr = "skipped", story
-            report.wasxfail = told.reason if isinstance(told.reason, str) else ""
+            report.wasxfail = shown.reason if isinstance(shown.reason, str) else ""
         elif finding.quarantined:
             report.outcome, report.longrepr = "skipped", story
             report.wasxfail = f"quarantined, {summary}"
@@ -145,7 +147,8 @@ class Results:
             yield
         except Exception as error:  # another plugin's trouble must not cost the verdicts
             warning = f"a reporter failed, so its report may lack tests: {error!r}"
-            self._report.warnings += [warning] * (warning not in self._report.warnings)
+            if warning not in self._report.warnings:
+                self._report.warnings.append(warning)
 
     def _caller(self, name: str, plugins: Sequence[object]) -> Any:
         manager = self._config.pluginmanager

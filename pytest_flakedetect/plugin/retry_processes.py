@@ -17,8 +17,8 @@ from pytest_flakedetect.engine.invocation import Invocation
 from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
-from pytest_flakedetect.engine.turns import Conduct
 from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.suite import Suite
 
 
 class FreshProcesses:
@@ -58,7 +58,7 @@ class FreshProcesses:
                     invocation.environment = invocation.environment | {"TMPDIR": temp}
                 engine = PytestEngine(invocation, "spawn", self._timeout, self._temp_parent)
                 self._engine = stack.enter_context(contextlib.closing(engine))
-                engine.describe_suite((), Conduct(), show_output=False)
+                engine.describe_suite(Suite(()), show_output=False)
                 if self.interrupted:
                     engine.stop()
                 if worker:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.other_options import Role, switch_off
-from pytest_flakedetect.engine.worker.graph import namespace
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.lending import Invitation, lend
 from pytest_flakedetect.paths import is_installed

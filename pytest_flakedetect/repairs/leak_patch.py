@@ -77,7 +77,7 @@ def patched(root: Path, wanted: Sequence[Target], way: int) -> dict[str, bytes]:
     leakers: Counter[tuple[str, str]] = Counter()
     for site, leak, tests in wanted:
         is_test = site.function.rpartition(".")[2].startswith("test")
-        leakers[site.file, leak.name] += tests * (is_test and leak.kind != "started")
+        leakers[site.file, leak.name] += tests if is_test and leak.kind != "started" else 0
     groups: dict[tuple[str, str], list[tuple[Site, Leak]]] = defaultdict(list)
     wholes = {refilled_whole(leak): leak for _, leak, _ in wanted}
     for site, leak, _ in wanted:

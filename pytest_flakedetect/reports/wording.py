@@ -64,7 +64,7 @@ def also_tried(probes: ProbeCounts, tests: Sequence[str]) -> str:
     """What else the clean tests went through."""
     alone = sum(test in probes.alone for test in tests)
     parts = [] if not alone else ["alone" if alone == len(tests) else f"alone ({alone} tried)"]
-    values = [count(n, factors.FACTORS[name].noun) for name, n in probes.values.items()]
+    values = [count(n, factors.FACTORS[name].words.noun) for name, n in probes.values.items()]
     parts += [f"under {', '.join(values)} where those matter"] if values else []
     return "".join(f", nor {part}" for part in parts)
 
@@ -72,8 +72,10 @@ def also_tried(probes: ProbeCounts, tests: Sequence[str]) -> str:
 def advice(finding: Finding) -> str | None:
     """The line that touches the factor, and the usual honest repair."""
     for factor, _ in factors.known(finding.conditions):
-        line = f"{finding.where} {factor.verb}; " if finding.where and factor.verb else ""
-        return f"{line}usual repair: {factor.advice}"
+        line = (
+            f"{finding.where} {factor.words.verb}; " if finding.where and factor.words.verb else ""
+        )
+        return f"{line}usual repair: {factor.words.advice}"
     return None
 
 

@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.guard.rules import (
     WRITING_FLAGS,
     Change,
@@ -27,7 +28,6 @@ from pytest_flakedetect.engine.guard.rules import (
     Rules,
     address_name,
 )
-from pytest_flakedetect.engine.worker.graph import namespace
 
 # Event -> what it does to each file, and the places of that file's path and folder descriptor.
 _FILE_EVENTS: dict[str, list[tuple[Change, int, int | None]]] = {

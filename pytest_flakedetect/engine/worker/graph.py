@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import threading
 import types
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Collection, Iterator
@@ -20,6 +19,7 @@ from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple
 
+from pytest_flakedetect.engine.attributes import NO_ATTRIBUTES, class_dict, mro, namespace
 from pytest_flakedetect.engine.jobs import Leak
 
 Undo = Callable[[], object]
@@ -32,29 +32,13 @@ _BLOCK_SIZE = 100
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
 _CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, bytearray)
 _CACHED_FUNCTION = type(functools.lru_cache(print))
-_SLOT_TYPES = (types.GetSetDescriptorType, types.MemberDescriptorType)
+
 _NOISE = frozenset(
     {"__warningregistry__", "__slotnames__", "__annotations__", "_abc_impl", "__builtins__"}
     | {"_class_cleanups", "tearDown_exceptions", "_classSetupFailed", "pytestmark"}
     | {"__spec__", "__loader__", "stdin", "stdout", "stderr"}
 )
 _NEVER_ENTERED = {"_pytest", "pluggy", "pytest_flakedetect", "logging", "typing", "os", "threading"}
-_mro, _class_dict = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__
-_NOTHING: dict[str, Any] = {}
-
-
-def namespace(value: object) -> Any:
-    """The attributes stored on an object, even where its class fakes `__dict__`."""
-    if issubclass(type(value), type):
-        return _class_dict(value)
-    if issubclass(type(value), threading.local):
-        return threading.local.__getattribute__(value, "__dict__")  # type: ignore[arg-type]
-    for cls in _mro(type(value)):
-        slot = _class_dict(cls).get("__dict__")
-        if type(slot) in _SLOT_TYPES:
-            found = slot.__get__(value)
-            return found if type(found) is dict else _NOTHING
-    return _NOTHING
 
 
 def _is_plain(value: object) -> bool:
@@ -259,11 +243,11 @@ class ObjectGraph:
             self._add_inside(place, f"{place.name}.__defaults__", function.__defaults__)
 
     def _enter_object(self, place: Place, value: object) -> None:
-        if (held := namespace(value)) is not _NOTHING:
+        if (held := namespace(value)) is not NO_ATTRIBUTES:
             self.leave_out(held)
             self._hold(place, "attributes", value, held.keys(), held.values())
-        for cls in _mro(type(value)):
-            for name, slot in _class_dict(cls).items() if "__slots__" in _class_dict(cls) else ():
+        for cls in mro(type(value)):
+            for name, slot in class_dict(cls).items() if "__slots__" in class_dict(cls) else ():
                 if type(slot) is types.MemberDescriptorType:
                     self._slot(place, name, slot, value)
 
@@ -271,7 +255,7 @@ class ObjectGraph:
         if issubclass(type(value), types.ModuleType):
             return True
         is_class = issubclass(type(value), type)
-        home = _class_dict(value if is_class else type(value)).get("__module__", "")
+        home = class_dict(value if is_class else type(value)).get("__module__", "")
         return type(home) is str and home.partition(".")[0] not in _NEVER_ENTERED
 
     def _add_inside(self, place: Place, name: str, value: object) -> None:

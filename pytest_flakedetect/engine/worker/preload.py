@@ -46,6 +46,7 @@ def preload(wanted: messages.Preload) -> bool:
             if name.rpartition(".")[0] not in failed:
                 with contextlib.suppress(BaseException):
                     importlib.import_module(name)
-            failed.update([name] * (name not in sys.modules))
+            if name not in sys.modules:
+                failed.add(name)
     sys.meta_path.remove(fence)
     return not any(name.rpartition(".")[0] in failed - sys.modules.keys() for name in sys.modules)

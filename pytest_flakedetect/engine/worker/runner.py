@@ -13,11 +13,11 @@ from warnings import WarningMessage
 import pytest
 
 from pytest_flakedetect.engine import internals, messages, outcomes, system
-from pytest_flakedetect.engine.readings import Readings
 from pytest_flakedetect.engine.sequencing import ItemFinder
 from pytest_flakedetect.engine.worker.channel import Channel
 from pytest_flakedetect.engine.worker.effects import Effects
-from pytest_flakedetect.engine.worker.telling import told_of
+from pytest_flakedetect.engine.worker.output import output_of
+from pytest_flakedetect.engine.worker.readings import Readings
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.model import Conditions, Failure, Outcome
 from pytest_flakedetect.nodeid import function_of
@@ -102,10 +102,10 @@ class JobRunner:
 
     def _run_plan(self, plan: list[tuple[int, pytest.Item]]) -> None:
         job, channel, protocol = self._job, self._channel, self._config.hook.pytest_runtest_protocol
-        if job.inquiry:
-            from pytest_flakedetect.engine.worker.inquiry import Inquirer
+        if job.state_experiment:
+            from pytest_flakedetect.engine.worker.state_experiment import Inquirer
 
-            protocol = Inquirer(self._config, channel, *job.inquiry).protocol  # type: ignore[assignment]
+            protocol = Inquirer(self._config, channel, *job.state_experiment).protocol  # type: ignore[assignment]
         self._session.items = [item for _, item in plan]
         deadline = None if job.seconds is None else self._clock() + job.seconds
         group = None
@@ -146,10 +146,10 @@ class JobRunner:
                 failure = outcomes.failure_of(failed)
         reached_out, self._effects.reached_out = self._effects.reached_out, False
         formatted = failed if failure and failure.traceback else None
-        if self._job.tell or formatted:
-            told = told_of(self._reports, self._warnings, formatted)
-            if any(told):
-                self._channel.queue(told)
+        if self._job.send_output or formatted:
+            shown = output_of(self._reports, self._warnings, formatted)
+            if any(shown):
+                self._channel.queue(shown)
         for read in self._readings.take() if self._readings else ():
             self._channel.queue(read)
         made = self._effects.take_made()

@@ -14,15 +14,9 @@ from functools import partial
 from typing import Any
 
 from pytest_flakedetect.engine import internals
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.jobs import Leak
-from pytest_flakedetect.engine.worker.graph import (
-    ABSENT,
-    Changes,
-    ObjectGraph,
-    Place,
-    alike,
-    namespace,
-)
+from pytest_flakedetect.engine.worker.graph import ABSENT, Changes, ObjectGraph, Place, alike
 from pytest_flakedetect.factors.random_seed import Seeder
 from pytest_flakedetect.paths import is_installed
 

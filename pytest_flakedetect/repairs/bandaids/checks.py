@@ -275,8 +275,11 @@ def _guards(module: Module, node: ast.AST) -> tuple[str, ...]:
             guards.append(ast.unparse(up.test))
         elif isinstance(up, ast.For | ast.While):
             header = up.iter if isinstance(up, ast.For) else up.test
-            guards += ["False"] * (ast.unparse(header) in ("[]", "()", "range(0)", "False", "0"))
+            if ast.unparse(header) in ("[]", "()", "range(0)", "False", "0"):
+                guards.append("False")
         elif isinstance(up, Function) and isinstance(outer := module.scopes(up)[0], Function):
-            guards += ["False"] * (up.name not in names(outer) and not up.decorator_list)
+            is_called = up.name in names(outer) or up.decorator_list
+            if not is_called:
+                guards.append("False")
         child = up
     return tuple(guards)

@@ -129,7 +129,8 @@ def _hook_signs(module: Module, hook: Function) -> Iterator[Sign]:
             elif hook.name == "pytest_pyfunc_call" and answer == "True" and not calls(hook.body):
                 yield sign("skip", node, "A hook keeps the test from running.")
         changed = [last_name(t) for t, _ in assignments(node) if isinstance(t, ast.Attribute)]
-        changed += ["outcome"] * (isinstance(node, ast.Call) and last_name(node) == "force_result")
+        if isinstance(node, ast.Call) and last_name(node) == "force_result":
+            changed.append("outcome")
         for kind, settings in _SET_BY_HOOKS.items():
             for name in filter(re.compile(settings).fullmatch, changed):
                 skipped = "skipped" in ast.unparse(node)

@@ -89,7 +89,8 @@ def _selects(name: str, patterns: str, path: str, test: str, folder: str) -> boo
         elif name == "python_files":
             found = fnmatch(posixpath.basename(path), pattern) or fnmatch(path, f"*/{pattern}")
         else:
-            subjects = classes if name == "python_classes" else [function] * bool(function)
+            functions = [function] if function else []
+            subjects = classes if name == "python_classes" else functions
             found = all(word.startswith(pattern) or fnmatch(word, pattern) for word in subjects)
         if found:
             return True

@@ -75,7 +75,8 @@ def _exit_conditions(module: Module, loop: Loop) -> list[ast.expr]:
     for node in walk(loop.body):
         if isinstance(node, ast.If) and module.function_of(node) is module.function_of(loop):
             exits = ast.Break | ast.Return | ast.Continue
-            conditions += [node.test] * any(isinstance(part, exits) for part in walk(node))
+            if any(isinstance(part, exits) for part in walk(node)):
+                conditions.append(node.test)
     return conditions
 
 

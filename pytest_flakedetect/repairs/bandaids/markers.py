@@ -118,7 +118,8 @@ def _sign(module: Module, node: ast.AST, kind: str, name: str) -> Sign:
             size = float(re.sub(r"\D", "", ast.unparse(until) if until else "") or "inf")
     if kind == "skip":
         texts = {ast.unparse(home.follow(each).node) for each in conditions} - {"True"}
-        what = "not " * (what == "skipUnless") + " and ".join(sorted(texts)) or ALWAYS
+        negation = "not " if what == "skipUnless" else ""
+        what = negation + " and ".join(sorted(texts)) or ALWAYS
         size = size or "fail" not in name.lower()  # a test that is expected to fail still runs
     return Sign(kind, module, node, what, _DETAILS[kind].format(name), size)
 

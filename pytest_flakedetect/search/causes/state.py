@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_flakedetect.engine.jobs import Inquiry, Job, JobResult, Leak, Watched
+from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, StateExperiment, Watched
 from pytest_flakedetect.judge import Explanation, Sighting
 from pytest_flakedetect.lab import leaks
 from pytest_flakedetect.lab.lab import Lab, passed
@@ -93,7 +93,7 @@ class StateSearch:
         words = {*self._lab.project.mentions(test), *re.findall(r"\w+", seen.failure.message[:300])}
 
         def run(step: str, some: Sequence[Leak] = ()) -> JobResult:
-            return self._lab.run(replace(job, inquiry=Inquiry(step, tuple(some))))
+            return self._lab.run(replace(job, state_experiment=StateExperiment(step, tuple(some))))
 
         def turned(result: JobResult) -> bool:
             end = result.last(test) if result.finished else None

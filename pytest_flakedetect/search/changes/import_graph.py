@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from pytest_flakedetect.engine.worker.graph import namespace
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.paths import is_installed
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job, Watched
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Aim, Contact, Factor
+from pytest_flakedetect.factors.base import Contact, Factor, Target
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.timing import TIMING
 from pytest_flakedetect.lab import leaks
@@ -213,24 +213,24 @@ class Planner:
             if contact:
                 seen = observed.has_passed(test), bool(observed.failures_of(test))
                 usual = self._alone.conditions.get(name)
-                aim = Aim(usual, at_import, *seen, self._repeats(test, seconds))
-                values += factor.values(contact, aim)
+                target = Target(usual, at_import, *seen, self._repeats(test, seconds))
+                values += factor.values(contact, target)
             for place, value in enumerate(dict.fromkeys(values)):
                 tests[value].append(test)
                 ranks[value] = min(place, ranks.get(value, place))
         for value, group in tests.items():
-            fresh = at_import and factor.bears_on_imports(value)
+            fresh = at_import and factor.needs(value).own_imports
             setup = replace(self._alone, imports=() if fresh else None).under(name, value)
-            kind = Kind.PROVOKED if factor.needs_control(value) else Kind.CONDITIONS
+            kind = Kind.PROVOKED if factor.needs(value).control else Kind.CONDITIONS
             label = ranks[value] if kind is Kind.CONDITIONS else value
             is_dear = sum(map(self._lab.costs.of_test, group)) > DEAR_VALUE
             # What only a library touches, such as for a timestamp, seldom decides a test.
             remote = {t for t in group if is_dear and not (found[t] or Contact({})).direct}
             group.sort(key=remote.__contains__)
-            for batch in _batches(group) if is_dear or factor.delay(value) else [group]:
+            for batch in _batches(group) if is_dear or factor.needs(value).seconds else [group]:
                 probe = self.probe(kind, f"{name} {label} {batch[0]}", setup, batch)
                 probe = replace(probe, job=replace(probe.job, sweeping=kind is Kind.CONDITIONS))
-                rank = ranks[value] + 2 * (batch[0] in remote)
+                rank = ranks[value] + (2 if batch[0] in remote else 0)
                 yield (rank, name, value, batch[0]), replace(probe, factor=name)
 
     def _repeats(self, test: str, seconds: float) -> int:

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Acted
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, unused_relative
+from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.lab.observations import discounted
 from pytest_flakedetect.lab.proof import Difference
@@ -186,7 +186,7 @@ class Probes:
                 self.counts.unfinished.update(result.withheld)
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):
-                lines, value = result.acted.get(test, {}).get(probe.factor, Acted())
+                lines, value = result.interventions.get(test, {}).get(probe.factor, Intervention())
                 setup = probe.setup.under(probe.factor, value) if value else probe.setup
                 seen = ProvokedRun(probe.factor, setup, ends[test], lines)
                 self.provoked_runs.setdefault(test, []).append(seen)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_flakedetect.engine.jobs import Job, Leak, Watched
-from pytest_flakedetect.factors.base import Aim, Contact, Factor
+from pytest_flakedetect.factors.base import Contact, Factor, Target
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, unused_relative
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Conditions
@@ -48,4 +48,4 @@ def contact_of(lab: Lab, test: str, factor: str) -> Contact | None:
 
 def is_read_at_import(lab: Lab, factor: Factor) -> bool:
     contacts = (each.get(factor.name) for each in lab.project.import_contacts.values())
-    return any(factor.values(contact, Aim()) for contact in contacts if contact)
+    return any(factor.values(contact, Target()) for contact in contacts if contact)

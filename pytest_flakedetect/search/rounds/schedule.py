@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from pytest_flakedetect.engine.jobs import Coverage, Job, JobResult, Watched
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Aim
+from pytest_flakedetect.factors.base import Target
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.model import Verdict
@@ -32,7 +32,7 @@ class Change:
 
 def _touches_chance(seen: Watched) -> bool:
     contacts = ((FACTORS[name], contact) for name, contact in seen.contacts.items())
-    return any(f.is_chance and f.values(contact, Aim(repeats=1)) for f, contact in contacts)
+    return any(f.is_chance and f.values(contact, Target(repeats=1)) for f, contact in contacts)
 
 
 class Schedule:

@@ -47,10 +47,6 @@ def to_html(dashboard: Dashboard, served: Served | None = None, history: str = "
         history=history,
         rows=[_row(score, state, score.id in unresolved) for score, state in pairs],
         ranks={score.id: rank for rank, score in enumerate(dashboard.tests)},
-        # Earlier releases kept only a sentence of what `verify` diagnosed.
-        verified={
-            t: why for fix in dashboard.fixes[::-1] for t, why in fix.evidence.causes.items()
-        },
         victims_with={test: one.victims for one in dashboard.polluters for test in one.victims},
         step=_axis_step(dashboard.trend.days),
     )

@@ -70,7 +70,6 @@ class Importer:
             for run in sorted(runs, key=lambda run: (run["created_at"], run["id"])):
                 if actions.is_from_fork(run, self._github.repo):
                     done.from_forks += 1
-                    self._ledger.forget(run["id"])  # earlier releases imported them
                 elif run.get("conclusion") in _NOT_COUNTED:
                     done.left_out += 1
                 elif run.get("status", "completed") == "completed":

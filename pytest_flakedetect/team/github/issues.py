@@ -131,7 +131,9 @@ def _explain(filing: Filing, tally: FlakeSurvey, max_open: int) -> tuple[str | N
         f"no room for {text.count(len(filing.no_room), 'issue')}, with "
         f"{filing.open + len(filing.issues)} open and a limit of {max_open} (--max-open)"
     )
-    rest = [filed] * bool(filing.already_filed) + [no_room] * bool(filing.no_room)
+    rest = [
+        words for words, any_ in ((filed, filing.already_filed), (no_room, filing.no_room)) if any_
+    ]
     if filing.issues:
         return None, counts + (f" Also: {'; '.join(rest)}." if rest else "")
     if filing.no_room:

@@ -77,11 +77,6 @@ class Ledger:
         self._put(str(entry.id), origin, entry.at, {"github_run": asdict(entry)})
         self.entries[entry.id] = entry
 
-    def forget(self, run: int) -> None:
-        """With the reports from its artifacts."""
-        if self.entries.pop(run, None):
-            self.history.remove_ci_run(self.repo, str(run))
-
     def note_scope(self, scope: Scope, now: float) -> None:
         """So that `issues` looks at what the last import read."""
         if self.entries and scope != self.last_scope:

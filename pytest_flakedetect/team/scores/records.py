@@ -36,8 +36,12 @@ class Layout:
         self.rows = rows = timeline.rows
         self.times = [row.run.at for row in rows]
         self.ordinary = as_int(bytes(0 if row.detection else 255 for row in rows))
-        self.rounds = as_int(bytes(255 * (row.purpose == Purpose.ROUND.value) for row in rows))
-        self.retries = as_int(bytes(255 * (row.purpose == Purpose.RETRY.value) for row in rows))
+        self.rounds = as_int(
+            bytes(255 if row.purpose == Purpose.ROUND.value else 0 for row in rows)
+        )
+        self.retries = as_int(
+            bytes(255 if row.purpose == Purpose.RETRY.value else 0 for row in rows)
+        )
         branches: dict[str | None, list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
             branches[row.run.branch].append(index)
@@ -78,7 +82,7 @@ class Layout:
                 )
         by_commit: dict[str | None, int] = defaultdict(int)
         for code, bits in seen.items():
-            by_commit[code[0] or None] |= bits | FLAKY * (bits == PASS | FAIL)
+            by_commit[code[0] or None] |= bits | FLAKY if bits == PASS | FAIL else bits
         return by_commit
 
     def commit_counts(self, test: int) -> tuple[int, int]:

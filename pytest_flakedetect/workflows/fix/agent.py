@@ -119,9 +119,10 @@ def _task(gate: Gate, diagnosis: str, replay: str) -> str:
     for failure in sorted(finding.failed_attempts, key=lambda each: not each.traceback):
         words = f"{failure.location}: {failure.message}\n{failure.traceback}"
         failures.setdefault(failure.fingerprint, words)
-    diagnosis += f"\nThe line to look at: {finding.where}" * bool(finding.where)
+    if finding.where:
+        diagnosis += f"\nThe line to look at: {finding.where}"
     for factor, value in factors.known(finding.conditions):
-        diagnosis += f"\nCondition: {factor.name}={value}. The usual repair: {factor.advice}."
+        diagnosis += f"\nCondition: {factor.name}={value}. The usual repair: {factor.words.advice}."
     return _TASK.format(
         test=baseline.test,
         diagnosis=diagnosis,

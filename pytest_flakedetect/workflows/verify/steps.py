@@ -106,7 +106,7 @@ def _baseline(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
     for factor, value in factors.known(finding.conditions):
         for other in factor.neighbours(value):
             moved = jobs[0].conditions | {factor.name: other}
-            job = replace(jobs[0], conditions=moved, anew=factor.bears_on_imports(other))
+            job = replace(jobs[0], conditions=moved, anew=factor.needs(other).own_imports)
             baseline.neighbours.append(job)
     baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
     jobs += [

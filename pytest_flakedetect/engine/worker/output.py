@@ -10,7 +10,7 @@ from warnings import WarningMessage
 
 import pytest
 
-from pytest_flakedetect.engine.messages import Told
+from pytest_flakedetect.engine.messages import Output
 from pytest_flakedetect.engine.outcomes import MESSAGE_LIMIT, TRACEBACK_LIMIT, clip
 from pytest_flakedetect.redaction import learn_environment, redact_within
 
@@ -21,11 +21,11 @@ _PYTESTS_OWN = {
 }
 
 
-def told_of(
+def output_of(
     reports: Sequence[pytest.TestReport],
     warnings: Sequence[WarningMessage],
     failed: pytest.TestReport | None,
-) -> Told:
+) -> Output:
     reason: list[Any] | str | None = None
     attributes: dict[str, Any] = {}
     for report in sorted(reports, key=lambda report: report.when == "call"):
@@ -40,7 +40,7 @@ def told_of(
     sections = reports[-1].sections if reports else ()
     if sections:  # a fixture may have set a variable
         learn_environment()
-    return Told(
+    return Output(
         [(title, clip(text, TRACEBACK_LIMIT)) for title, text in sections],
         list(distinct)[:MOST_WARNINGS],
         reason,

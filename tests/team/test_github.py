@@ -162,12 +162,11 @@ def test_a_paged_history_gives_exactly_the_expected_issues_once(project, github)
         assert history.known_flaky(Provenance(REPO, None, None, "", "")) == set()
 
 
-def test_runs_from_forks_are_left_out_and_forgotten(project, github):
+def test_runs_from_forks_are_left_out(project, github):
     for _ in range(4):
         github.add_job(github.add_run("success"), conclusion="success")
     strangers = [github.add_run(event="pull_request") for _ in range(3)]
     jobs = [github.add_job(each, log=failed("test_pay")) for each in strangers]
-    assert run(project, "import", "--json").json()["runs"] == 7  # as an earlier release did
     strangers.append(github.add_run(event="pull_request"))
     jobs.append(github.add_job(strangers[-1]))
     github.add_artifact(jobs[-1], "junit", junit(test_pay=False).encode())
@@ -175,7 +174,7 @@ def test_runs_from_forks_are_left_out_and_forgotten(project, github):
         each["head_repository"] = {"full_name": "stranger/shop"}
     strangers[0]["head_repository"] = None  # the fork has been deleted
     done = run(project, "import", "--json").json()
-    assert (done["from_forks"], done["reports"], done["already_there"]) == (4, 0, 4)
+    assert (done["from_forks"], done["reports"], done["runs"]) == (4, 0, 4)
     assert run(project, "issues", "--json").json()["reason"] == "no-failures"
 
 

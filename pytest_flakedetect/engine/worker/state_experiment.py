@@ -19,9 +19,10 @@ from typing import Any
 import pytest
 
 from pytest_flakedetect.engine import messages
+from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.jobs import Leak
 from pytest_flakedetect.engine.worker.channel import Channel
-from pytest_flakedetect.engine.worker.graph import Changes, Place, namespace
+from pytest_flakedetect.engine.worker.graph import Changes, Place
 from pytest_flakedetect.engine.worker.state import State
 from pytest_flakedetect.paths import is_installed
 
@@ -78,8 +79,8 @@ class Inquirer:
                         undo()
         elif self._step == "locate":
             at = self._changed_at
-            turns = {name: turn for turn, name in enumerate(at)}
-            wanted_in_turn = sorted(self._wanted, key=lambda leak: turns.get(leak.name, -1))
+            locks = {name: turn for turn, name in enumerate(at)}
+            wanted_in_turn = sorted(self._wanted, key=lambda leak: locks.get(leak.name, -1))
             self._send([x._replace(where=x.where or at.get(x.name, "")) for x in wanted_in_turn])
         else:
             self._send(sorted(map(self._explained, changes), key=lambda leak: not leak.own))

@@ -156,8 +156,8 @@ def test_the_server_gives_the_local_answers_with_their_causes(project, database)
         assert server.get("/api/report").json()["summary"]["runs"] == 1
 
 
-def test_a_server_without_the_route_gets_the_results_and_later_the_causes(project, server):
-    class FirstRelease(BaseHTTPRequestHandler):
+def test_a_push_that_a_server_refuses_half_way_is_completed_by_the_next(project, server):
+    class OnlyResults(BaseHTTPRequestHandler):
         def do_POST(self):
             content = self.rfile.read(int(self.headers["Content-Length"]))
             answer = server.post(content=content) if self.path == "/ingest" else None
@@ -166,11 +166,11 @@ def test_a_server_without_the_route_gets_the_results_and_later_the_causes(projec
             self.wfile.write(answer.content if answer else b'{"error": "Not Found"}')
 
     diagnosed_past(project, "upgraded")
-    with standing_in(FirstRelease) as url:
+    with standing_in(OnlyResults) as url:
         first = pushed(project, SimpleNamespace(url=url))
-    assert (first.code, first.stdout) == (0, "Sent 8 results: 8 new, 0 already there.\n")
-    assert first.stderr.count("gets no causes") == 1
-    assert "0 new, 8 already there.\nSent 4 findings" in pushed(project, server).stdout
+    assert first.code == 2
+    assert "404" in first.stderr
+    assert "already there.\nSent 4 findings" in pushed(project, server).stdout
     assert server.show("upgraded", "a.py::t")["cause"] == "polluted"
 
 

@@ -13,8 +13,9 @@ from pytest_flakedetect.engine import messages, system
 from pytest_flakedetect.engine.hangs import EXPERIMENT_SECONDS, TIMES_AS_LONG, Hang, own_frames
 from pytest_flakedetect.engine.jobs import JobResult, Leak, Use, Watched
 from pytest_flakedetect.engine.link import Link
-from pytest_flakedetect.engine.shared import Shared
-from pytest_flakedetect.factors.base import Acted, Contact
+from pytest_flakedetect.engine.state import EngineState
+from pytest_flakedetect.factors.base import Contact
+from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
 from pytest_flakedetect.nodeid import file_of, function_of
 from pytest_flakedetect.paths import is_inside
@@ -28,7 +29,7 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 @dataclass
-class Segment:
+class ProcessRun:
     """One process's share of a job."""
 
     tests: Sequence[str]
@@ -44,7 +45,7 @@ class Segment:
     made: dict[str, bool] = field(default_factory=dict)
     running: int | None = None
     reached: int = 0  # how many of `tests` need no other process
-    has_turns: bool = False  # the process waits for our word between tests
+    waits_for_locks: bool = False  # the process waits for our word between tests
     cut_short: bool = False
     done: bool = False
     interrupted: bool = False  # it says so itself, and has then torn down
@@ -68,10 +69,14 @@ class Segment:
 
 class Recorder:
     def __init__(
-        self, segment: Segment, shared: Shared, link: Link, send: Callable[[messages.Message], None]
+        self,
+        process: ProcessRun,
+        state: EngineState,
+        link: Link,
+        send: Callable[[messages.Message], None],
     ) -> None:
-        self._segment = segment
-        self._shared = shared
+        self._process = process
+        self._state = state
         self._link = link
         self._send = send
         self._has_looked = False  # at the running test's stacks
@@ -80,137 +85,141 @@ class Recorder:
 
     def note(self, event: messages.Message) -> float | None:
         """Note one event. Returns how long the process may now stay silent, if that changes."""
-        segment, result = self._segment, self._segment.result
+        process, result = self._process, self._process.result
         match event:
             case messages.Begin(place):
-                segment.running, segment.reached = place, place + 1
-                segment.pauses = self._shared.pauses
+                process.running, process.reached = place, place + 1
+                process.pauses = self._state.signals.pauses
                 self._has_looked, self._earlier_hang, self._stacks = False, None, ""
                 return self.patience
-            case messages.End() if segment.running is not None:
-                segment.executions.append(self._ended(segment.tests[segment.running], event))
-                segment.running, segment.timed_out = None, False
-                return max(self._shared.timeout, FINISH_SECONDS)
-            case messages.Watched(leaks, contacts) if segment.running is not None:
-                result.watched[segment.tests[segment.running]] = Watched(
+            case messages.End() if process.running is not None:
+                process.executions.append(self._ended(process.tests[process.running], event))
+                process.running, process.timed_out = None, False
+                return max(self._state.options.timeout, FINISH_SECONDS)
+            case messages.Watched(leaks, contacts) if process.running is not None:
+                result.watched[process.tests[process.running]] = Watched(
                     [Leak(*fields) for fields in leaks],
                     {name: Contact(*fields) for name, fields in contacts.items()},
                     *event[2:],
                 )
-            case messages.Told() if segment.running is not None:
-                result.told[segment.tests[segment.running]] = event
-            case messages.Read() if segment.running is not None:
-                result.reads.append((segment.tests[segment.running], event))
+            case messages.Output() if process.running is not None:
+                result.outputs[process.tests[process.running]] = event
+            case messages.Read() if process.running is not None:
+                result.reads.append((process.tests[process.running], event))
             case messages.Wait(place):
-                segment.has_turns = True
-                segment.wait_turn(segment.tests[place])
+                process.waits_for_locks = True
+                process.wait_turn(process.tests[place])
                 self._send(messages.Go())
                 return FINISH_SECONDS
             case messages.Missing(test, None):
                 result.missing.add(test)
             case messages.Missing(test, dict(fields)) if not result.traces:  # it is told only once
-                segment.executions.append(Execution(test, Outcome.FAILED, 0.0, Failure(**fields)))
+                process.executions.append(Execution(test, Outcome.FAILED, 0.0, Failure(**fields)))
             case messages.Cases(by_function):
-                for test in self._shared.tests:
+                for test in self._state.options.tests:
                     by_function.get(function_of(test), []).append(test)
                 self._send(event)
             case messages.Renamed(tests):
                 result.renamed.update(tests)
-            case messages.Wrote(how, path, fixture) if not segment.in_copy:
+            case messages.Wrote(how, path, fixture) if not process.in_copy:
                 self._note_write(how, path, fixture)
-            case messages.Wrote(how, path) if path and segment.running is not None:
-                result.used.setdefault(segment.tests[segment.running], []).append(Use(how, path))
+            case messages.Wrote(how, path) if path and process.running is not None:
+                result.used.setdefault(process.tests[process.running], []).append(Use(how, path))
             case messages.Interrupted(where):
-                segment.interrupted, self._stood_at = True, where
+                process.interrupted, self._stood_at = True, where
             case messages.FixtureFailed(fingerprint, name):
-                self._shared.failed_fixtures[fingerprint] = name
+                self._state.received.failed_fixtures[fingerprint] = name
             case messages.Trouble(text):
-                segment.error = redact(text)
+                process.error = redact(text)
             case messages.Done(cut_short):
-                segment.done = True
-                segment.cut_short |= cut_short
+                process.done = True
+                process.cut_short |= cut_short
             case messages.Finished():
                 return EXIT_SECONDS
         return None
 
     def _note_write(self, how: str, path: str, fixture: str) -> None:
-        segment, shared, conduct = self._segment, self._shared, self._shared.conduct
-        test = segment.tests[segment.running or 0]
-        conduct.writers.add(test)
-        if how == "changed" and not shared.files.setdefault(path, False) and fixture:
-            conduct.rewriting_fixtures.add(fixture)
-        if how in ("made", "borrowed") and shared.files.setdefault(path, True):
-            segment.made[path] = how == "borrowed"
-            if not is_inside(path, shared.project) and not is_inside(path, tempfile.gettempdir()):
-                conduct.write_elsewhere.add(test)
+        process, state, effects = self._process, self._state, self._state.effects
+        test = process.tests[process.running or 0]
+        effects.writers.add(test)
+        if how == "changed" and not state.effects.files.setdefault(path, False) and fixture:
+            effects.rewriting_fixtures.add(fixture)
+        if how in ("made", "borrowed") and state.effects.files.setdefault(path, True):
+            process.made[path] = how == "borrowed"
+            if not is_inside(path, state.options.project) and not is_inside(
+                path, tempfile.gettempdir()
+            ):
+                effects.write_elsewhere.add(test)
 
     def _ended(self, test: str, end: messages.End) -> Execution:
-        segment, shared, result = self._segment, self._shared, self._segment.result
+        process, state, result = self._process, self._state, self._process.result
         if end.properties:
             result.properties[test] = [(name, value) for name, value in end.properties]
-        if end.acted:
-            result.acted[test] = {name: Acted(*fields) for name, fields in end.acted.items()}
+        if end.interventions:
+            result.interventions[test] = {
+                name: Intervention(*fields) for name, fields in end.interventions.items()
+            }
         if end.span:
             result.spans[test] = end.span
         if end.shared_failure:
             result.shared_failures.append(Failure(**end.shared_failure))
         if end.outcome != Outcome.SKIPPED:
-            shared.conduct.ran(test)
-        if segment.timed_out:  # it swallowed our interrupt
+            state.effects.ran(test)
+        if process.timed_out:  # it swallowed our interrupt
             return self._timeout(test, self._link.take_log())
         if result.job.purpose is Purpose.ROUND:
-            shared.hangs.ended(test, end.seconds)
+            state.hangs.ended(test, end.seconds)
         failure = Failure(**end.failure) if end.failure else None
-        if failure and segment.pauses != shared.pauses:
+        if failure and process.pauses != state.signals.pauses:
             return Execution(test, Outcome.DISCOUNTED, 0.0)
-        if failure and failure.traceback and not (result.job.watch or result.job.inquiry):
-            shared.formatted.setdefault(test, []).append(failure.fingerprint)
+        if failure and failure.traceback and not (result.job.watch or result.job.state_experiment):
+            state.received.tracebacks.setdefault(test, []).append(failure.fingerprint)
         return Execution(test, _OUTCOMES[end.outcome], end.seconds, failure)
 
     def charge(self, status: int, log: str) -> None:
         """The process has ended before its time."""
-        segment = self._segment
-        ending = "was interrupted" if segment.interrupted else system.describe_exit(status)
-        if segment.running is None or self._link.lost:
-            segment.error = f"its process {ending} outside any test\n{log}".strip()
+        process = self._process
+        ending = "was interrupted" if process.interrupted else system.describe_exit(status)
+        if process.running is None or self._link.lost:
+            process.error = f"its process {ending} outside any test\n{log}".strip()
             return
-        test = segment.tests[segment.running]
-        if segment.timed_out:
-            segment.executions.append(self._timeout(test, log))
+        test = process.tests[process.running]
+        if process.timed_out:
+            process.executions.append(self._timeout(test, log))
         else:
-            if segment.interrupted or status in _FROM_OUTSIDE:
-                self._shared.killed.append(test)
+            if process.interrupted or status in _FROM_OUTSIDE:
+                self._state.signals.killed.append(test)
                 # Lack of memory or a person may have done it. It is the test's if it recurs.
-                segment.redo = self._shared.killed.count(test) == 1
-                if segment.redo:
+                process.redo = self._state.signals.killed.count(test) == 1
+                if process.redo:
                     return
             message = f"Crash: the test's process {ending}"
             failure = Failure("call", "Crash", file_of(test), message, f"{message}\n{log}".strip())
-            segment.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
-        segment.on_progress(1)
+            process.executions.append(Execution(test, Outcome.CRASHED, 0.0, failure))
+        process.on_progress(1)
 
     @property
     def _is_provoked(self) -> bool:
-        conditions = self._segment.result.job.conditions
+        conditions = self._process.result.job.conditions
         return factors.unprovoked(conditions) != conditions
 
     @property
     def patience(self) -> float:
         """A test that our experiments hang must not cost a whole timeout in every trial."""
-        shared, job = self._shared, self._segment.result.job
-        if not shared.hangs.longest or not (job.speculative or self._is_provoked):
-            return shared.timeout
-        return min(shared.timeout, EXPERIMENT_SECONDS + TIMES_AS_LONG * shared.hangs.longest)
+        state, job = self._state, self._process.result.job
+        if not state.hangs.longest or not (job.speculative or self._is_provoked):
+            return state.options.timeout
+        return min(state.options.timeout, EXPERIMENT_SECONDS + TIMES_AS_LONG * state.hangs.longest)
 
     def is_hanging_again(self, seconds: float) -> bool:
         """Call it while a test runs, with how long it has. It also names one that is slow."""
-        test, hangs = self._segment.latest_test or "", self._shared.hangs
+        test, hangs = self._process.latest_test or "", self._state.hangs
         if test not in hangs.known:
             hangs.name_if_slow(test, seconds, self.patience)
         if self._has_looked or not hangs.is_overdue(test, seconds):
             return False
         # What was only given up may yet end, so a run that counts still waits for it.
-        is_experiment = self.patience < self._shared.timeout
+        is_experiment = self.patience < self._state.options.timeout
         if known := [each for each in hangs.repeatable_by(test) if each.is_proved or is_experiment]:
             self.ask_for_stacks()
             # Windows shows no stacks on demand, so there a test's own earlier hang has to do.
@@ -226,17 +235,17 @@ class Recorder:
 
     def _place_in(self, stacks: str) -> str:
         # A copy of the project lies in our scratch folder.
-        top = self._shared.scratch if self._segment.in_copy else self._shared.project
+        top = self._state.options.scratch if self._process.in_copy else self._state.options.project
         frames = own_frames(stacks, top)
         return f"{os.path.basename(frames[0].file)} {frames[0].function}" if frames else ""
 
     def note_interrupt(self, seconds: float) -> None:
-        if self._segment.running is not None and not self._segment.timed_out:
-            test = self._segment.tests[self._segment.running]
-            self._shared.hangs.interrupted(test, seconds, self._stood_at)
+        if self._process.running is not None and not self._process.timed_out:
+            test = self._process.tests[self._process.running]
+            self._state.hangs.interrupted(test, seconds, self._stood_at)
 
     def _timeout(self, test: str, log: str) -> Execution:
-        seconds, hangs, earlier = self._shared.timeout, self._shared.hangs, self._earlier_hang
+        seconds, hangs, earlier = self._state.options.timeout, self._state.hangs, self._earlier_hang
         log = f"{self._stacks}\n{log}".strip()
         is_proved = self.patience >= seconds or bool(earlier and earlier.is_proved)
         if earlier is None and (is_proved or test not in hangs.known):

@@ -1,18 +1,16 @@
-"""Keep apart, in parallel jobs, the tests that must not overlap."""
+"""What tests do outside their processes, and so which of them may not overlap or be repeated."""
 
 from __future__ import annotations
 
-import contextlib
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.jobs import LASTING_GROUP
 
 
 @dataclass
-class Conduct:
+class SideEffects:
     """What each test is known to do outside its process. Until it has run, it may do anything."""
 
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # xdist_group names
@@ -21,6 +19,12 @@ class Conduct:
     writers: set[str] = field(default_factory=set)  # also those that start a process
     write_elsewhere: set[str] = field(default_factory=set)  # where no copy reaches
     rewriting_fixtures: set[str] = field(default_factory=set)  # they change the user's files
+    # Path -> whether it is ours. A file that a test removed and made anew is still the user's.
+    files: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def made_files(self) -> list[str]:
+        return still_there(path for path, ours in list(self.files.items()) if ours)
 
     def ran(self, test: str) -> None:
         self.seen.update((test, *self.fixtures.get(test, ())))
@@ -38,41 +42,3 @@ class Conduct:
         if test in self.writers or test not in self.seen:
             names.add(f"test {test}")
         return sorted(names)
-
-
-@dataclass
-class Turns:
-    """One slot's locks. With a barrier, it also keeps step with another slot."""
-
-    conduct: Conduct
-    locks: dict[str, threading.Lock]
-    barrier: threading.Barrier | None = None
-    lag: float = 0.0
-    held: dict[str, threading.Lock] = field(default_factory=dict)
-    lasting: bool = False
-    previous: str = ""
-
-    def wait(self, test: str) -> None:
-        self.lasting |= self.conduct.lasts(self.previous)
-        self.previous = test
-        # Letting go first and taking in sorted order rules out a deadlock.
-        self._release(keep=LASTING_GROUP if self.lasting else None)
-        if self.barrier is not None:
-            if self.lasting:  # the other slot may be waiting for our lock
-                self.barrier.abort()
-            with contextlib.suppress(threading.BrokenBarrierError):
-                self.barrier.wait()
-                time.sleep(self.lag)
-        for name in self.conduct.locks(test):
-            if name not in self.held:
-                lock = self.locks.setdefault(name, threading.Lock())
-                lock.acquire()
-                self.held[name] = lock
-
-    def end_process(self) -> None:
-        self.lasting, self.previous = False, ""
-        self._release(keep=None)
-
-    def _release(self, keep: str | None) -> None:
-        for name in self.held.keys() - {keep}:
-            self.held.pop(name).release()
