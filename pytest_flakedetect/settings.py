@@ -9,6 +9,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.factor_names import PROVOKED
 
 AUTO = "auto"
+REPORT_FILES = ("flake_json", "flake_markdown")  # the settings that name a report to write
 
 
 def _whole(least: int) -> Callable[[str], int]:

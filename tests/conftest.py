@@ -1,9 +1,13 @@
 import os
 import re
+import signal
 import uuid
 
 import pytest
 from support import Project
+
+# A shell's background job ignores SIGINT, and so would each process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from pytest_flakedetect.plugin.checkout_lock import take_turn
 from pytest_flakedetect.plugin.new_files import NewFiles
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.record import Recorder
+from pytest_flakedetect.settings import REPORT_FILES
 
 if TYPE_CHECKING:
     from pytest_flakedetect.plugin.retry_session import RetrySession
@@ -116,7 +117,7 @@ class RetryWatcher(Recorder):
         return result
 
     def _conclude(self, session: pytest.Session, ended_early: bool) -> None:
-        files = [setting(self.config, name) for name in ("flake_json", "flake_markdown")]
+        files = [setting(self.config, name) for name in REPORT_FILES]
         if self.failed or any(files):
             from pytest_flakedetect.plugin.retry_session import FinishedRun, RetrySession
 

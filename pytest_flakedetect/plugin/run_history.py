@@ -28,6 +28,7 @@ from pytest_flakedetect.model import Finding, Provenance, Purpose, Trace, new_ui
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.plugin.options import PARSER, path_setting, setting
+from pytest_flakedetect.settings import REPORT_FILES
 from pytest_flakedetect.text import inert
 
 T = TypeVar("T")
@@ -276,7 +277,7 @@ def _outputs(config: pytest.Config) -> list[str]:
     coverage = getattr(config.option, "cov_report", None)
     if isinstance(coverage, dict):
         named += [path for kind, path in coverage.items() if kind not in ("html", "annotate")]
-    ours = [path_setting(config, name) for name in ("flake_json", "flake_markdown")]
+    ours = [path_setting(config, name) for name in REPORT_FILES]
     return [path for path in ours if path] + [
         os.path.join(config.invocation_params.dir, os.path.expanduser(os.path.expandvars(path)))
         for path in named
