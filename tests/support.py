@@ -125,17 +125,10 @@ class Project:
         return self.run(BIN / "flakedetect", *args, **options)
 
     def detect(self, rounds, *args, probes=False, diagnose=False, **options):
-        """Run detection with a fixed seed; by default the rounds alone."""
-        path = self.outside / "report.json"
-        path.unlink(missing_ok=True)
-        flags = [f"--flake-detect={rounds}", f"--flake-json={path}", "--flake-seed=1"]
-        # Ample budgets, so that a slow machine changes no result.
-        ample = self.patience - 50
-        flags += [f"--flake-probe-budget={ample}" if probes else "--flake-no-probes"]
-        flags += [f"--flake-diagnose-budget={ample}" if diagnose else "--flake-no-diagnose"]
-        result = self.pytest(*flags, *args, **options)
-        result.report = json.loads(path.read_text()) if path.exists() else None
-        return result
+        """Leave out the steps that the test is not about. Those that run have their defaults."""
+        flags = [] if probes else ["--flake-no-probes"]
+        flags += [] if diagnose else ["--flake-no-diagnose"]
+        return self.detect_by_default(rounds, *flags, *args, **options)
 
     def detect_by_default(self, rounds, *args, **options):
         """Run detection as users do, with a fixed seed."""
