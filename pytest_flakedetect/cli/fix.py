@@ -89,7 +89,7 @@ def _search(
     diagnosis = "\n".join(
         [wording.cause_sentence(finding) or "cause unknown", *sentences(finding.notes)]
     )
-    # A failure too rare for the diagnosis has no reproduction yet.
+    # A failure too rare for the diagnosis has no replay yet.
     replay = finding.replay or Replay(job.tests, job.conditions, program=("python", "-m", "pytest"))
     return agent.repair(gate, diagnosis, command(replay) or "", partial(ledger.judge, gate))
 

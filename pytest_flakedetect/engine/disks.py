@@ -159,7 +159,7 @@ class ProjectCopy:
         return os.path.basename(path) == "node_modules" or any(map(os.path.exists, signs))
 
     def _is_cache(self, path: str) -> bool:
-        """Or git's own folder, or another tool's."""
+        """Whether it is git's own folder, or one that another tool keeps for itself."""
         if os.path.basename(path) == ".git":
             return True
         is_tools = os.path.isdir(path) and outputs.is_tool_folder(path)

@@ -102,7 +102,7 @@ class Forking:
         elif self.insists:
             self.note = RiskyFork(ready.fork_hazard)
             return False
-        elif ready.safe_stage == ready.stage:  # but for the libraries
+        elif ready.safe_stage == ready.stage:  # only the preloaded libraries made it unsafe
             self.preload = messages.Preload()
         else:
             self.retreat(Stage(ready.safe_stage), ready.fork_hazard)

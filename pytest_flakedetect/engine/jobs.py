@@ -67,7 +67,7 @@ class Job(Setup):
     carry_on: bool = False  # after a crash, run the remaining tests in a new process
     fresh: bool = False  # a new interpreter, never a fork, and with no shortcut
     speculative: bool = False  # nothing has failed this way yet, so a hang is soon given up
-    anew: bool = False  # the project is imported under the job's own conditions
+    anew: bool = False  # the project is imported anew, under the job's own conditions
     watch: bool = False  # report what each test leaves changed, touches and costs
     coverage: Coverage = Coverage.OFF
     state_experiment: StateExperiment | None = None

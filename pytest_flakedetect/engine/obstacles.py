@@ -52,7 +52,9 @@ class Obstacles:
     in_the_way: dict[str, Obstacle] = field(default_factory=dict)
     solved_by_a_copy: dict[str, Obstacle] = field(default_factory=dict)
     connections: dict[str, Obstacle] = field(default_factory=dict)  # seen in a watched job
-    withheld: dict[str, Obstacle] = field(default_factory=dict)  # the tests that jobs have lost
+    withheld: dict[str, Obstacle] = field(
+        default_factory=dict
+    )  # the tests that were left out of jobs
 
     def guard_for(self, job: Job) -> messages.Guard | None:
         if self.disposable.everything or not (job.needs_guard or job.watch):

@@ -23,7 +23,13 @@ from pytest_flakedetect.factors.sites import Sites, is_machinery
 from pytest_flakedetect.paths import is_standard
 
 _TASK_STEP = "Context.run"
-_SAME_OWNERS = {"posix": "os", "nt": "os", "datetime": "", "date": ""}
+_OWNERS = {
+    "posix": "os",
+    "nt": "os",
+    "datetime.datetime": "",
+    "datetime.date": "",
+    "datetime.time": "datetime.time",
+}
 _DOCTEST = "<doctest "
 _PROFILED_EVENTS = (
     *("PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND"),
@@ -47,8 +53,7 @@ def _name(code: CodeType | str) -> str:
     if (match := _BUILT_IN.match(code)) is None:
         return ""
     path, _, function = str(match[3] or f"{match[2]}.{match[1]}").rpartition(".")
-    owner = path.rpartition(".")[2]
-    owner = _SAME_OWNERS.get(owner, owner)
+    owner = _OWNERS.get(path, path.rpartition(".")[2])
     return f"{owner}.{function}" if owner else function
 
 

@@ -46,6 +46,7 @@ _OTHER_CLOCKS = (
     | named("genericpath", "getatime getctime getmtime")
     | named("subprocess", "__init__ run call check_call check_output getoutput getstatusoutput")
     | named("subprocess", "communicate wait create_subprocess_exec create_subprocess_shell")
+    | named("subprocess", "__enter__ __exit__ poll send_signal terminate kill")
 )
 MOST_READINGS = 8
 DAY = timedelta(days=1)

@@ -37,7 +37,7 @@ STEPS = (5, 10, 20, 40, 60, 100, 150)
 MOST_AT_A_LINE, MOST_IN_A_TEST = 300, 450
 # Pauses at neighbouring lines can cancel out, so each probe takes every eighth line.
 LINE_CLASSES, LINE_PROBE, LINE_PROOF = 8, 3, 40
-# A test's first sleeps use up those sums, so further probes spare them. Each reaches five more.
+# A test's first sleeps use up the delay that is allowed, so further probes skip that many.
 SPARED_SLEEPS, LATER_SLEEP = (2, 7, 12, 17), 60
 _VALUE = re.compile(r"(sleep|timer|start|reading|line):(\d+)(?:%(\d))?(?:\+(\d+))?")
 _SLEEPS = frozenset({"time.sleep", "tasks.sleep", ".sleep", "base_events.call_at"})

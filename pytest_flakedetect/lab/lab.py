@@ -87,8 +87,8 @@ class Lab:
         step._begin_step(purpose, self.deadline_in(seconds))
         return step
 
-    def anew(self) -> Lab:
-        """A lab for another question about the same code."""
+    def for_another_test(self) -> Lab:
+        """A lab on the same code and engine, which has observed nothing yet."""
         return Lab(self.engine, self.project, self.plan, self.limits, self.progress, self.memory)
 
     def deadline_in(self, seconds: float | None) -> float | None:
@@ -176,6 +176,10 @@ class Lab:
     def run(self, job: Job) -> JobResult:
         """While nothing else runs."""
         return self._rationed([job], self._in_turn)[0]
+
+    def repeat(self, job: Job) -> JobResult:
+        """A run that the command consists of, so it counts against no allowance or ration."""
+        return self.engine.run(job, self.deadline)
 
     def run_all(self, jobs: Sequence[Job]) -> list[JobResult]:
         """On all slots. They may disturb each other, so what they show is no proof."""

@@ -21,14 +21,16 @@ def _names(change: Leak) -> list[str]:
     return [name for name in re.findall(r"[^\W\d]\w*", path) if name not in _COMMON]
 
 
-def subject(change: Leak) -> str:
+def changed_name(change: Leak) -> str:
     """The word for the very thing that changed: currency, in shop.settings['currency']."""
     return next(reversed(_names(change)), "")
 
 
 def relevance(change: Leak, words: Collection[str]) -> int:
     """2 if the words name the very thing that changed, 1 if something that holds it."""
-    return 2 if subject(change) in words else int(any(name in words for name in _names(change)))
+    return (
+        2 if changed_name(change) in words else int(any(name in words for name in _names(change)))
+    )
 
 
 def is_weak(change: Leak) -> bool:

@@ -9,12 +9,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import os
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from multiprocessing.connection import Client, Listener
+from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
-from typing import Any
+from subprocess import Popen
+from typing import Any, NamedTuple
+from unittest import mock
 
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
@@ -24,8 +28,10 @@ from pytest_flakedetect.lab.plan import Limits, Plan
 from pytest_flakedetect.lab.project import Project
 from pytest_flakedetect.lab.surroundings import Progress
 from pytest_flakedetect.model import Note
+from pytest_flakedetect.redaction.known import adopt_secrets
 
 _LOOPBACK = "127.0.0.1"
+_SECONDS_BETWEEN_LOOKS = 0.02
 # These are read far more often than they change, so they come with each answer.
 _STATE = (
     *("forking", "stopped", "slots", "start_seconds", "fork_seconds", "own_files_seconds"),
@@ -55,15 +61,27 @@ class Invitation:
         return cls(path)
 
 
-def lend(
-    invitation: Invitation, engine: PytestEngine, offer: tuple[Project, Plan, Limits] | InputError
-) -> None:
-    """Answer the borrower's calls until it hangs up."""
+class Offer(NamedTuple):
+    """What the lender knows and the borrower needs, besides the engine."""
+
+    project: Project
+    plan: Plan
+    limits: Limits
+    variables: Mapping[str, str]  # that importing the project has set, such as Django's TZ
+    secrets: Sequence[str]
+
+
+def accept(invitation: Invitation) -> Connection:
+    """Call it before any conftest.py is imported, since one may forbid or replace sockets."""
     with Listener((_LOOPBACK, 0), authkey=invitation.key) as listener:
         draft = invitation.path.with_suffix(".draft")
         draft.write_text(str(listener.address[1]), encoding="utf-8")
         draft.replace(invitation.port_file)
-        connection = listener.accept()
+        return listener.accept()
+
+
+def lend(connection: Connection, engine: PytestEngine, offer: Offer | InputError) -> None:
+    """Answer the borrower's calls until it hangs up."""
 
     def answer(value: object) -> None:
         connection.send((value, {name: getattr(engine, name) for name in _STATE}))
@@ -72,12 +90,11 @@ def lend(
         if isinstance(offer, InputError):
             answer(offer)
             return
-        project, plan, limits = offer
         engine.hangs.say = connection.send
-        calls = _calls(engine, project)
+        calls = _calls(engine, offer.project)
         # Functions cannot cross, so the borrower calls these two as it does the engine's.
-        facts = {name: value for name, value in vars(project).items() if name not in calls}
-        answer((facts, plan, limits))
+        facts = {name: value for name, value in vars(offer.project).items() if name not in calls}
+        answer(offer._replace(project=Project(**facts)))
         while True:
             name, *arguments = connection.recv()
             answer(calls[name](*arguments))
@@ -103,6 +120,17 @@ def _calls(engine: PytestEngine, project: Project) -> dict[str, Callable[..., ob
     }
 
 
+@contextlib.contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    read_zone = getattr(time, "tzset", lambda: None)
+    try:
+        with mock.patch.dict(os.environ, values):
+            read_zone()
+            yield
+    finally:
+        read_zone()
+
+
 class BorrowedEngine:
     """It has one slot."""
 
@@ -115,33 +143,46 @@ class BorrowedEngine:
     overdue_at_interrupt: Collection[str]
     failed_fixtures: Mapping[str, str]
 
-    def __init__(self, invitation: Invitation, progress: Progress) -> None:
+    def __init__(self, invitation: Invitation, lender: Popen[bytes], progress: Progress) -> None:
+        self._lender = lender
         self._progress = progress
+        while not invitation.port_file.exists():
+            self._check_lender()
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
         port = int(invitation.port_file.read_text(encoding="utf-8"))
         try:
             self._connection = Client((_LOOPBACK, port), authkey=invitation.key)
         except (EOFError, ConnectionError) as error:
             raise EngineLost from error
 
-    def lab(self) -> Lab:
-        """Call it first, and once."""
-        if isinstance(offer := self._call(), InputError):
-            raise offer
-        facts, plan, limits = offer
-        mentions = functools.cache(functools.partial(self._call, "mentions"))
-        project = Project(
-            **facts, mentions=mentions, traits=functools.partial(self._call, "traits")
-        )
-        return Lab(self, project, plan, limits, self._progress)
+    @contextlib.contextmanager
+    def lab(self) -> Iterator[Lab]:
+        """Use it once. Factors choose their values meanwhile as the project's process would."""
+        with self._connection:
+            if isinstance(offer := self._call(), InputError):
+                raise offer
+            adopt_secrets(offer.secrets)
+            mentions = functools.cache(functools.partial(self._call, "mentions"))
+            traits = functools.partial(self._call, "traits")
+            project = replace(offer.project, mentions=mentions, traits=traits)
+            with _variables(offer.variables):
+                yield Lab(self, project, offer.plan, offer.limits, self._progress)
 
-    def close(self) -> None:
-        self._connection.close()
+    def _check_lender(self) -> None:
+        if self._lender.poll() is not None:
+            raise EngineLost
+
+    def _receive(self) -> Any:
+        # A process that the project has forked may hold the connection open after the lender dies.
+        while not self._connection.poll(1):
+            self._check_lender()
+        return self._connection.recv()
 
     def _call(self, *request: object) -> Any:
         try:
             if request:
                 self._connection.send(request)
-            while isinstance(message := self._connection.recv(), str):
+            while isinstance(message := self._receive(), str):
                 self._progress.alert(message)
         except (EOFError, ConnectionError) as error:
             raise EngineLost from error

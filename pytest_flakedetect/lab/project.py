@@ -19,6 +19,14 @@ class Traits(NamedTuple):
     takes_a_decorator: bool = True
 
 
+def _no_words(test: str) -> Collection[str]:
+    return ()
+
+
+def _no_traits(test: str) -> Traits:
+    return Traits()
+
+
 @dataclass(frozen=True)
 class Project:
     root: str  # pytest's rootdir
@@ -28,5 +36,5 @@ class Project:
     # The factors that each file touches as it is imported. Those of conftest.py are under "".
     import_contacts: Mapping[str, Mapping[str, Contact]] = field(default_factory=dict)
     quarantined: Collection[str] = ()
-    mentions: Mentions = lambda test: ()
-    traits: Callable[[str], Traits] = lambda test: Traits()
+    mentions: Mentions = _no_words
+    traits: Callable[[str], Traits] = _no_traits

@@ -36,7 +36,7 @@ class Difference:
         return Conditions(dict(self.failing.conditions.items() - self.control.conditions.items()))
 
     @property
-    def needs_own_luck(self) -> bool:
+    def needs_fresh_interpreters(self) -> bool:
         """Its sides cannot share an interpreter, and forks of one share its memory addresses."""
         one, other = (factors.start_key(each.conditions) for each in (self.failing, self.control))
         return one != other
@@ -55,7 +55,9 @@ class Prover:
     def _sides(self, difference: Difference, tests: Sequence[str], anew: bool) -> tuple[Side, Side]:
         lab = self._lab
         jobs = [
-            replace(lab.job(setup, tests, fresh=anew and difference.needs_own_luck), anew=anew)
+            replace(
+                lab.job(setup, tests, fresh=anew and difference.needs_fresh_interpreters), anew=anew
+            )
             for setup in (difference.failing, difference.control)
         ]
         started: list[Job] = []
@@ -85,7 +87,7 @@ class Prover:
         self, difference: Difference, tests: Sequence[str], anew: bool
     ) -> dict[str, tuple[int, int]]:
         most_pairs = 2 * UNANSWERED_FAILURES if difference.certain else MOST_PAIRS
-        # The comparison is the same in a mirror, and so is its error rate.
+        # Swapping the trial and the control leaves the comparison's error rate as it is.
         sides = self._sides(difference, tests, anew)
         if difference.certain:
             sides = sides[::-1]
@@ -103,7 +105,7 @@ class Prover:
     def _prove(self, difference: Difference, tests: Sequence[str]) -> dict[str, Difference]:
         if difference.failing.imports is not None:
             exact = difference
-        elif difference.needs_own_luck:
+        elif difference.needs_fresh_interpreters:
             exact = self._as_replayed(difference, tests, tries=1) or difference
         else:
             return self._confirm_fresh(difference, self._compare(difference, tests, False))

@@ -16,9 +16,9 @@ def minimise(
 ) -> tuple[T, ...]:
     """A part of `items`, in order, from which no one item can go.
 
-    `holds` is asked about up to `width` parts at once. It must be true of `items` and false of
-    nothing. Only what was seen to hold is ever kept, so several culprits, and cleaners between
-    them, cannot lead the search astray.
+    `holds` is asked about up to `width` parts at once. It must be true of `items`, and false of
+    the empty list. Only what was seen to hold is ever kept, so several culprits, and cleaners
+    between them, cannot lead the search astray.
     """
     refuted: set[tuple[T, ...]] = {()}
 

@@ -7,7 +7,6 @@ import itertools
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +25,6 @@ from pytest_flakedetect.redaction import MOST_WORTH_READING, redact
 from pytest_flakedetect.run_notes import Withheld
 
 _SECONDS_TO_TEAR_DOWN = 10
-_SECONDS_BETWEEN_LOOKS = 0.02
 _REPLAYS = Path(".flakedetect", "replays")
 
 
@@ -146,12 +144,9 @@ class Workspace:
         options += [f"--flake-serve={path}", f"--flake-db={path}.db"]
         try:
             with self._pytest(options, sandbox.top, log) as process:
-                while not invitation.port_file.exists():
-                    if process.poll() is not None:
-                        raise EngineLost
-                    time.sleep(_SECONDS_BETWEEN_LOOKS)
-                with contextlib.closing(BorrowedEngine(invitation, self._progress)) as engine:
-                    yield engine.lab()
+                engine = BorrowedEngine(invitation, process, self._progress)
+                with engine.lab() as lab:
+                    yield lab
                     for note in engine.notes:
                         if isinstance(note, Withheld):
                             self._progress.alert(str(note))

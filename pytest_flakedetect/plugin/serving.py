@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 
@@ -10,10 +11,11 @@ import pytest
 from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.other_options import Role, switch_off
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.lab.lending import Invitation, lend
+from pytest_flakedetect.lab.lending import Invitation, Offer, accept, lend
 from pytest_flakedetect.paths import is_installed
 from pytest_flakedetect.plugin import options
 from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
+from pytest_flakedetect.redaction.known import known_secrets
 
 
 class Serving(EngineSession):
@@ -21,19 +23,24 @@ class Serving(EngineSession):
         options.validate(config)
         switch_off(config, Role.DISTRIBUTES)
         super().__init__(config, parser, plan_of(config), early_rounds=[0])
+        self._invitation = Invitation(Path(config.known_args_namespace.flake_serve))
+        self._connection = accept(self._invitation)
 
     def pytest_cmdline_main(self, config: pytest.Config) -> None:
         switch_off(config, Role.DISTRIBUTES)
         super().pytest_cmdline_main(config)
 
     def work(self, session: pytest.Session) -> None:
-        invitation = Invitation(Path(self.config.option.flake_serve))
         with self.engine.answering_signals():
             project = self.project(session)
             self.prepare_engine(session, project.suite)
-            problem = _foreign_import(invitation.original, self.config.rootpath)
-            lend(invitation, self.engine, problem or (project, self.plan, self.limits()))
+            variables = dict(os.environ.items() - self.invocation.environment.items())
+            offer = Offer(project, self.plan, self.limits(), variables, known_secrets())
+            problem = _foreign_import(self._invitation.original, self.config.rootpath)
+            lend(self._connection, self.engine, problem or offer)
             self.engine.close()
+        if self.engine.stopped:
+            raise session.Interrupted("the runs in a copy of the project were stopped")
 
 
 def _foreign_import(original: Path, copy: Path) -> InputError | None:

@@ -6,11 +6,17 @@ from typing import Any
 
 import pytest
 
+from pytest_flakedetect.settings import REPORT_FILES
+
 _FOR_DETECTION = (
     *("--flake-changed", "--flake-base", "--flake-only-new", "--flake-no-whole-suite"),
     *("--flake-shard", "--flake-min-runs"),
 )
-_FOR_RETRIES_TOO = ("--flake-json", "--flake-markdown", "--flake-fail-on", "--flake-budget")
+_FOR_RETRIES_TOO = (
+    *(f"--{name.replace('_', '-')}" for name in REPORT_FILES),
+    "--flake-fail-on",
+    "--flake-budget",
+)
 
 
 def register(config: pytest.Config, retrying: bool) -> None:

@@ -71,7 +71,7 @@ class Why(ReportingSession):
         whole = None
         for test, own in clues.items():
             self.announce(f"looking for a failure of {test}", history)
-            lab = lab.anew()
+            lab = lab.for_another_test()
             report = why(lab, test, own, plugins)
             if whole is not None:
                 report.findings[:0] = whole.findings

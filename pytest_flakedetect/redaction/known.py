@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from os import environ, getcwd
 from os.path import exists
 from urllib.parse import quote, unquote
@@ -67,6 +67,18 @@ def learn_value(name: str, value: str) -> bool:
             for spelling in {secret, *spellings, quote(secret, safe="", errors="replace")}:
                 _add(spelling)
     return bool(found)
+
+
+def known_secrets() -> list[str]:
+    """For `adopt_secrets`, in a process of ours that has not seen their sources."""
+    catch_up()
+    learn_environment()
+    return sorted(_secrets)
+
+
+def adopt_secrets(secrets: Iterable[str]) -> None:
+    for secret in secrets:
+        _add(secret)
 
 
 def _names_a_file(value: str) -> bool:

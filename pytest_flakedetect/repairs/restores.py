@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from pytest_flakedetect.engine.jobs import Leak
-from pytest_flakedetect.lab.leaks import DJANGO_CACHE, subject
+from pytest_flakedetect.lab.leaks import DJANGO_CACHE, changed_name
 from pytest_flakedetect.repairs.editor import Editor, NoRepair
 
 _USUAL = {"disabled": "False", "propagate": "True"}
@@ -36,7 +36,7 @@ class Restore(NamedTuple):
 
 
 def restore(leak: Leak, editor: Editor) -> Restore:
-    word = subject(leak).strip("_").lower() or "state"
+    word = changed_name(leak).strip("_").lower() or "state"
     if leak.module == DJANGO_CACHE:
         editor.need("from django.core.cache import cache")
         return Restore("cache", (Call("cache.clear"),))

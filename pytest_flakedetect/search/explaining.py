@@ -45,7 +45,7 @@ class Results:
     diagnosis: Diagnosis
 
     def evidence(self, test: str) -> Evidence:
-        evidence = self._with_probes(self._of_rounds(test))
+        evidence = self._with_probes(self.of_rounds(test))
         if evidence.explanation is None:
             return evidence
         explanation = self._diagnosed(evidence, evidence.explanation)
@@ -72,7 +72,7 @@ class Results:
             return Job(suite.ending_with(flaky.smallest.before, test), flaky.smallest.conditions)
         return None
 
-    def _of_rounds(self, test: str) -> Evidence:
+    def of_rounds(self, test: str) -> Evidence:
         """A test that is in no trouble gets no explanation."""
         lab, evidence = self.lab, self.lab.evidence(test)
         if evidence.verdict is Verdict.FRAGILE:

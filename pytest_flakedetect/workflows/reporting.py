@@ -45,7 +45,7 @@ def report_on(evidence: Sequence[Evidence], results: Results) -> Report:
     )
     report.probes.unfinished.update(lab.ration.used_up)
     if checks.fixtures:
-        checks.fixtures.move_to(report)
+        checks.fixtures.move_to(report, results.of_rounds)
     for result in reversed(rounds):
         report.properties |= result.properties
     for each in report.findings:

@@ -78,7 +78,7 @@ def hunt(
         moments = ()
 
     def probe() -> Probes:
-        if not lab.limits.probes or lab.verdict(test) is Verdict.FLAKY:
+        if not lab.limits.probes:
             return Probes(lab)
         suspected = {(test, CLOCK): moments}
         return Probes(lab).run([test], lab.limits.probe_seconds, lab.suite.ids, suspected)
@@ -89,7 +89,8 @@ def hunt(
     probes = probe() if has_only_passed and _fails_at(lab, test, moments) else Probes(lab)
     if not has_only_passed or not (test in probes.proved or found_otherwise()):
         _search(lab, test, blind)
-        probes = probe()
+        if lab.verdict(test) is not Verdict.FLAKY:
+            probes = probe()
     diagnosis = diagnose(lab, [test], probes)
     # A diagnosis is confirmed in a fresh interpreter. Without one, the fork is a suspect.
     checks = Checks() if diagnosis.explains(test) else check_failures(lab, only=test)
@@ -109,4 +110,4 @@ def _fails_at(lab: Lab, test: str, moments: Sequence[str]) -> bool:
     """A quick look, which proves nothing. The probes try these moments first in any case."""
     alone = Job(lab.suite.ending_with((), test), lab.plan.conditions(0))
     jobs = (alone.under(CLOCK, moment) for moment in moments)
-    return any(test in lab.engine.run(job, lab.deadline).failures for job in jobs)
+    return any(test in lab.repeat(job).failures for job in jobs)

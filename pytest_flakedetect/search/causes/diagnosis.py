@@ -58,11 +58,11 @@ def diagnose(lab: Lab, tests: Sequence[str], probes: Probes) -> Diagnosis:
         f"found, now {diagnoser.current}"
     )
 
-    def search(subjects: Sequence[FlakyTest]) -> None:
+    def search(flaky_tests: Sequence[FlakyTest]) -> None:
         # Each cause is confirmed in new interpreters, however slowly they start.
-        step.allowance += STARTS_FOR_A_CAUSE * lab.costs.start * len(subjects)
-        found.searched |= {each.test: each for each in subjects}
-        diagnoser.diagnose(subjects)
+        step.allowance += STARTS_FOR_A_CAUSE * lab.costs.start * len(flaky_tests)
+        found.searched |= {each.test: each for each in flaky_tests}
+        diagnoser.diagnose(flaky_tests)
 
     earlier = lab.memory.latest_findings()
     diagnoser.known_culprits += dict.fromkeys(f.culprits for f in earlier.values() if f.culprits)

@@ -28,7 +28,7 @@ class FlakyTest:
     """A flaky test, and what is known of it so far."""
 
     test: str
-    smallest: Sighting  # its shortest reproduction
+    smallest: Sighting  # its failure after the fewest other tests
     passes: Sequence[Sighting]
     failure_text: str = ""
     guesses: list[Names] = field(default_factory=list)

@@ -257,7 +257,7 @@ class Planner:
             is_cheap = costs.start == START if seen.reached_out else not self._plan.auto
             if seen.leaks or is_cheap:
                 alone[place] = replace(alone[place], job=twice(self._suite, [test], usual))
-        # Where a process is dear, the likeliest to fail a second run share one first.
+        # Where a process is slow to start, the likeliest to fail a second run share one first.
         dear = [p.name for p in alone if costs.of(p.job) > 4 * (FORK + TEST)]
         for batch in _batches([test for test in dear if test in self._leaked]):
             yield self._twice(batch[0], batch)
@@ -279,7 +279,7 @@ class Planner:
     def _by_suspicion(self) -> list[str]:
         """Leakers first, then tests that name leaked state. The rest differ with the seed."""
         tests = sorted(self._clean)
-        names = {leaks.subject(leak) for left in self._leaked.values() for leak in left}
+        names = {leaks.changed_name(leak) for left in self._leaked.values() for leak in left}
         # Where many tests name the same things in the same file, one of them will do at first.
         alike: Counter[object] = Counter()
         ranks = {}
@@ -314,7 +314,7 @@ class Planner:
         ranked = []
         for leaker in self._leakers():
             groups = sorted(
-                (readers[leaks.subject(leak)] for leak in self._leaked[leaker]), key=len
+                (readers[leaks.changed_name(leak)] for leak in self._leaked[leaker]), key=len
             )
             victims = list(dict.fromkeys(test for group in groups for test in group))
             victims = self._may_follow(leaker, victims)[:PAIRS_PER_LEAKER]

@@ -153,7 +153,8 @@ class Controls:
 
         try:
             comparison.run(failing, passing, scouts=scouts, most_pairs=most_pairs)
-        except OutOfBudget:  # a false alarm is worse than a miss, so what has split so far is ours
+        except OutOfBudget:
+            # A false alarm is worse than a miss, so we take the blame for any difference so far.
             leaning = [each for each in comparison.open if comparison.failures[each] >= 2]
             comparison.proved |= dict.fromkeys(leaning, (0, 1))
         self._suspects -= comparison.proved.keys()

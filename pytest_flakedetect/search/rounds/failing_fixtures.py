@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_flakedetect.judge import Sighting, judge
+from pytest_flakedetect.judge import Evidence, Sighting, judge
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget, failed_as
 from pytest_flakedetect.model import Failure, Report, Setup
 from pytest_flakedetect.notes import SharedSetUp
@@ -76,7 +76,7 @@ class FailingFixtures:
     def _discount(self, name: str, tests: set[str]) -> None:
         self._observed.discount(lambda test, how: test in tests and self._fixture_of(how) == name)
 
-    def move_to(self, report: Report) -> None:
+    def move_to(self, report: Report, without_fixture: Callable[[str], Evidence]) -> None:
         """What was found of each stand-in becomes the fixture's finding."""
         findings = {finding.test: finding for finding in report.findings}
         for name, fixture in self._found.items():
@@ -92,5 +92,5 @@ class FailingFixtures:
                 )
             )
             self._discount(name, fixture.tests)
-            findings[fixture.stand_in] = judge(self._lab.evidence(fixture.stand_in))
+            findings[fixture.stand_in] = judge(without_fixture(fixture.stand_in))
         report.findings = list(findings.values())

@@ -30,7 +30,7 @@ def run_rounds(
 
 def run_round(lab: Lab, job: Job) -> None:
     lab.observed.planned_rounds += 1
-    lab.observed.add(lab.engine.run(job, lab.deadline))
+    lab.observed.add(lab.repeat(job))
 
 
 def troubles_of(rounds: Sequence[JobResult]) -> list[str]:

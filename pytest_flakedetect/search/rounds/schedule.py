@@ -145,7 +145,7 @@ class Schedule:
             self._run_later(plan, self._suite.part(set(chosen)), range(done, plan.rounds))
 
     def _follow_up_flakes(self, plan: Plan) -> int:
-        """Where some tests are flaky, more hide in other orders: each buys all a pair of rounds.
+        """Where some tests are flaky, more hide in other orders, so each adds two whole rounds.
 
         Returns the number of rounds that the whole suite has then had.
         """

@@ -29,7 +29,7 @@ _BY_SEED = (HASH_SEED, RANDOM_SEED)
 class Recipe:
     """Plain data, since it is saved as JSON."""
 
-    tests: Sequence[str]  # the last is the one
+    tests: Sequence[str]  # the last is the test that is bisected
     conditions: dict[str, str]
     fresh: bool = False
     own_files: bool = False  # no other file is collected
@@ -152,7 +152,7 @@ def _trial(recipe: Recipe, seed: str, lab: Lab) -> Trial:
             first = int(conditions[recipe.drawn]) // FAMILY_SIZE * FAMILY_SIZE
             conditions |= {recipe.drawn: first + rng.randrange(FAMILY_SIZE)}
         job = Job(tuple(recipe.tests), conditions, carry_on=True, fresh=recipe.fresh, imports=files)
-        execution = lab.engine.run(job).last(test)
+        execution = lab.repeat(job).last(test)
         if execution and (failure := execution.failure):
             return recipe.kind in (None, f"{failure.phase} {failure.kind}") or None
         return False if passed(execution) else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.engine.jobs import Engine, Job, JobResult, Leak
+from pytest_flakedetect.engine.jobs import Job, JobResult, Leak
 from pytest_flakedetect.judge import judge, worst_outcome
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import HASH_SEEDS_PER_WAVE
@@ -83,7 +83,7 @@ def diagnose(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
 
 
 def _diagnosed(test: str, traces: Sequence[Trace], lab: Lab) -> tuple[Baseline, list[Job]]:
-    lab = lab.anew()  # each test is a question of its own
+    lab = lab.for_another_test()
     results = hunt(lab, test, traces)
     finding, smallest = judge(results.evidence(test)), results.smallest_failing_job(test)
     baseline = Baseline(test, finding, tried=finding.runs)
@@ -91,7 +91,7 @@ def _diagnosed(test: str, traces: Sequence[Trace], lab: Lab) -> tuple[Baseline, 
     jobs = [smallest] if smallest else []
     if smallest and (state := results.diagnosis.states.get(test)):
         baseline.leaks = state.proved
-        baseline.traces = lab.engine.run(smallest).traces
+        baseline.traces = lab.repeat(smallest).traces
     seen = [Job((*each.before, test), each.conditions) for each in lab.observed.failures_of(test)]
     return baseline, jobs + sorted(seen, key=lambda job: len(job.tests))[:LONG_ORDERS]
 
@@ -117,14 +117,14 @@ def _baseline(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
     trials = [condition for condition in conditions for _ in range(BASE_TRIALS)]
     for number, condition in enumerate(trials, 1):
         lab.progress.status(f"trial: {number} of {len(trials)}")
-        result = _try(condition, test, lab.engine)
+        result = _try(condition, test, lab)
         if condition is conditions[0]:
             ran = (each for each in result.executions if each.outcome is not Outcome.SKIPPED)
             baseline.accomplices = {each.test for each in ran} - {test}
     baseline.by_chance |= 0 < conditions[0].failures < conditions[0].runs
     if baseline.by_chance:
         _measure_rate(conditions, test, lab)
-    # Chance has no conditions that spare a test, and leaving any out would flatter the rate.
+    # For a random failure every condition is kept, since dropping any would bias the rate.
     baseline.failing = [c for c in conditions if c.failures or baseline.by_chance]
     if not baseline.failing:  # seen in the search, and never again
         baseline.by_chance, baseline.failing = True, conditions
@@ -138,13 +138,13 @@ def _persist(test: str, lab: Lab, baseline: Baseline) -> list[Job]:
         job = Job(alone, lab.plan.conditions_in_lane(number % HASH_SEEDS_PER_WAVE, 100 + number))
         baseline.tried += 1
         lab.progress.status(f"search: run {baseline.tried}")
-        if has_failed(lab.engine.run(job), test):
+        if has_failed(lab.repeat(job), test):
             return [job]
     return []
 
 
-def _try(condition: FailingJob, test: str, engine: Engine) -> JobResult:
-    result = engine.run(condition.job)
+def _try(condition: FailingJob, test: str, lab: Lab) -> JobResult:
+    result = lab.repeat(condition.job)
     if ending(result, test) is not None:  # else an earlier test ended the process
         condition.runs += 1
         condition.failures += has_failed(result, test)
@@ -157,7 +157,7 @@ def _measure_rate(conditions: list[FailingJob], test: str, lab: Lab) -> None:
         if sum(each.failures for each in conditions) >= CHANCE_FAILURES or lab.engine.stopped:
             return
         lab.progress.status(f"failure rate: run {number + 1} of at most {CHANCE_TRIALS}")
-        _try(short[number % len(short)], test, lab.engine)
+        _try(short[number % len(short)], test, lab)
 
 
 @dataclass
@@ -188,7 +188,7 @@ def rerun(
             lab.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
             order = [each for each in job.tests if each in suite.cases]
             tests = suite.ending_with(order[:-1], test) if keep_declared_order else tuple(order)
-            result = lab.engine.run(replace(job, tests=tests, carry_on=True))
+            result = lab.repeat(replace(job, tests=tests, carry_on=True))
             endings.append((job, ending(result, test)))
             skipped = {each.test for each in result.executions if each.outcome is Outcome.SKIPPED}
             found.gone |= skipped & baseline.accomplices
@@ -245,5 +245,5 @@ def run_jobs(jobs: Sequence[Job], lab: Lab) -> list[JobResult]:
     for number, job in enumerate(jobs, 1):
         lab.progress.status(f"other tests: run {number} of {len(jobs)}")
         tests = tuple(test for test in job.tests if test in lab.suite.cases)
-        results.append(lab.engine.run(replace(job, tests=tests)))
+        results.append(lab.repeat(replace(job, tests=tests)))
     return results
