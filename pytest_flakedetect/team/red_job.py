@@ -17,22 +17,15 @@ from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.model import Conditions, Execution, Failure, Outcome, Purpose, Trace
 from pytest_flakedetect.nodeid import file_of, names_of
 from pytest_flakedetect.search.causes.clues import Clue
-from pytest_flakedetect.team.github.logs import failures_in
 from pytest_flakedetect.team.importers.decoding import CHUNK_BYTES, clean_chunks
 from pytest_flakedetect.team.importers.limits import BadReport
 from pytest_flakedetect.team.importers.sources import Reader, Refused
 from pytest_flakedetect.team.importers.values import moment_of
+from pytest_flakedetect.team.logs import PREFIX, failures_in
 
 # The collected order under a seed of pytest-randomly, or under none. None if that is unknown.
 Order = Callable[[str | None], Sequence[str] | None]
 
-# What GitHub and its `gh`, GitLab, Jenkins, Azure, Buildkite and Compose put before a line.
-_PREFIX = re.compile(
-    r"(?:[^\t]*\t[^\t]*\t(?=\ufeff?\d{4}-))?\ufeff?"
-    r"(?:\[?(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[\d.]*(?P<zone>Z|[-+]\d\d:?\d\d)?\]?"
-    r"(?: \d\d[OE][+ ]| |$)|_bk;t=(?P<epoch>\d{10})\d{3}|\[?\d\d:\d\d:\d\d\]? +)?"
-    r"(?:[\w.-]+ +\| |#\d+ [\d.]+ )?(?:##\[\w+\])?"
-)
 _SPELLED_COLOUR = re.compile(r"\^\[\[[0-9;]*m")  # as `gh` writes it
 _SEEDS = {
     HASH_SEED: re.compile(r"PYTHONHASHSEED['\"]?(?: value)? ?[=:] ?['\"]?(\d{1,10})\b"),
@@ -260,7 +253,7 @@ def _moment(iso: str | None, epoch: str | None) -> datetime | None:
 def _log(text: str, ids: _Ids, order: Order) -> Iterator[Clue]:
     session = _Session(ids, {})
     for whole in text.splitlines():
-        prefix = _PREFIX.match(whole)
+        prefix = PREFIX.match(whole)
         assert prefix is not None
         line = whole[prefix.end() :].rstrip()
         iso = prefix["iso"] and prefix["iso"] + (prefix["zone"] or "")

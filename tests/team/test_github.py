@@ -13,7 +13,8 @@ from support import BIN
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Replay, Verdict
-from pytest_flakedetect.team.github import actions, issue_text, issues, logs
+from pytest_flakedetect.team import logs
+from pytest_flakedetect.team.github import actions, issue_text, issues
 from pytest_flakedetect.team.github.client import GitHub
 from pytest_flakedetect.team.github.ledger import Scope
 from pytest_flakedetect.team.github.tally import FailedRun, Failing, FlakeSurvey, base_name

@@ -11,7 +11,8 @@ from typing import IO, Any
 
 from pytest_flakedetect.history.importing import store_results
 from pytest_flakedetect.model import Outcome, Provenance
-from pytest_flakedetect.team.github import actions, logs
+from pytest_flakedetect.team import logs
+from pytest_flakedetect.team.github import actions
 from pytest_flakedetect.team.github.actions import Job
 from pytest_flakedetect.team.github.client import GitHub
 from pytest_flakedetect.team.github.ledger import Entry, Ledger, Scope, Source

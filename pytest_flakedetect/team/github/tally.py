@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from pytest_flakedetect.history import History, details, evidence
 from pytest_flakedetect.history.timeline import AS_EVIDENCE, FAIL, PASS, RunFacts, Timeline
-from pytest_flakedetect.team.github import actions, logs
+from pytest_flakedetect.team import logs
+from pytest_flakedetect.team.github import actions
 from pytest_flakedetect.team.github.ledger import Entry, Ledger, Scope
 
 FLAKY_PERCENT = 20

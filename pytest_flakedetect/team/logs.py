@@ -19,7 +19,13 @@ _SAMPLE_WIDTH = 200
 # Output is held until a later line says whose it was, so a log of any size needs a bound.
 _TESTS_WITH_OUTPUT = 500
 
-_PREFIX = re.compile(r"\ufeff?(\d{4}-\d\d-\d\dT[\d:.]+Z ?)?(##\[error\])?")
+# What GitHub and its `gh`, GitLab, Jenkins, Azure, Buildkite and Compose put before a line.
+PREFIX = re.compile(
+    r"(?:[^\t]*\t[^\t]*\t(?=\ufeff?\d{4}-))?\ufeff?"
+    r"(?:\[?(?P<iso>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)[\d.]*(?P<zone>Z|[-+]\d\d:?\d\d)?\]?"
+    r"(?: \d\d[OE][+ ]| |$)|_bk;t=(?P<epoch>\d{10})\d{3}|\[?\d\d:\d\d:\d\d\]? +)?"
+    r"(?:[\w.-]+ +\| |#\d+ [\d.]+ )?(?:##\[\w+\])?"
+)
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Parameters may hold anything, " - " included. One space only: log records are padded with more.
 _ID = r"(?P<test>[^\s:]+\.(?:py|\w+(?:::[^\s\[:]+)+(?:\[.*?\])?))"
@@ -43,7 +49,7 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
         rest = start
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(_LINE_BYTES)
-        line = _PREFIX.sub("", _ESCAPES.sub("", start.decode(errors="replace")), count=1)
+        line = PREFIX.sub("", _ESCAPES.sub("", start.decode(errors="replace")), count=1)
         if line.startswith('{"Time":'):  # go test -json
             with contextlib.suppress(ValueError):
                 line = str(json.loads(line).get("Output", ""))
