@@ -109,8 +109,8 @@ def _wait(config: pytest.Config, lock: _Lock, alone: bool, deadline: float | Non
     who = "".join(f" (process {pid})" for pid in sorted(lock.holders())[:1])
     other = f"another run{who} in {top_of(config.rootpath)}"
     advice = "To run side by side, give each run a checkout of its own: git worktree add FOLDER"
-    _say(config, f"waiting for {other} to end, since both would use the same files. {advice}")
     try:
+        _say(config, f"waiting for {other} to end, since both would use the same files. {advice}")
         while not lock.take(alone):
             if deadline and time.monotonic() > deadline:
                 raise pytest.UsageError(

@@ -88,7 +88,7 @@ def test_a_doctest_that_reads_the_clock_is_provoked(steady_day):
 def test_a_test_that_hangs_when_provoked_is_given_up_without_a_finding(project):
     project.write(
         "conftest.py",
-        "from pytest_flakedetect.engine import segment\nsegment.EXPERIMENT_SECONDS = 1",
+        "from pytest_flakedetect.engine import process_run\nprocess_run.EXPERIMENT_SECONDS = 1",
     )
     source = """
         import os, script, threading, time
@@ -243,7 +243,7 @@ def test_a_bad_condition_says_what_to_give(project, condition):
 def test_a_misspelt_exemption_is_refused(project):
     source = "import pytest\n@pytest.mark.flake_exempt('time')\ndef test_a(): pass"
     result = provoke(project, "none", source)
-    assert (result.code, "Give one or more of clock" in result.out) == (4, True)
+    assert (result.code, "Give one or more of time-zone, clock" in result.out) == (4, True)
 
 
 def test_a_sleep_that_comes_after_many_others_is_delayed_too(project):

@@ -8,6 +8,7 @@ APP = """
     catalog = None
     log = []
 """
+EVERY_PROBE = "--flake-probe-budget=250"
 
 
 def investigate(project, rounds, *args):
@@ -39,7 +40,8 @@ def test_probes_find_what_no_round_shows(project, isolation):
     )
     assert set(project.detect(2, FAST).verdicts.values()) == {"passed"}
     forking = "fork" in isolation
-    result = project.detect(2, FAST, isolation, probes=True, diagnose=forking)
+    share = [] if forking else [EVERY_PROBE]  # where each costs an interpreter, only a few run
+    result = project.detect(2, FAST, isolation, *share, probes=True, diagnose=forking)
     found = {name: verdict for name, verdict in result.verdicts.items() if verdict != "passed"}
     assert sorted(found.values()) == ["flaky"] * 3 + ["fragile"]
     if not forking:
@@ -122,7 +124,7 @@ def test_more_hash_seeds_are_tried_and_named(project):
             assert first.read_text() == os.environ["PYTHONHASHSEED"]
         """,
     )
-    (entry,) = investigate(project, 1).report["tests"]
+    (entry,) = investigate(project, 1, EVERY_PROBE).report["tests"]
     assert (entry["verdict"], entry["cause"], entry["failures"]) == ("flaky", "hash-seed", 0)
     assert project.shell(entry["replay"]).code == 1
 

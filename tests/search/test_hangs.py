@@ -12,8 +12,8 @@ def test_second():
 """
 
 IMPATIENT = """
-from pytest_flakedetect.engine import segment
-segment.EXPERIMENT_SECONDS = 1
+from pytest_flakedetect.engine import process_run
+process_run.EXPERIMENT_SECONDS = 1
 """
 
 

@@ -8,11 +8,11 @@ import in_process
 import pytest
 from histories import Past, trace
 
+from pytest_flakedetect.factors import CAUSES
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.merge import merge
 from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import (
-    Cause,
     Execution,
     Finding,
     Outcome,
@@ -128,7 +128,7 @@ def test_merged_shards_score_as_one_history_does_in_either_order(tmp_path, seed)
     for number, days_ago in enumerate(rng.sample(range(30), 12)):
         marks = [{test: rng.choice("..Fs") for test in rng.sample("abcde", 3)} for _ in "12"]
         verdict = rng.choice([Verdict.FLAKY, Verdict.FRAGILE])
-        findings = [Finding(rng.choice("abcde"), verdict, cause=rng.choice(list(Cause)))]
+        findings = [Finding(rng.choice("abcde"), verdict, cause=rng.choice(CAUSES))]
         facts = {"days_ago": days_ago, "commit": f"c{days_ago // 8}", "findings": findings}
         for past in (whole, shards[number % 3]):
             past.now = whole.now
