@@ -31,7 +31,6 @@ from pytest_flakedetect.factors.base import (
 from pytest_flakedetect.factors.setting import Intervention, Setting, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.stand_ins import put_in_place_of
-from pytest_flakedetect.notes import EveryDay, FromThenOn
 
 if TYPE_CHECKING:
     import pytest
@@ -199,6 +198,9 @@ class Clock(Factor):
         return _text(self._now)
 
     def refine(self, value: str, contact: Contact, fails: Callable[[str], bool]) -> Refined | None:
+        # Not at the top: each process that runs tests imports this module, and needs no notes.
+        from pytest_flakedetect.notes import EveryDay
+
         moment, after = _parse(value)
         if after is not None:
             second = _text(moment + timedelta(seconds=_MID_SECOND.seconds), after)
@@ -213,6 +215,8 @@ class Clock(Factor):
         return None if reads_other_clock(contact) else self._first_day(later, fails)
 
     def _first_day(self, failing: datetime, fails: Callable[[str], bool]) -> Refined | None:
+        from pytest_flakedetect.notes import FromThenOn
+
         # In UTC, where summer time does not change the length of a day.
         now, margin = self._now.astimezone(timezone.utc), timedelta(minutes=20)
         last = (min(failing.astimezone(), self._horizon.astimezone()) - now).days + 1

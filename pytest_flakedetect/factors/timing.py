@@ -28,7 +28,6 @@ from pytest_flakedetect.factors.base import (
 )
 from pytest_flakedetect.factors.setting import Intervention, Setting, Tracing
 from pytest_flakedetect.factors.sites import Sites, at
-from pytest_flakedetect.notes import Margin
 from pytest_flakedetect.paths import is_standard
 
 TIMING = "timing"
@@ -134,6 +133,9 @@ class Timing(Factor):
         return delay.written(LINE_PROOF if is_proof else delay.ms, lines)
 
     def refine(self, value: str, contact: Contact, fails: Callable[[str], bool]) -> Refined:
+        # Not at the top: each process that runs tests imports this module, and needs no notes.
+        from pytest_flakedetect.notes import Margin
+
         value = self.narrowed(value, contact.lines) if contact.lines else value
         delay = _parse(value)
         if delay.kind == "line":
