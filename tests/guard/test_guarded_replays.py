@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from guarding import (
@@ -91,7 +92,9 @@ def test_what_is_harmless_goes_on(project, guard, how):
 @pytest.mark.parametrize("how", HARMLESS_TO_THE_KERNEL)
 def test_harmless_children_go_on_where_the_kernel_guards(project, how):
     write_clean_up(project, HARMLESS_TO_THE_KERNEL[how])
-    result = replay(project)
+    # Where a socket's path would be too long, Python 3.14's pools use /tmp, which is not ours.
+    with tempfile.TemporaryDirectory() as project.env["TMPDIR"]:
+        result = replay(project)
     assert (result.code, "refused" in result.out) == (0, False), result.out
 
 

@@ -27,7 +27,12 @@ def lab_on(project, monkeypatch):
 
 
 def test_a_project_that_forbids_sockets_can_be_run(lab_on):
-    with lab_on("import socket\nsocket.socket = None") as lab:
+    conftest = """
+        import socket
+        def forbidden(*arguments, **keywords): raise RuntimeError("no sockets here")
+        socket.socket.__init__ = forbidden
+        """
+    with lab_on(conftest) as lab:
         result = lab.run(Job((TEST,), lab.plan.conditions(0)))
     assert (list(result.ends), result.failures) == ([TEST], {})
 
