@@ -19,9 +19,10 @@ from pytest_flakedetect.engine.guard.rules import (
     Rules,
     address_name,
 )
-from pytest_flakedetect.engine.guard.seccomp import Call
 
 assert sys.platform == "linux"  # type checkers skip the rest elsewhere
+
+from pytest_flakedetect.engine.guard.seccomp import Call  # noqa: E402
 
 _WORKING_FOLDER, _NO_FOLLOW = -100, 0x100
 _LONGEST_PATH = 4096

@@ -20,10 +20,11 @@ from typing import NoReturn
 
 from pytest_flakedetect.engine import processes, system
 from pytest_flakedetect.engine.guard import seccomp
-from pytest_flakedetect.engine.guard.calls import Inspector, NobodyListens
 from pytest_flakedetect.engine.guard.rules import Kind, Obstacle, Rules
 
 assert sys.platform == "linux"  # type checkers skip the rest elsewhere
+
+from pytest_flakedetect.engine.guard.calls import Inspector, NobodyListens  # noqa: E402
 
 # Taken now, before eventlet or gevent can replace them. They leave `_socket` alone.
 fork, waitpid = os.fork, os.waitpid
