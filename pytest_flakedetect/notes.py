@@ -53,20 +53,17 @@ class PassedInProbe(SeenInProbe):
 
 @dataclass(frozen=True)
 class NotRepeated(Note):
+    words = "failed in {note.rounds}; a replay did not repeat it"
     parallel: bool
 
-    def __str__(self) -> str:
-        rounds = "parallel rounds" if self.parallel else "a round"
-        return f"failed in {rounds}; a replay did not repeat it"
+    @property
+    def rounds(self) -> str:
+        return "parallel rounds" if self.parallel else "a round"
 
 
 @dataclass(frozen=True)
-class NotChecked(Note):
-    parallel: bool
-
-    def __str__(self) -> str:
-        rounds = "parallel rounds" if self.parallel else "a round"
-        return f"failed in {rounds}; the run ended before that was checked"
+class NotChecked(NotRepeated):
+    words = "failed in {note.rounds}; the run ended before that was checked"
 
 
 @dataclass(frozen=True)

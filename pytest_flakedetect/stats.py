@@ -2,9 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 OUTAGE_MIN_TESTS = 10
+
+
+class Tally(NamedTuple):
+    failures: int = 0
+    runs: int = 0
+
+    def plus(self, other: Tally) -> Tally:
+        return Tally(self.failures + other.failures, self.runs + other.runs)
+
+    @property
+    def rate(self) -> float:
+        return (self.failures + 0.5) / (self.runs + 1)
+
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    return functools.reduce(Tally.plus, tallies, Tally())
 
 
 def is_outage(failed: int, ran: int) -> bool:

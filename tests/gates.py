@@ -5,7 +5,7 @@ import os
 from unittest import mock
 
 from pytest_flakedetect.lab.workspace import Workspace
-from pytest_flakedetect.workflows.verify.gate import Gate
+from pytest_flakedetect.workflows.verify.gate import Gate, Terms
 
 
 class Bench:
@@ -15,13 +15,16 @@ class Bench:
         self._project, self._workspace = project, workspace
         self._base = workspace.working_tree()
         with self._environment():
-            self.baselines = Gate(workspace, self._base, ["test_victim"]).baselines
+            self.baselines = self._gate().baselines
 
     def _environment(self):
         return mock.patch.dict(os.environ, self._project.environment(), clear=True)
 
+    def _gate(self, **options):
+        return Gate(self._workspace, self._base, None, Terms(["test_victim"], print, **options), [])
+
     def gate(self, **options):
-        gate = Gate(self._workspace, self._base, ["test_victim"], **options)
+        gate = self._gate(**options)
         gate.baselines = self.baselines
         return gate
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -17,33 +15,29 @@ from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option
 from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.cli.verify import (
-    VerificationLog,
     advise_on_allowances,
     allow_option,
     allowances,
     from_rootdir,
     indented_progress,
+    log_of,
     markdown_option,
     pytest_args_option,
     runs_option,
 )
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.lab.workspace import Workspace
-from pytest_flakedetect.model import Replay, sentences
+from pytest_flakedetect.model import Finding, sentences
 from pytest_flakedetect.reports import json_report, proof, terminal, wording
 from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.team.pull_request import PullRequest
-from pytest_flakedetect.workflows.fix import repair
+from pytest_flakedetect.workflows.fix import fix as workflow
 from pytest_flakedetect.workflows.fix.agent import Agent
 from pytest_flakedetect.workflows.fix.agent_command import Command
+from pytest_flakedetect.workflows.fix.fix import Fix
 from pytest_flakedetect.workflows.fix.second_opinion import refusal
-from pytest_flakedetect.workflows.verify.delivery import Origin
-from pytest_flakedetect.workflows.verify.evidence import NOT_REPRODUCED, VERIFIED, Verification
-from pytest_flakedetect.workflows.verify.gate import Gate
-from pytest_flakedetect.workflows.verify.steps import Baseline
-
-NO_PATCH = "no-patch"
+from pytest_flakedetect.workflows.verify.evidence import VERIFIED
+from pytest_flakedetect.workflows.verify.gate import Terms
 
 
 def count_option(name: str, default: int, meaning: str) -> Callable[[FC], FC]:
@@ -64,71 +58,32 @@ def agent_timeout_option(seconds: int) -> Callable[[FC], FC]:
     )
 
 
-def _first_verified(
-    gate: Gate, ledger: VerificationLog, candidates: Iterable[Path]
-) -> tuple[Verification, Patch] | None:
-    """A patch that the runs or the scan speak against is worth nobody's reading."""
-    for candidate in candidates:
-        evidence = ledger.judge(gate, candidate)
-        if evidence.verdict == VERIFIED or gate.vetoed:
-            return evidence, Patch.between(gate.base, candidate)
-        reasons = [*evidence.reasons, *(found.detail for found in evidence.band_aids)]
-        say(f"refused a patch: {text.one_line(next(iter(reasons), evidence.verdict), 300)}")
-    return None
+def _described(finding: Finding) -> tuple[str, str]:
+    cause = wording.cause_sentence(finding) or "cause unknown"
+    return "\n".join([cause, *sentences(finding.notes)]), command(finding.replay) or ""
 
 
-def _search(
-    gate: Gate, ledger: VerificationLog, agent: Agent | None
-) -> tuple[Verification, Patch] | None:
-    (baseline,) = gate.baselines
-    if agent is None:
-        return _first_verified(gate, ledger, repair.proposals(gate))
-    if not baseline.failing:  # no patch could be verified
-        return None
-    finding, job = baseline.finding, baseline.failing[0].job
-    diagnosis = "\n".join(
-        [wording.cause_sentence(finding) or "cause unknown", *sentences(finding.notes)]
-    )
-    # A failure too rare for the diagnosis has no replay yet.
-    replay = finding.replay or Replay(job.tests, job.conditions, program=("python", "-m", "pytest"))
-    return agent.repair(gate, diagnosis, command(replay) or "", partial(ledger.judge, gate))
+def _to_json(result: Fix, agent: Agent | None, pull_request: str | None) -> dict[str, Any]:
+    answer = result.evidence.to_json() if result.evidence else {"band_aids": []}
+    return answer | {
+        "verdict": result.verdict,
+        "patch": result.patch and result.patch.text,
+        "diagnosis": json_report.entry(result.baseline.finding),
+        "agent": agent and {"tries": agent.tries_used, "left_out": agent.left_out},
+        "pull_request": pull_request,
+    }
 
 
-@dataclass
-class _Result:
-    baseline: Baseline
-    evidence: Verification | None
-    patch: Patch | None
-    agent: Agent | None
-    pull_request: str | None = None
-
-    @property
-    def verdict(self) -> str:
-        if self.evidence:
-            return self.evidence.verdict
-        return NO_PATCH if self.baseline.failing else NOT_REPRODUCED
-
-    def to_json(self) -> dict[str, Any]:
-        answer = self.evidence.to_json() if self.evidence else {"band_aids": []}
-        agent = self.agent and {"tries": self.agent.tries_used, "left_out": self.agent.left_out}
-        return answer | {
-            "verdict": self.verdict,
-            "patch": self.patch and self.patch.text,
-            "diagnosis": json_report.entry(self.baseline.finding),
-            "agent": agent,
-            "pull_request": self.pull_request,
-        }
-
-    def lines(self) -> Iterable[terminal.Line]:
-        if self.evidence and self.patch:
-            yield terminal.Line(self.patch.text)
-            yield from proof.lines(self.evidence)
-        else:
-            closing = "no patch was found" if self.baseline.failing else "the test never failed"
-            yield from terminal.describe([self.baseline.finding], "red")
-            yield terminal.Line(f"{self.verdict}: {closing}", "red", rule="=")
-        if self.pull_request:
-            yield terminal.Line(f"pull request: {text.one_line(self.pull_request)}")
+def _lines(result: Fix, pull_request: str | None) -> Iterable[terminal.Line]:
+    if result.evidence and result.patch:
+        yield terminal.Line(result.patch.text)
+        yield from proof.lines(result.evidence)
+    else:
+        closing = "no patch was found" if result.baseline.failing else "the test never failed"
+        yield from terminal.describe([result.baseline.finding], "red")
+        yield terminal.Line(f"{result.verdict}: {closing}", "red", rule="=")
+    if pull_request:
+        yield terminal.Line(f"pull request: {text.one_line(pull_request)}")
 
 
 @click.command()
@@ -172,42 +127,29 @@ def fix(
     judge = None if judge_line is None else Command("--judge", judge_line, agent_timeout)
     veto = partial(refusal, judge) if judge else None
     command = None if agent_line is None else Command("--agent", agent_line, agent_timeout)
-    agent = Agent(command, tries, say) if command else None
+    agent = Agent(command, tries, say, _described) if command else None
     request = PullRequest(project.root, pr_base) if pr else None
-    ledger = VerificationLog(project, db, Origin.ELSEWHERE if agent or pr else Origin.FIX)
-    options = with_remembered(ledger.history, names, pytest_args, forget)
-    with ledger.history, Workspace(project.root, options, indented_progress()) as workspace:
-        traces = ledger.failures_of(names)
-        base, commit = workspace.working_tree(), request.commit if request else None
-        gate = Gate(
-            workspace,
-            base,
-            names,
-            commit=commit,
-            traces=traces,
-            runs=runs,
-            allow=allow,
-            veto=veto,
-            say=say,
-        )
-        evidence, patch = _search(gate, ledger, agent) or (None, None)
-        result = _Result(gate.baselines[0], evidence, patch, agent)
-        verified = result.verdict == VERIFIED
+    log, terms = log_of(project, db), Terms(names, say, runs, allow, veto)
+    options = with_remembered(log.history, names, pytest_args, forget)
+    with log.history, Workspace(project.root, options, indented_progress()) as workspace:
+        result = workflow.fix(workspace, log, terms, agent, request.commit if request else None)
+        _, evidence, patch = result
+        verified, opened = result.verdict == VERIFIED, None
         try:
             if request and patch and verified:
-                result.pull_request = request.open(ledger.history, patch)
+                opened = request.open(log.history, patch)
         finally:  # trouble with GitHub must not cost the patch
             if as_json:
-                click.echo(json.dumps(result.to_json(), indent=1))
+                click.echo(json.dumps(_to_json(result, agent, opened), indent=1))
             else:
-                echo_lines(result.lines())
+                echo_lines(_lines(result, opened))
             if markdown_path and evidence:
                 write_text(markdown_path, proof.to_markdown(evidence))
     if evidence:
         advise_on_allowances(evidence, allow)
     if patch and verified and write:
         patch.write_to(workspace.origin.top)
-        ledger.note_written()
+        log.note_written()
         say(f"wrote {', '.join(patch.files)}")
         say("the history counts it as resolved after 20 clean rounds: pytest --flake-detect=20")
     elif verified and not request:

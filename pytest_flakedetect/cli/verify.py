@@ -5,31 +5,26 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 
 from pytest_flakedetect import text
-from pytest_flakedetect.checkout.vcs.provenance import Checkout
 from pytest_flakedetect.cli.printing import echo_lines, say, write_text
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
 from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.history import HistoryError
-from pytest_flakedetect.lab import patches
 from pytest_flakedetect.lab.surroundings import Progress
 from pytest_flakedetect.lab.workspace import Workspace
-from pytest_flakedetect.model import Provenance, Trace
-from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.repairs.bandaids import KINDS
 from pytest_flakedetect.reports import proof, wording
 from pytest_flakedetect.reports.progress import LiveProgress
-from pytest_flakedetect.workflows.verify import evidence as evidence_store
-from pytest_flakedetect.workflows.verify import leftovers, scan
-from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin, note_written
+from pytest_flakedetect.workflows.verify import scan
+from pytest_flakedetect.workflows.verify import verify as workflow
 from pytest_flakedetect.workflows.verify.evidence import NO_BAND_AID, VERIFIED, Verification
-from pytest_flakedetect.workflows.verify.gate import DEFAULT_RUNS, Gate
+from pytest_flakedetect.workflows.verify.gate import DEFAULT_RUNS, Terms
+from pytest_flakedetect.workflows.verify.log import VerificationLog
 
 runs_option = click.option(
     "--runs",
@@ -50,56 +45,8 @@ allow_option = click.option(
 )
 
 
-class VerificationLog:
-    """The history, for a gate. Trouble with it is a warning, and never costs the verdict."""
-
-    def __init__(self, project: Project, db: str | None, origin: Origin = Origin.ELSEWHERE) -> None:
-        self.history = project.history(db)
-        self._origin = origin
-        self._last_run: str | None = None
-        self._own = is_inside(self.history.path, str(project.root))
-        self._checkout = Checkout(str(project.root), outputs=[self.history.path])
-
-    @property
-    def provenance(self) -> Provenance:
-        repo = self._checkout.name.as_stored(self.history.repos, self._checkout.commit, self._own)
-        return self._checkout.provenance(self.history.leftovers(repo), repo)
-
-    def failures_of(self, names: Sequence[str]) -> list[Trace]:
-        try:
-            provenance = self.provenance
-            known = self.history.known_tests(provenance.repo)
-            tests = [test for test in sorted(known) if any(name in test for name in names)][:20]
-            return [t for test in tests for t in self.history.failing_traces(provenance, test)]
-        except HistoryError as error:
-            say(f"warning: {error}")
-            return []
-
-    def judge(self, gate: Gate, candidate: Path) -> Verification:
-        evidence = gate.judge(candidate)
-        for baseline in gate.baselines:
-            if sentence := wording.cause_sentence(baseline.finding):
-                evidence.causes[baseline.test] = sentence
-        diagnoses = [baseline.finding for baseline in gate.baselines if baseline.failing]
-        patch = patches.Patch.between(gate.base, candidate, evidence.files)
-        details = Delivery.of_patch(self._origin, patch, gate.workspace.prefix).details()
-        self._last_run = None
-        try:
-            self._last_run = evidence_store.store(
-                self.history, self.provenance, evidence, diagnoses, details
-            )
-        except HistoryError as error:
-            say(f"warning: {error}")
-        return evidence
-
-    def note_written(self) -> None:
-        """The patch that was judged last is now in the checkout."""
-        try:
-            if self._last_run:
-                with self.history:
-                    note_written(self.history, self._last_run)
-        except HistoryError as error:
-            say(f"warning: {error}")
+def log_of(project: Project, db: str | None) -> VerificationLog:
+    return VerificationLog(project.history(db), project.root, say, wording.cause_sentence)
 
 
 def indented_progress() -> Progress:
@@ -145,21 +92,6 @@ def advise_on_allowances(evidence: Verification, allow: Collection[str]) -> None
         say(f"to accept a finding that you have checked, name its line: --allow {place}")
 
 
-def _candidate(workspace: Workspace, base: Path, patch_file: Path | None) -> Path:
-    if not patch_file:
-        return workspace.working_tree()
-    patches.apply_file(patch_file, tree := workspace.copy_of(base))
-    return tree
-
-
-def _drop_leftovers(workspace: Workspace, base: Path, tree: Path, names: Sequence[str]) -> None:
-    if dropped := leftovers.drop_untracked(workspace, base, tree, names):
-        say(
-            f"left out of the change, as running the tests writes them: {text.some(dropped)}. "
-            "To count one, `git add` it"
-        )
-
-
 @click.command()
 @click.argument("tests", nargs=-1)
 @click.option("--base", default="HEAD", show_default=True, metavar="REF", help="The unfixed code.")
@@ -200,34 +132,13 @@ def verify(
     project = find_project()
     allow = allowances(allow, project)
     names = [from_rootdir(test, project) for test in tests]
-    ledger = VerificationLog(project, db, Origin.ELSEWHERE if patch_file else Origin.TREE)
-    options = with_remembered(ledger.history, names, pytest_args, forget or scan_only)
-    with ledger.history, Workspace(project.root, options, indented_progress()) as workspace:
-        commit = workspace.origin.commit_of(base)
-        if not patch_file and (fork := workspace.origin.fork_point(commit)):
-            say(
-                f"warning: {base} has commits that this checkout lacks, so their work counts as "
-                f"undone by the change. Merge them, or use --base {fork[:12]}"
-            )
-        before = workspace.commit_tree(commit)
-        candidate = _candidate(workspace, before, patch_file)
+    log, terms = log_of(project, db), Terms(names, say, runs, allow)
+    options = with_remembered(log.history, names, pytest_args, forget or scan_only)
+    with log.history, Workspace(project.root, options, indented_progress()) as workspace:
         if scan_only:
-            evidence = scan.scan_only(before, candidate, workspace.prefix, names, commit, allow)
+            evidence = workflow.scan_only(workspace, terms, base, patch_file)
         else:
-            if not patch_file:
-                _drop_leftovers(workspace, before, candidate, names)
-            traces = ledger.failures_of(names)
-            gate = Gate(
-                workspace,
-                before,
-                names,
-                commit=commit,
-                traces=traces,
-                runs=runs,
-                allow=allow,
-                say=say,
-            )
-            evidence = ledger.judge(gate, candidate)
+            evidence = workflow.verify(workspace, log, terms, base, patch_file)
     if as_json:
         click.echo(json.dumps(evidence.to_json(), indent=1))
     else:

@@ -5,25 +5,21 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
-import zlib
 from typing import Any
 
 from pytest_flakedetect.history.database import Database
-from pytest_flakedetect.history.packing import pack_json, unpack_json
-
-# A damaged row stays as it is, and whoever reads it reports the damage.
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, zlib.error)
+from pytest_flakedetect.history.packing import DAMAGE, pack_json, unpack_json
 
 
 def give_findings_one_form(database: Database) -> None:
     """Schema 1 kept replays and notes as words, and schema 2 kept both words and fields."""
     for run, test, body in database.rows("SELECT run, test, body FROM findings"):
-        with contextlib.suppress(*_DAMAGE):
+        with contextlib.suppress(*DAMAGE):
             sql = "UPDATE findings SET body = ? WHERE run = ? AND test = ?"
             database.execute(sql, _finding(body), run, test)
     sql = "SELECT id, details FROM runs WHERE details LIKE ?"
     for run, text in database.rows(sql, '%"shared_failures": {"%'):
-        with contextlib.suppress(*_DAMAGE):
+        with contextlib.suppress(*DAMAGE):
             details = json.loads(text)
             details["shared_failures"] = {
                 name: base64.b64encode(_finding(base64.b64decode(body))).decode()

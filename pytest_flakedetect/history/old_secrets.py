@@ -5,16 +5,14 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
-import zlib
 from typing import Any
 from weakref import WeakSet
 
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database
+from pytest_flakedetect.history.packing import DAMAGE
 from pytest_flakedetect.redaction import learn_options, redact_within
 
-# Damage is for the reader of that row to report.
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, zlib.error)
 _studied: WeakSet[Database] = WeakSet()
 
 
@@ -35,12 +33,12 @@ def learn_while_reading(database: Database) -> None:
         " (SELECT run, MIN(test) FROM findings WHERE cause IS NOT NULL GROUP BY run, cause)"
     )
     for (details,) in remembered:
-        with contextlib.suppress(*_DAMAGE):
+        with contextlib.suppress(*DAMAGE):
             learn_options(
                 [word for each in json.loads(details)["own_options"]["words"] for word in each]
             )
     for (body,) in findings:
-        with contextlib.suppress(*_DAMAGE):
+        with contextlib.suppress(*DAMAGE):
             packing.learn_from_finding(body)
     _studied.add(database)
 

@@ -38,6 +38,8 @@ from pytest_flakedetect.shell import without_secrets
 BYSTANDER = 0x10
 FAILED_CELLS = bytes(sorted(FAILURES))
 _ESCAPED = "\x01"
+# What unpacking a damaged row raises. Only whoever needs that row reports it.
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, zlib.error)
 
 
 class Packed(NamedTuple):

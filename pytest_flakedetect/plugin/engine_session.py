@@ -16,7 +16,7 @@ import pytest
 
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.other_options import override, refused
+from pytest_flakedetect.engine.other_options import Role, override, refused, switch_off
 from pytest_flakedetect.engine.reporters import reporting_at_finish
 from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.worker.effects import noting_effects
@@ -62,9 +62,13 @@ def asked_to_provoke(config: pytest.Config) -> list[str]:
 
 
 class EngineSession(abc.ABC):
+    is_serial = False  # whatever -n says
+
     def __init__(
         self, config: pytest.Config, parser: pytest.Parser, plan: Plan, early_rounds: Sequence[int]
     ) -> None:
+        if self.is_serial:
+            switch_off(config, Role.DISTRIBUTES)
         self.config = config
         self.plan = plan
         self.invocation = Invocation(config, parser)
@@ -116,6 +120,8 @@ class EngineSession(abc.ABC):
 
     # After xdist has resolved -n, and before pytest's own implementation runs the session.
     def pytest_cmdline_main(self, config: pytest.Config) -> None:
+        if self.is_serial:
+            switch_off(config, Role.DISTRIBUTES)
         if other := refused(config):
             raise pytest.UsageError(
                 f"{other.flags} cannot be used with --flake-detect: {other.role.value}."

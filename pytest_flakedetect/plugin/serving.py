@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from pytest_flakedetect.engine.attributes import namespace
-from pytest_flakedetect.engine.other_options import Role, switch_off
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.lending import Invitation, Offer, accept, lend
 from pytest_flakedetect.paths import is_installed
@@ -19,16 +18,13 @@ from pytest_flakedetect.redaction.known import known_secrets
 
 
 class Serving(EngineSession):
+    is_serial = True
+
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
         options.validate(config)
-        switch_off(config, Role.DISTRIBUTES)
         super().__init__(config, parser, plan_of(config), early_rounds=[0])
         self._invitation = Invitation(Path(config.known_args_namespace.flake_serve))
         self._connection = accept(self._invitation)
-
-    def pytest_cmdline_main(self, config: pytest.Config) -> None:
-        switch_off(config, Role.DISTRIBUTES)
-        super().pytest_cmdline_main(config)
 
     def work(self, session: pytest.Session) -> None:
         with self.engine.answering_signals():

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from pytest_flakedetect.engine.jobs import JobResult
-from pytest_flakedetect.engine.other_options import Role, override, switch_off
+from pytest_flakedetect.engine.other_options import override
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import importing
 from pytest_flakedetect.lab.lab import Lab
@@ -46,15 +46,12 @@ def _remembered_clues(history: RunHistory, test: str) -> list[Clue]:
 
 
 class Why(ReportingSession):
+    is_serial = True
+
     def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
         self._asks_for_workers = bool(getattr(config.known_args_namespace, "numprocesses", None))
-        switch_off(config, Role.DISTRIBUTES)
         plan = plan_of(config)
         super().__init__(config, parser, plan, early_rounds=[0])
-
-    def pytest_cmdline_main(self, config: pytest.Config) -> None:
-        switch_off(config, Role.DISTRIBUTES)
-        super().pytest_cmdline_main(config)
 
     def run_workflow(
         self, session: pytest.Session, lab: Lab, history: RunHistory

@@ -7,8 +7,9 @@ import signal
 import pytest
 from documents import TOP
 
-from pytest_flakedetect.search.bisection.belief import Belief, Tally
+from pytest_flakedetect.search.bisection.belief import Belief
 from pytest_flakedetect.search.bisection.search import Search, Step, try_commit
+from pytest_flakedetect.stats import Tally
 
 simulate = runpy.run_path(str(TOP / "benchmarks/bisection.py"))["simulate"]
 

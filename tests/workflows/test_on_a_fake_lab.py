@@ -5,8 +5,8 @@ from fake_engine import FakeEngine, lab_on
 
 from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Outcome
-from pytest_flakedetect.search.bisection.belief import Tally
-from pytest_flakedetect.workflows.bisect.recipe import repeat, study
+from pytest_flakedetect.stats import Tally
+from pytest_flakedetect.workflows.bisect.trials import repeat, study
 from pytest_flakedetect.workflows.verify import steps
 from pytest_flakedetect.workflows.why import Plugins, why
 
@@ -41,7 +41,7 @@ def test_why_finds_nothing_in_a_sound_test():
 @pytest.mark.parametrize("still_leaks", [False, True])
 def test_verify_reruns_what_failed_on_the_base(still_leaks):
     (baseline,) = steps.reproduce(["test_victim"], [], lab_with(leaks=True))
-    assert baseline.failing[0].job.tests == (POLLUTER, VICTIM)
+    assert baseline.smallest.tests == (POLLUTER, VICTIM)
     rerun = steps.rerun([baseline], {VICTIM: 8}, False, [], lab_with(still_leaks))
     outcomes = {outcome for _, outcome in rerun.endings[VICTIM]}
     assert (Outcome.FAILED in outcomes, bool(rerun.whole_rounds)) == (still_leaks, not still_leaks)
@@ -49,8 +49,8 @@ def test_verify_reruns_what_failed_on_the_base(still_leaks):
 
 @pytest.mark.parametrize("leaks", [False, True])
 def test_bisect_repeats_on_another_commit_what_failed_on_the_bad_one(leaks):
-    _, recipe, on_bad = study("test_victim", [], lab_with(leaks=True))
+    _, learned, on_bad = study("test_victim", [], lab_with(leaks=True))
     assert on_bad == Tally(10, 10)
-    step = repeat(recipe, "other", on_bad, 1, lab_with(leaks))
+    step = repeat(learned, "other", on_bad, 1, lab_with(leaks))
     assert step.runs > 0
     assert step.failures == (step.runs if leaks else 0)

@@ -9,22 +9,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+
+from pytest_flakedetect.stats import Tally
 
 _RATE_AFTER, _RATE_BEFORE = (0.5, 0.5), (0.5, 5.0)  # beta priors
 _FAILED_BEFORE = 0.05  # the prior that it could fail before the commit too
-
-
-class Tally(NamedTuple):
-    failures: int = 0
-    runs: int = 0
-
-    def plus(self, other: Tally) -> Tally:
-        return Tally(self.failures + other.failures, self.runs + other.runs)
-
-    @property
-    def rate(self) -> float:
-        return (self.failures + 0.5) / (self.runs + 1)
 
 
 def _log_chance(seen: Tally, prior: tuple[float, float]) -> float:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_flakedetect.search.bisection.belief import Belief, Tally
+from pytest_flakedetect.search.bisection.belief import Belief
+from pytest_flakedetect.stats import Tally
 
 CONFIDENCE = 0.99
 FAILURES_AT_FIRST = 10  # on the bad commit, to learn the rate

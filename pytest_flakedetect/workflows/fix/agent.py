@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.lab.patches import Patch
+from pytest_flakedetect.model import Finding, Replay
 from pytest_flakedetect.workflows.fix.agent_command import Command
 from pytest_flakedetect.workflows.fix.agent_edits import Sieve
 from pytest_flakedetect.workflows.verify.evidence import VERIFIED, Verification
@@ -37,16 +39,28 @@ your other edits import or name it.
 
 
 class Agent:
-    def __init__(self, command: Command, tries: int, say: Callable[[str], None]) -> None:
-        self._command, self._tries, self._say = command, tries, say
+    def __init__(
+        self,
+        command: Command,
+        tries: int,
+        say: Callable[[str], None],
+        describe: Callable[[Finding], tuple[str, str]],
+    ) -> None:
+        """`describe` gives a finding's cause in words, and its replay as a command."""
+        self._command, self._tries, self._say, self._describe = command, tries, say, describe
         self.tries_used = 0
         self.left_out: dict[str, str] = {}  # file -> why, for the last patch
 
     def repair(
-        self, gate: Gate, diagnosis: str, replay: str, judge: Callable[[Path], Verification]
+        self, gate: Gate, judge: Callable[[Path], Verification]
     ) -> tuple[Verification, Patch] | None:
         """The first verified patch, or else the last that was refused."""
-        task, sieve = _task(gate, diagnosis, replay), Sieve(gate)
+        (baseline,) = gate.baselines
+        job = baseline.smallest
+        # A failure too rare for the diagnosis has no replay yet.
+        plain = Replay(job.tests, job.conditions, program=("python", "-m", "pytest"))
+        finding = replace(baseline.finding, replay=baseline.finding.replay or plain)
+        task, sieve = _task(finding, *self._describe(finding)), Sieve(gate)
         judged: dict[str, Verification] = {}
         outcome = None
         while self.tries_used < self._tries:
@@ -112,9 +126,7 @@ def _quoted(words: str) -> str:
     return "\n".join(f"> {line}" for line in words[:_QUOTED_CHARACTERS].splitlines())
 
 
-def _task(gate: Gate, diagnosis: str, replay: str) -> str:
-    (baseline,) = gate.baselines
-    finding = baseline.finding
+def _task(finding: Finding, diagnosis: str, replay: str) -> str:
     failures: dict[str, str] = {}
     for failure in sorted(finding.failed_attempts, key=lambda each: not each.traceback):
         words = f"{failure.location}: {failure.message}\n{failure.traceback}"
@@ -124,7 +136,7 @@ def _task(gate: Gate, diagnosis: str, replay: str) -> str:
     for factor, value in factors.known(finding.conditions):
         diagnosis += f"\nCondition: {factor.name}={value}. The usual repair: {factor.words.advice}."
     return _TASK.format(
-        test=baseline.test,
+        test=finding.test,
         diagnosis=diagnosis,
         replay=replay,
         failure=_quoted("\n".join(failures.values()) or "(rare, and no message was kept)"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import posixpath
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.lab.workspace import CopyFailed, Workspace
 from pytest_flakedetect.model import Outcome, Trace
-from pytest_flakedetect.stats import clean_run_bound, percent_up
+from pytest_flakedetect.stats import clean_run_bound, percent_up, total
 from pytest_flakedetect.workflows.verify import scan, steps
 from pytest_flakedetect.workflows.verify.evidence import (
     BAND_AID,
@@ -35,14 +36,26 @@ def runs_needed(baseline: Baseline) -> int:
     """Enough passes that, at the low end of the base's rate, 19 tries in 20 would have failed."""
     if not baseline.by_chance:
         return 1
-    runs = sum(condition.runs for condition in baseline.failing) or 1
-    failures = sum(condition.failures for condition in baseline.failing) or 1
+    seen = total(baseline.failing.values())
+    failures, runs = seen.failures or 1, seen.runs or 1
     # Wilson's lower bound, one-sided at 90%.
     z = 1.28
     spread = z * math.sqrt(failures * (1 - failures / runs) + z * z / 4)
     return math.ceil(
         math.log(0.05) / math.log(1 - (failures + z * z / 2 - spread) / (runs + z * z))
     )
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the user asks of a gate."""
+
+    names: Sequence[str]  # of the flaky tests
+    say: Callable[[str], None]  # tells them what is being done
+    runs: int | None = None
+    allow: Collection[str] = ()  # the scan's findings that they accept
+    # It reads the diff of a change that would be verified, and may give a reason against it.
+    veto: Callable[[str], str | None] | None = None
 
 
 class Gate:
@@ -52,38 +65,27 @@ class Gate:
         self,
         workspace: Workspace,
         base: Path,
-        names: Sequence[str],
-        *,
-        commit: str | None = None,
-        traces: Sequence[Trace] = (),
-        runs: int | None = None,
-        allow: Collection[str] = (),
-        veto: Callable[[str], str | None] | None = None,
-        say: Callable[[str], None] = lambda line: None,
+        commit: str | None,
+        terms: Terms,
+        traces: Sequence[Trace],
     ) -> None:
-        """`base` is a tree that stays as it is. `traces` are failures that the history holds.
-
-        `veto` reads the diff of a change that would be verified, and may give a reason against it.
-        """
+        """`base` is a tree that stays as it is. `traces` are failures that the history holds."""
         self.workspace = workspace
         self.base = base
+        self.say = terms.say
         # What fails on the last candidate and should not, with the traces that show it.
         self.objection: tuple[str, list[Trace]] | None = None
         self.vetoed = False  # nothing but the veto was against the last candidate
-        self._names = names
         self._commit = commit
+        self._terms = terms
         self._traces = traces
-        self._runs = runs
-        self._allow = allow
-        self._veto = veto
-        self.say = say
 
     @cached_property
     def baselines(self) -> list[Baseline]:
         self.say("reproducing the failure on the base")
         try:
-            with self.workspace.lab(self.base, self._names) as lab:
-                return steps.reproduce(self._names, self._traces, lab)
+            with self.workspace.lab(self.base, self._terms.names) as lab:
+                return steps.reproduce(self._terms.names, self._traces, lab)
         except CopyFailed as error:
             raise InputError(f"The base's tests cannot be run. {error}") from None
 
@@ -97,7 +99,9 @@ class Gate:
         tests = self.tests
         evidence = Verification(NOT_PROVEN, tests, self._commit, patch.digest, list(patch.files))
         culprits = [culprit for each in baselines for culprit in each.finding.culprits]
-        scan.add_findings(evidence, patch, candidate, self.workspace.prefix, culprits, self._allow)
+        scan.add_findings(
+            evidence, patch, candidate, self.workspace.prefix, culprits, self._terms.allow
+        )
         unseen = [baseline for baseline in baselines if not baseline.failing]
         evidence.reasons += [
             f"{each.test} never failed on the base, in {each.tried} runs and the probes"
@@ -119,7 +123,7 @@ class Gate:
             evidence.verdict = NOT_REPRODUCED
         elif not evidence.reasons:
             evidence.bounds = {each.test: _bound(each, rerun) for each in baselines}
-            if self._veto and (reason := self._veto(patch.text)):
+            if self._terms.veto and (reason := self._terms.veto(patch.text)):
                 evidence.reasons.append(reason)
                 self.vetoed = True
             else:
@@ -129,7 +133,9 @@ class Gate:
     def _rerun(self, candidate: Path, evidence: Verification) -> Rerun:
         # Three runs in four are under the base's conditions.
         wanted = {each.test: math.ceil(runs_needed(each) * 4 / 3) for each in self.baselines}
-        runs = {t: self._runs or min(MOST_RUNS, max(DEFAULT_RUNS, n)) for t, n in wanted.items()}
+        runs = {
+            t: self._terms.runs or min(MOST_RUNS, max(DEFAULT_RUNS, n)) for t, n in wanted.items()
+        }
         self.say(f"rerunning the changed code {max(runs.values())} times")
         allowed = {*evidence.allowed_kinds, *(found.kind for found in evidence.allowed)}
         changed = [posixpath.relpath(f, self.workspace.prefix.as_posix()) for f in evidence.files]
@@ -246,12 +252,11 @@ def _rows(baseline: Baseline, rerun: Rerun) -> list[OrderResult]:
     def row(order: str) -> OrderResult:
         return rows.setdefault(order, OrderResult(baseline.test, order))
 
-    known = {condition.job for condition in baseline.failing}
-    for condition in baseline.failing:
-        row(_order_name(condition.job)).base_runs += condition.runs
-        row(_order_name(condition.job)).base_failures += condition.failures
+    for job, seen in baseline.failing.items():
+        row(_order_name(job)).base_runs += seen.runs
+        row(_order_name(job)).base_failures += seen.failures
     named = [
-        (_order_name(job) if job in known else "other orders and seeds", outcome)
+        (_order_name(job) if job in baseline.failing else "other orders and seeds", outcome)
         for job, outcome in rerun.endings.get(baseline.test, ())
     ]
     named += [("whole suite", steps.ending(result, baseline.test)) for result in rerun.whole_rounds]
@@ -262,14 +267,13 @@ def _rows(baseline: Baseline, rerun: Rerun) -> list[OrderResult]:
 
 
 def _bound(baseline: Baseline, rerun: Rerun) -> str:
-    conditions = baseline.failing
+    jobs = set(baseline.failing)
     if baseline.by_chance:
-        failures, runs = sum(c.failures for c in conditions), sum(c.runs for c in conditions)
-        where = f"where the base failed {failures} of {runs}"
+        seen = total(baseline.failing.values())
+        where = f"where the base failed {seen.failures} of {seen.runs}"
     else:
-        conditions = [each for each in conditions if each.failures == each.runs]
+        jobs = {job for job, seen in baseline.failing.items() if seen.failures == seen.runs}
         where = "under conditions in which the base failed every time"
-    jobs = {condition.job for condition in conditions}
     passes = sum(job in jobs for job, _ in rerun.endings[baseline.test])
     bound = percent_up(clean_run_bound(passes))
     return f"no failure in {passes} runs {where} (rate below {bound} at 95% confidence)"

@@ -12,6 +12,7 @@ from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import HASH_SEEDS_PER_WAVE
 from pytest_flakedetect.model import Cause, Finding, Outcome, Trace, Verdict
 from pytest_flakedetect.nodeid import find_test, function_of, short_name
+from pytest_flakedetect.stats import Tally, total
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.workflows.verify.follow_ups import follow_up_orders
 from pytest_flakedetect.workflows.why import hunt
@@ -25,19 +26,10 @@ _BY_CHANCE = (Cause.NONDETERMINISTIC, Cause.UNKNOWN)
 
 
 @dataclass
-class FailingJob:
-    """An order and conditions, and how the test did under them on the base."""
-
-    job: Job
-    runs: int = 0
-    failures: int = 0
-
-
-@dataclass
 class Baseline:
     test: str
     finding: Finding
-    failing: list[FailingJob] = field(default_factory=list)  # each failed at least once
+    failing: dict[Job, Tally] = field(default_factory=dict)  # the smallest job comes first
     neighbours: list[Job] = field(default_factory=list)  # where the failure may have moved to
     by_chance: bool = False
     is_connected: bool = False  # to something lasting, which a sweep of seeds would fill
@@ -46,6 +38,10 @@ class Baseline:
     leaks: Sequence[Leak] = ()  # the proved state
     traces: list[Trace] = field(default_factory=list)  # of the smallest failure
     collected: frozenset[str] = frozenset()  # the whole suite, without parameters
+
+    @property
+    def smallest(self) -> Job:
+        return next(iter(self.failing))
 
 
 def ending(result: JobResult, test: str) -> Outcome | None:
@@ -113,21 +109,21 @@ def _baseline(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
         replace(jobs[0], conditions=jobs[0].conditions | lab.plan.conditions(number))
         for number in range(SEEDS_TO_TRY)
     ]
-    conditions = [FailingJob(job) for job in dict.fromkeys(jobs)]
-    trials = [condition for condition in conditions for _ in range(BASE_TRIALS)]
-    for number, condition in enumerate(trials, 1):
+    tallies = dict.fromkeys(jobs, Tally())
+    trials = [job for job in tallies for _ in range(BASE_TRIALS)]
+    for number, job in enumerate(trials, 1):
         lab.progress.status(f"trial: {number} of {len(trials)}")
-        result = _try(condition, test, lab)
-        if condition is conditions[0]:
+        result = lab.repeat(job)
+        tallies[job] = tallies[job].plus(_tally_of(result, test))
+        if job == jobs[0]:
             ran = (each for each in result.executions if each.outcome is not Outcome.SKIPPED)
             baseline.accomplices = {each.test for each in ran} - {test}
-    baseline.by_chance |= 0 < conditions[0].failures < conditions[0].runs
+    baseline.by_chance |= 0 < tallies[jobs[0]].failures < tallies[jobs[0]].runs
     if baseline.by_chance:
-        _measure_rate(conditions, test, lab)
-    # For a random failure every condition is kept, since dropping any would bias the rate.
-    baseline.failing = [c for c in conditions if c.failures or baseline.by_chance]
-    if not baseline.failing:  # seen in the search, and never again
-        baseline.by_chance, baseline.failing = True, conditions
+        tallies = _with_rate_measured(tallies, test, lab)
+    baseline.by_chance |= not total(tallies.values()).failures  # seen in the search, never again
+    # For a random failure every job is kept, since dropping any would bias the rate.
+    baseline.failing = {job: t for job, t in tallies.items() if t.failures or baseline.by_chance}
     return baseline
 
 
@@ -143,21 +139,21 @@ def _persist(test: str, lab: Lab, baseline: Baseline) -> list[Job]:
     return []
 
 
-def _try(condition: FailingJob, test: str, lab: Lab) -> JobResult:
-    result = lab.repeat(condition.job)
-    if ending(result, test) is not None:  # else an earlier test ended the process
-        condition.runs += 1
-        condition.failures += has_failed(result, test)
-    return result
+def _tally_of(result: JobResult, test: str) -> Tally:
+    """It is empty if an earlier test ended the process."""
+    return Tally() if ending(result, test) is None else Tally(int(has_failed(result, test)), 1)
 
 
-def _measure_rate(conditions: list[FailingJob], test: str, lab: Lab) -> None:
-    short = [each for each in conditions if each.job.tests == conditions[0].job.tests]
+def _with_rate_measured(so_far: Mapping[Job, Tally], test: str, lab: Lab) -> dict[Job, Tally]:
+    tallies = dict(so_far)
+    short = [job for job in tallies if job.tests == next(iter(tallies)).tests]
     for number in range(CHANCE_TRIALS):
-        if sum(each.failures for each in conditions) >= CHANCE_FAILURES or lab.engine.stopped:
-            return
+        if total(tallies.values()).failures >= CHANCE_FAILURES or lab.engine.stopped:
+            break
         lab.progress.status(f"failure rate: run {number + 1} of at most {CHANCE_TRIALS}")
-        _try(short[number % len(short)], test, lab)
+        job = short[number % len(short)]
+        tallies[job] = tallies[job].plus(_tally_of(lab.repeat(job), test))
+    return tallies
 
 
 @dataclass
@@ -199,7 +195,7 @@ def rerun(
     if ran and all(outcome is Outcome.PASSED for outcome in ran):
         found.whole_rounds = run_jobs(replace(lab.plan, rounds=4).jobs(suite), lab)
         culprits = [test for each in baselines for test in each.finding.culprits]
-        conditions = baselines[0].failing[0].job.conditions
+        conditions = baselines[0].smallest.conditions
         orders = follow_up_orders(lab.project, culprits, changed)
         found.follow_ups = run_jobs([Job(order, conditions) for order in orders], lab)
         for result in found.whole_rounds + found.follow_ups:
@@ -210,9 +206,9 @@ def rerun(
 def _rotation(baseline: Baseline, runs: int, lab: Lab) -> list[Job]:
     """Three runs in four repeat what failed on the base. The fourth tries something new."""
     suite, plan, test = lab.suite, lab.plan, baseline.test
-    first = baseline.failing[0].job
-    short = [c.job for c in baseline.failing if len(c.job.tests) <= max(50, len(first.tests))]
-    long = [c.job for c in baseline.failing if c.job not in short] * 2
+    first = baseline.smallest
+    short = [job for job in baseline.failing if len(job.tests) <= max(50, len(first.tests))]
+    long = [job for job in baseline.failing if job not in short] * 2
     files = suite.files(
         each for each in (*first.tests, *baseline.finding.culprits) if each in suite.cases
     )

@@ -15,8 +15,8 @@ from pytest_flakedetect.lab.lab import Lab, passed
 from pytest_flakedetect.model import Cause, Conditions, Finding, Trace
 from pytest_flakedetect.nodeid import file_of, find_test, names_of
 from pytest_flakedetect.search.bisection import search
-from pytest_flakedetect.search.bisection.belief import Tally
 from pytest_flakedetect.search.bisection.search import Step, Trial
+from pytest_flakedetect.stats import Tally
 from pytest_flakedetect.workflows.why import hunt
 
 _MOST_FORKS, _MOST_STARTS = 600, 100
@@ -25,23 +25,24 @@ _BY_CHANCE = (Cause.NONDETERMINISTIC, Cause.UNKNOWN)
 _BY_SEED = (HASH_SEED, RANDOM_SEED)
 
 
-@dataclass
-class Recipe:
-    """Plain data, since it is saved as JSON."""
+@dataclass(frozen=True)
+class OnBadCommit:
+    """What was learned there."""
 
-    tests: Sequence[str]  # the last is the test that is bisected
-    conditions: dict[str, str]
-    fresh: bool = False
-    own_files: bool = False  # no other file is collected
-    # What a seed does changes with the code, so each trial draws a new one.
+    failing: Job  # its last test is the one that is bisected
+    control: Job | None = None  # which passes
+    # What a seed does changes with the code, so each trial draws a new value of this factor.
     drawn: str | None = None
-    control: tuple[Sequence[str], dict[str, str]] | None = None  # which passes
     kind: str | None = None  # the failure's phase and type; its line moves from commit to commit
     lines: dict[str, str] = field(default_factory=dict)  # the text of those that conditions name
-    known: Sequence[str] = ()  # every test of the bad commit
+    tests: Sequence[str] = ()  # the whole suite
+
+    @property
+    def test(self) -> str:
+        return self.failing.tests[-1]
 
 
-def study(name: str, traces: Sequence[Trace], lab: Lab) -> tuple[Finding, Recipe, Tally]:
+def study(name: str, traces: Sequence[Trace], lab: Lab) -> tuple[Finding, OnBadCommit, Tally]:
     suite = lab.suite
     test = find_test(name, suite.cases, "on the bad commit")
     results = hunt(lab, test, traces)
@@ -52,64 +53,60 @@ def study(name: str, traces: Sequence[Trace], lab: Lab) -> tuple[Finding, Recipe
         if failed
         else Job(suite.ending_with((), test), lab.plan.conditions(0))
     )
-    recipe = Recipe(job.tests, dict(job.conditions), job.fresh, job.imports is not None)
-    recipe.known = suite.ids
-    for place in (place for value in job.conditions.values() for place in value.split("@")[1:]):
-        file, _, number = place.rpartition(":")
-        recipe.lines[place] = "".join(
-            _lines_of(Path(lab.project.root, file))[int(number) - 1 : int(number)]
-        )
-    if finding.failed_attempts:
-        recipe.kind = f"{finding.failed_attempts[0].phase} {finding.failed_attempts[0].kind}"
-    variants = [recipe]
+    kind = next((f"{each.phase} {each.kind}" for each in finding.failed_attempts), None)
+    lines = _texts(job.conditions, Path(lab.project.root))
+    variants = [learned := OnBadCommit(job, kind=kind, lines=lines, tests=suite.ids)]
     if finding.cause in _BY_SEED or not finding.failed_attempts:
-        variants.insert(0, replace(recipe, drawn=finding.cause or RANDOM_SEED))
+        variants.insert(0, replace(learned, drawn=finding.cause or RANDOM_SEED))
     elif finding.cause in _BY_CHANCE:  # forks share what was left to chance at import
-        variants.append(replace(recipe, fresh=True))
-    for recipe in variants:
-        forks = lab.engine.forking and not recipe.fresh and recipe.drawn != HASH_SEED
-        trial = _trial(recipe, "bad", lab)
-        seen = search.count_failures(
-            trial, search.FAILURES_AT_FIRST, _MOST_FORKS if forks else _MOST_STARTS
-        )
+        variants.append(replace(learned, failing=replace(job, fresh=True)))
+    for learned in variants:
+        forks = lab.engine.forking and not learned.failing.fresh and learned.drawn != HASH_SEED
+        most = _MOST_FORKS if forks else _MOST_STARTS
+        seen = search.count_failures(_trial(learned, "bad", lab), search.FAILURES_AT_FIRST, most)
         always = seen.failures == seen.runs and finding.cause in _BY_CHANCE
         if not finding.failed_attempts or (seen.failures > 2 and not always):
             break
     passing = min(lab.observed.passes_of(test), key=lambda s: s.place, default=None)
     if passing and seen.failures == seen.runs:
-        recipe.control = ((*passing.before, test), dict(passing.conditions))
-        control = _control(recipe, lab)
-        if not control or search.count_failures(control, 1, 3) != Tally(0, 3):
-            recipe.control = None
-    return finding, recipe, seen
+        control = Job((*passing.before, test), passing.conditions)
+        if search.count_failures(_control(control, lab), 1, 3) == Tally(0, 3):
+            learned = replace(learned, control=control)
+    return finding, learned, seen
 
 
-def repeat(recipe: Recipe, commit: str, bad: Tally, number: int, lab: Lab) -> Step:
+def repeat(learned: OnBadCommit, commit: str, bad: Tally, number: int, lab: Lab) -> Step:
     here, root = lab.suite.cases, Path(lab.project.root)
-    known = set(recipe.known)
+    known = set(learned.tests)
     gone = [test for test in here if test not in known]
     moved = {names_of(test): test for test in gone}
 
-    def renamed(tests: Sequence[str]) -> list[str]:
+    def renamed(job: Job) -> Job:
         """A test that is missing may have gone by any name that has since been dropped."""
-        found = [test if test in here else moved.get(names_of(test)) for test in tests]
+        found = [test if test in here else moved.get(names_of(test)) for test in job.tests]
         stand_ins = [] if all(found) else [t for t in gone if t not in found][:_MOST_STAND_INS]
-        return [*stand_ins, *filter(None, found)]
+        return replace(job, tests=(*stand_ins, *filter(None, found)))
 
     collected = set(map(file_of, here))
-    for file in map(file_of, recipe.tests):
+    for file in map(file_of, learned.failing.tests):
         if file not in collected and (root / file).exists() and file in lab.suite.collected_files:
             return Step(commit, skipped=f"pytest collects nothing from {file} there")
-    test = recipe.tests[-1]
-    if test not in here and names_of(test) not in moved:
+    if learned.test not in here and names_of(learned.test) not in moved:
         return Step(commit, 0, search.runs_for(bad), absent=True)
-    control = recipe.control and (renamed(recipe.control[0]), recipe.control[1])
-    conditions = {
-        name: _moved_lines(v, recipe.lines, root) for name, v in recipe.conditions.items()
-    }
-    recipe = replace(recipe, tests=renamed(recipe.tests), conditions=conditions, control=control)
-    trial = _trial(recipe, f"{commit} {number}", lab)
-    return search.try_commit(commit, trial, _control(recipe, lab), bad)
+    failing = renamed(learned.failing)
+    for name, value in failing.conditions.items():
+        failing = failing.under(name, _moved_lines(value, learned.lines, root))
+    trial = _trial(replace(learned, failing=failing), f"{commit} {number}", lab)
+    control = _control(renamed(learned.control), lab) if learned.control else None
+    return search.try_commit(commit, trial, control, bad)
+
+
+def _texts(conditions: Conditions, root: Path) -> dict[str, str]:
+    texts = {}
+    for place in (place for value in conditions.values() for place in value.split("@")[1:]):
+        file, _, number = place.rpartition(":")
+        texts[place] = "".join(_lines_of(root / file)[int(number) - 1 : int(number)])
+    return texts
 
 
 def _lines_of(path: Path) -> list[str]:
@@ -133,28 +130,27 @@ def _moved_lines(value: str, texts: dict[str, str], root: Path) -> str:
     return "@".join((whole, *found))
 
 
-def _control(recipe: Recipe, lab: Lab) -> Trial | None:
-    if recipe.control is None:
-        return None
-    return _trial(Recipe(*recipe.control), "control", lab)
+def _control(job: Job, lab: Lab) -> Trial:
+    return _trial(OnBadCommit(job), "control", lab)
 
 
-def _trial(recipe: Recipe, seed: str, lab: Lab) -> Trial:
-    rng, test, runs = random.Random(seed), recipe.tests[-1], 0
-    files = lab.suite.files(recipe.tests) if recipe.own_files else None
+def _trial(learned: OnBadCommit, seed: str, lab: Lab) -> Trial:
+    rng, runs, job = random.Random(seed), 0, learned.failing
+    files = None if job.imports is None else lab.suite.files(job.tests)
+    job = Job(job.tests, job.conditions, carry_on=True, fresh=job.fresh, imports=files)
+
+    def with_new_draw(factor: str) -> Job:
+        first = int(job.conditions[factor]) // FAMILY_SIZE * FAMILY_SIZE
+        return job.under(factor, str(first + rng.randrange(FAMILY_SIZE)))
 
     def trial() -> bool | None:
         nonlocal runs
         runs += 1
         lab.progress.status(f"trial: {runs}")
-        conditions = Conditions(recipe.conditions)
-        if recipe.drawn:
-            first = int(conditions[recipe.drawn]) // FAMILY_SIZE * FAMILY_SIZE
-            conditions |= {recipe.drawn: first + rng.randrange(FAMILY_SIZE)}
-        job = Job(tuple(recipe.tests), conditions, carry_on=True, fresh=recipe.fresh, imports=files)
-        execution = lab.repeat(job).last(test)
+        result = lab.repeat(with_new_draw(learned.drawn) if learned.drawn else job)
+        execution = result.last(learned.test)
         if execution and (failure := execution.failure):
-            return recipe.kind in (None, f"{failure.phase} {failure.kind}") or None
+            return learned.kind in (None, f"{failure.phase} {failure.kind}") or None
         return False if passed(execution) else None
 
     return trial
