@@ -158,6 +158,17 @@ class Margin(Note):
 
 
 @dataclass(frozen=True)
+class Race(Note):
+    """Two lines of the project's, as "file:line", in the order that fails the test."""
+
+    words = "{first_by} runs {first} before {second_by} runs {second}, and nothing orders them"
+    first: str
+    first_by: str  # such as "the test", "a thread" or "a task"
+    second: str  # the one that was held back
+    second_by: str
+
+
+@dataclass(frozen=True)
 class FromThenOn(Note):
     words = "that is the first such day, and it goes on failing after it"
 

@@ -9,7 +9,7 @@ from documents import TOP, commands_in
 PAGE = TOP / "docs/tutorial.md"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_its_commands_end_and_print_as_it_says(project):
     leave_out = shutil.ignore_patterns(".*", "__pycache__")
     shutil.copytree(TOP / "examples/shop", project.root, dirs_exist_ok=True, ignore=leave_out)

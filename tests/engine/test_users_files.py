@@ -179,7 +179,7 @@ def test_a_draw_at_import_varies_with_the_random_seed_alone(project):
 
 
 @pytest.mark.parametrize(
-    "options", [["--flake-budget=4"], pytest.param([], marks=pytest.mark.slow)], ids=str
+    "options", [["--flake-budget=4"], pytest.param([], marks=pytest.mark.long)], ids=str
 )
 def test_a_lock_taken_at_import_is_named(project, options):
     lock = "import fcntl\nLOCK = open('lock', 'w')\nfcntl.flock(LOCK, fcntl.LOCK_EX)"

@@ -116,7 +116,7 @@ def test_an_expiry_is_found_by_a_run_that_starts_at_its_time_of_day(project, beg
     assert entry["conditions"] == {"clock": "2031-05-06T12:00:00"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_edge_that_moves_with_the_real_time_is_no_expiry(project):
     """Sensing does not know `lstat` for another clock, so only the moving gives it away."""
     source = """
@@ -156,7 +156,7 @@ def test_without_time_machine_the_clock_is_not_tried_and_the_run_says_why(projec
     assert (result.code, "only on CPython" in result.out) == (4, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_what_this_run_has_stamped_is_no_expiry(project):
     """As the rows that a migration makes once, and that every later job gets a copy of."""
     go_to(project, "2031-01-15T09:20:00+00:00")

@@ -217,7 +217,7 @@ def test_a_sweep_reaches_every_source_and_spares_what_is_seeded(project):
     assert (result.code, result.entry("test_own")["verdict"]) == (1, "flaky")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_moving_the_failure_to_another_date_is_not_verified(project):
     source = "import time\nfrom app import due\ndef test_due(): due(time.strftime('%m-%d'))\n"
     guard = f"def due(day):\n    if day != {time.strftime('%m-%d')!r}: 1 / (day != '{{}}')\n"

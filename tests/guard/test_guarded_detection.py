@@ -127,7 +127,8 @@ def test_a_lasting_database_gets_no_sweep_and_at_most_4n_further_runs(project, t
         assert 3 < sum(row.startswith(name) for row in rows) <= 3 + 4 * 3
     assert not [row for row in rows if "True" in row]
     assert f"--flake-disposable={database}" in result.out
-    assert "withheld further experiments from test_a.py::test_threads" in result.out
+    # Which other tests reach their limit too depends on how quickly an interpreter starts.
+    assert "withheld further experiments from test_a.py::test_" in result.out
 
 
 @needs_kernel
