@@ -5,4 +5,7 @@ never asks for detection loads none of them.
 """
 
 SEEDS = ("hash-seed", "random-seed")
-PROVOKED = ("time-zone", "clock", "file-order", "row-order", "timing", "environment")
+PROVOKED = (
+    *("time-zone", "clock", "file-order", "row-order", "timing", "environment"),
+    *("garbage-collection", "network"),
+)

@@ -77,6 +77,10 @@ class Environment(Factor):
             touched.append(ENCODING)
         return touched
 
+    def touches_in_library(self, code: CodeType) -> Sequence[str]:
+        """How a library opens its own files is not the test's business."""
+        return [name for name in self.touches_in(code) if name != ENCODING]
+
     def values(self, contact: Contact, target: Target) -> Sequence[str]:
         touched, values = contact.calls.keys(), []
         if touched & _WIDTH:
