@@ -179,6 +179,11 @@ class EveryDay(Note):
 
 
 @dataclass(frozen=True)
+class EveryWeek(Note):
+    words = "it fails on that day of other weeks too"
+
+
+@dataclass(frozen=True)
 class CutShort(Note):
     words = "the search was cut short; the replay is the smallest so far ({tests} tests)"
     tests: int

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytest_flakedetect.factors.base import Contact, Factor, Target, Words
 from pytest_flakedetect.factors.setting import AtSites, Intervention, Setting
 from pytest_flakedetect.factors.sites import Sites, at
-from pytest_flakedetect.factors.stand_ins import put_in_place_of
+from pytest_flakedetect.factors.stand_ins import Entries, put_in_place_of_os
 
 ORDERS = {
     "reversed": "in reverse order of name",
@@ -20,8 +20,6 @@ ORDERS = {
     "shuffled": "in no particular order",
     "as-is": "as this disk does",
 }
-# These keep the functions as they were at import, in one version of Python or another.
-_HOLDERS = (("pathlib", "_NormalAccessor"), ("glob", "_StringGlobber"))
 
 
 class FileOrder(Factor):
@@ -53,24 +51,6 @@ class FileOrder(Factor):
         return f"fails on a disk that lists a folder {ORDERS[value.partition('@')[0]]}"
 
 
-class _Entries(Iterator[Any]):
-    """Stands in for what `os.scandir` returns."""
-
-    def __init__(self, entries: list[Any]) -> None:
-        self._entries = iter(entries)
-
-    def __next__(self) -> Any:
-        return next(self._entries)
-
-    def __enter__(self) -> _Entries:
-        return self
-
-    def close(self, *error: object) -> None:
-        self._entries = iter(())
-
-    __exit__ = close
-
-
 class Lister(AtSites):
     """Each folder keeps one order, as on a real disk."""
 
@@ -79,18 +59,15 @@ class Lister(AtSites):
         self._folders: dict[tuple[int, int], int] = {}
         self._stat, self._encode = os.stat, os.fsencode
         self._listdir, self._scandir = os.listdir, os.scandir
-        classes = [getattr(sys.modules.get(module), name, None) for module, name in _HOLDERS]
-        for name, real in (("listdir", os.listdir), ("scandir", os.scandir)):
-            if real in os.supports_fd:
-                os.supports_fd.add(getattr(self, name))
-            put_in_place_of(real, getattr(self, name), classes)
+        put_in_place_of_os(self.listdir)
+        put_in_place_of_os(self.scandir)
 
     def listdir(self, path: Any = None) -> list[Any]:
         return self._ordered(path, self._listdir(path), self._encode)
 
-    def scandir(self, path: Any = None) -> _Entries:
+    def scandir(self, path: Any = None) -> Entries:
         with self._scandir(path) as found:
-            return _Entries(self._ordered(path, list(found), lambda e: self._encode(e.name)))
+            return Entries(self._ordered(path, list(found), lambda e: self._encode(e.name)))
 
     def _ordered(self, path: Any, entries: list[Any], name: Callable[[Any], bytes]) -> list[Any]:
         if len(entries) < 2 or not self.acts_at(self.sites.of(sys._getframe(2))):

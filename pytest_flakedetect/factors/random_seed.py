@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_flakedetect.factors.base import Contact, Needs, Seed, Target, Words
 from pytest_flakedetect.factors.entropy import Entropy, numpy_state, numpy_was_seeded
+from pytest_flakedetect.factors.repeating import error_of
 from pytest_flakedetect.factors.setting import Intervention, Setting, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 
@@ -138,17 +139,6 @@ def _digest(name: str) -> int:
     return zlib.crc32(name.encode(errors="surrogatepass"))
 
 
-def _error_of(item: pytest.Item, run: Callable[[], None]) -> BaseException | None:
-    try:
-        run()
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        return error
-    errors = vars(item).pop("_excinfo", None)  # where pytest keeps a TestCase's
-    return errors[0].value if errors else None
-
-
 class Seeder(Setting):
     """Gives each test draws of its own, unless the project seeds for itself."""
 
@@ -248,7 +238,7 @@ class Seeder(Setting):
 
         def attempt(seed: int) -> BaseException | None:
             self._seed_widely((seed << 32) + _digest(item.nodeid), standard, numpy)
-            return _error_of(item, run)
+            return error_of(item, run)
 
         limit = self._cpu_seconds() + SWEEP_SECONDS_AT_MOST
         for seed in range(self._seed, self._last + 1):

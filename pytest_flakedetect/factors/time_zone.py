@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from pytest_flakedetect.factors.base import Contact, Factor, Needs, Target, Words, named
-from pytest_flakedetect.factors.clock import reads_clock
+from pytest_flakedetect.factors.clock.readings import reads_clock
 from pytest_flakedetect.factors.setting import Setting
 from pytest_flakedetect.factors.sites import Sites
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pytest_flakedetect.factors.base import Contact, Factor, Needs, Target, Words, named
+from pytest_flakedetect.factors.base import Contact, Factor, Target, Words, named
 from pytest_flakedetect.factors.setting import Setting
 from pytest_flakedetect.factors.sites import Sites, at
 
@@ -28,9 +28,6 @@ class RowOrder(Factor):
     def check(self, value: str) -> None:
         if value.partition("@")[0] not in (REVERSED, AS_STORED):
             raise ValueError(f"give {REVERSED} or {AS_STORED}")
-
-    def needs(self, value: str) -> Needs:
-        return Needs()  # only a connection that is opened under the value has its ties turned
 
     def setting(self, value: str, sites: Sites) -> Setting:
         # Not at the top: each process that runs tests imports this module.

@@ -8,6 +8,7 @@ placeholders. What they leave in doubt is left alone.
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -87,7 +88,7 @@ def with_last_key(sql: str, backwards: bool, only_ties: bool) -> str | None:
     last = next((at for at, word in enumerate(words) if word in _AFTER_THE_ORDER), len(words)) - 1
     head, tail = sql[: outer[last].end], sql[outer[last].end :]
     selected = words[: words.index("from") + 1]
-    is_distinct = ("select", "distinct") in zip(selected, selected[1:], strict=False)
+    is_distinct = ("select", "distinct") in itertools.pairwise(selected)
     direction = "DESC" if backwards else "ASC"
     if "order" not in words:
         head = f"SELECT * FROM ({head}) AS distinct_rows" if is_distinct else head

@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pytest_flakedetect.factors.base import Contact
-from pytest_flakedetect.factors.clock import CLOCK, fixed_edge, reads_other_clock
+from pytest_flakedetect.factors.clock import CLOCK
+from pytest_flakedetect.factors.clock.dates import fixed_edge
+from pytest_flakedetect.factors.clock.readings import reads_other_clock
 from pytest_flakedetect.factors.time_zone import TIME_ZONE, wall_time
 from pytest_flakedetect.model import Setup
 
