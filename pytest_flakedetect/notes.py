@@ -157,15 +157,39 @@ class Margin(Note):
     milliseconds: int
 
 
+# What runs no line of the project's is named by the line that set it going.
+_EVENTS = {
+    "a timer": "the timer set at {} is due",
+    "a child process": "the child process started at {} is ready",
+    "a new thread": "the thread or job started at {} runs",
+    "a callback": "the callback added at {} runs",
+}
+
+
 @dataclass(frozen=True)
 class Race(Note):
-    """Two lines of the project's, as "file:line", in the order that fails the test."""
+    """Two lines, as "file:line", in the order that fails the test."""
 
-    words = "{first_by} runs {first} before {second_by} runs {second}, and nothing orders them"
+    words = "{note.order}, and nothing orders them"
     first: str
-    first_by: str  # such as "the test", "a thread" or "a task"
+    first_by: str  # "the test", "a thread", "a task", or one of `_EVENTS`
     second: str  # the one that was held back
     second_by: str
+    shared: str = ""  # what both lines touch, as the first spells it
+
+    @property
+    def order(self) -> str:
+        alike = self.first_by == self.second_by and self.first_by.startswith("a ")
+        second_by = self.second_by.replace("a ", "another ", 1) if alike else self.second_by
+        does = f"uses `{self.shared}` at" if self.shared else "runs"
+        first = _EVENTS.get(self.first_by, f"{self.first_by} {does} {{}}")
+        second = _EVENTS.get(second_by, f"{second_by} {'does at' if self.shared else 'runs'} {{}}")
+        return f"{first.replace('{}', self.first)} before {second.replace('{}', self.second)}"
+
+
+@dataclass(frozen=True)
+class OnlyWithoutGil(Note):
+    words = "no call lies between those lines, so only a free-threaded Python switches there"
 
 
 @dataclass(frozen=True)
