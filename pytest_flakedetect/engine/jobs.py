@@ -104,6 +104,7 @@ class Watched(NamedTuple):
     fixture_seconds: Mapping[str, float] = {}  # the first set-up of each fixture that it uses
     steps: int = 0  # the calls that its body made
     reached_out: bool = False  # it wrote a file, started a process or used a socket
+    beside_threads: bool = False  # others were there as its body began
 
 
 @dataclass

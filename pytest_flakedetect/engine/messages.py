@@ -128,6 +128,7 @@ class Watched(NamedTuple):
     fixture_seconds: dict[str, float]
     steps: int
     reached_out: bool
+    beside_threads: bool = False
 
 
 class Output(NamedTuple):

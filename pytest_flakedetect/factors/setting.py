@@ -21,11 +21,21 @@ if TYPE_CHECKING:
 hookimpl = pluggy.HookimplMarker("pytest")
 
 
+class Suggestion(NamedTuple):
+    """A value that is worth a probe."""
+
+    rank: int  # the likeliest is 0
+    value: str
+    seconds: float  # that it adds to the test
+
+
 class Intervention(NamedTuple):
     """What a setting did during one test."""
 
     lines: Sequence[str] = ()
     value: str | None = None  # the one that failed it, where the job's stands for many
+    suggestions: Sequence[Suggestion] = ()
+    notes: Sequence[Sequence[str]] = ()  # on the failure: each a note's kind, and then its fields
 
 
 class Setting:
@@ -87,28 +97,33 @@ class Tracing(AtSites):
     def follow(self, frame: FrameType, event: str, arg: Any) -> Any:
         raise NotImplementedError
 
-    @contextlib.contextmanager
-    def _tracing(self) -> Iterator[None]:
+    def share_hook(self, module: Any) -> Any:
+        """Follow this thread (`sys`) or new ones (`threading`). Gives the hook to put back."""
         kind = "trace" if self.by_line else "profile"
-        before = [(module, getattr(module, f"get{kind}")()) for module in (threading, sys)]
-        for module, hook in before:
+        hook = getattr(module, f"get{kind}")()
+        if self.follow not in (hook, getattr(hook, "ours", None)):
             shared = SharedTracer(self.follow, hook) if self.by_line and hook else None
             getattr(module, f"set{kind}")(shared or self.follow)
+        return hook if callable(hook) else None
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        before = [(module, self.share_hook(module)) for module in (threading, sys)]
         try:
             yield
         finally:
             for module, hook in before:
-                getattr(module, f"set{kind}")(hook if callable(hook) else None)
+                (module.settrace if self.by_line else module.setprofile)(hook)
 
     @hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        with self._tracing():
+        with self.tracing():
             return (yield)
 
     @hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         # Tracing a plugin's fixture, such as Django's migrations, would only slow it down.
-        with self._tracing() if fixturedef.baseid or self._is_own(fixturedef) else _NOTHING:
+        with self.tracing() if fixturedef.baseid or self._is_own(fixturedef) else _NOTHING:
             return (yield)
 
     def _is_own(self, fixturedef: Any) -> bool:

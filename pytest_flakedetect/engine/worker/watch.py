@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Generator, Iterable
 from typing import Any
 
@@ -33,6 +34,7 @@ class Watch:
             setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
         self._seconds = 0.0
+        self._beside_threads = False
         self._set_ups: dict[object, tuple[str, float]] = {}
         self._in_use: dict[str, float] = {}
         config.pluginmanager.register(self)
@@ -44,7 +46,7 @@ class Watch:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        began = self._clock()
+        began, self._beside_threads = self._clock(), threading.active_count() > 1
         try:
             with self._sensor.sensing():
                 return (yield)
@@ -70,6 +72,6 @@ class Watch:
         for name, more in (*self._set_up_sensor.take().items(), *used.items()):
             if more.calls:
                 contacts[name] = contacts.get(name, Contact({})).joined(more)
-        taken = (self._seconds, self._in_use, self._sensor.steps, reached_out)
+        taken = (self._seconds, self._in_use, self._sensor.steps, reached_out, self._beside_threads)
         self._seconds, self._in_use = 0.0, {}
         return messages.Watched(self._state.changes(made_files), contacts, *taken)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from pytest_flakedetect.lab.costs import FORK, START, TEST
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.model import Disk, Setup
 from pytest_flakedetect.search.probes.leads import twice
+from pytest_flakedetect.search.probes.races import Hold, Races
 from pytest_flakedetect.search.probes.watching import (
     contact_of,
     is_read_at_import,
@@ -82,8 +84,25 @@ class Planner:
         self._clean = [t for t in tests if observed.has_passed(t) and not observed.failures_of(t)]
         self._broken = [test for test in tests if not observed.has_passed(test)]
 
-    def choose(self, done_before: Collection[str], everything: bool) -> tuple[list[Probe], int]:
+    def choose(
+        self, races: Races, done_before: Collection[str], everything: bool
+    ) -> tuple[list[Probe], int]:
         """This run's probes in order, and how many there are in all."""
+        probes, possible = self._blind(done_before, everything)
+        holds = [(self._hold(each), each.seconds) for each in races.holds]
+        holds = [pair for pair in holds if self._is_ours(pair[0])]
+        holds.sort(key=lambda pair: pair[0].key in done_before)
+        chosen = _within(holds, math.inf if everything else races.allowance)
+        # Under a budget of the user's, the many unlikely holds must not crowd out the rest.
+        first = len(_within(holds, races.allowance))
+        return [*chosen[:first], *probes, *chosen[first:]], possible + len(holds)
+
+    def _hold(self, hold: Hold) -> Probe:
+        setup, name = self._alone.under(TIMING, hold.value), f"{TIMING} {hold.value} {hold.test}"
+        return replace(self.probe(Kind.PROVOKED, name, setup, [hold.test]), factor=TIMING)
+
+    def _blind(self, done_before: Collection[str], everything: bool) -> tuple[list[Probe], int]:
+        """The probes that the watched round is enough to plan."""
         costs, vary = self._lab.costs, self._plan.vary
         lines = [([*self._never_passed()], 48), ([*self._alone_and_twice()], 16)]
         if "order" in vary:
@@ -112,12 +131,7 @@ class Planner:
         return chosen + self._share(others, allowance), len(provoked + others)
 
     def _share(self, probes: Sequence[Probe], allowance: float) -> list[Probe]:
-        chosen = []
-        for probe in probes:
-            if (cost := self._lab.costs.of(probe.job)) <= allowance:
-                chosen.append(probe)
-                allowance -= cost
-        return chosen
+        return _within([(probe, self._lab.costs.of(probe.job)) for probe in probes], allowance)
 
     def _ranked(
         self, lines: Sequence[tuple[Sequence[Probe], int]], done_before: Collection[str]
@@ -346,6 +360,15 @@ class Planner:
         )
         victims = tuple(victim for _, victim in pairs)
         return Probe(Kind.PAIRS, " ".join(pairs[0]), self._alone, victims, job, tuple(pairs))
+
+
+def _within(priced: Sequence[tuple[Probe, float]], allowance: float) -> list[Probe]:
+    chosen = []
+    for probe, price in priced:
+        if price <= allowance:
+            chosen.append(probe)
+            allowance -= price
+    return chosen
 
 
 def _batches(tests: list[str]) -> Iterator[list[str]]:

@@ -23,12 +23,14 @@ from pytest_flakedetect.model import (
     Outcome,
     ProbeCounts,
     Purpose,
+    Setup,
     Trace,
     Verdict,
 )
 from pytest_flakedetect.search.probes.leads import Leads
 from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
-from pytest_flakedetect.search.probes.provoked import ProvokedCauses, ProvokedRun
+from pytest_flakedetect.search.probes.provoked import MOST_VALUES, ProvokedCauses, ProvokedRun
+from pytest_flakedetect.search.probes.races import Races, survey
 from pytest_flakedetect.search.probes.watching import usual_conditions, watch
 from pytest_flakedetect.search.rounds.controls import mostly_failed
 from pytest_flakedetect.search.rounds.failing_fixtures import FailingFixtures
@@ -76,9 +78,11 @@ class Probes:
             lab.deadline = deadline - max(0.0, reserve)
         if tests := list(filter(lab.observed.has_run, focus)):
             watch(lab, [*others, *tests])
+            lab.ration_share = PROBES_SHARE_OF_RATION
+            races = survey(lab, tests, Setup((), self._own_seed(self._usual)))
             lab.tick = lambda: status(f"experiments: {counts.done} of {counts.planned} done")
             self._planner = Planner(lab, tests, suspected or {})
-            self._run_planned(self._planner, everything=seconds is not None)
+            self._run_planned(self._planner, races, everything=seconds is not None)
         lab.deadline = lab.deadline_in(seconds and max(LEAST_SECONDS_FOR_LEADS, seconds))
         lab.tick = lambda: status("checking what the experiments showed")
         self.leads.check()
@@ -116,11 +120,10 @@ class Probes:
         setup = replace(probe.setup, conditions=conditions)
         return replace(probe, setup=setup, job=replace(probe.job, conditions=conditions))
 
-    def _run_planned(self, planner: Planner, everything: bool) -> None:
+    def _run_planned(self, planner: Planner, races: Races, everything: bool) -> None:
         lab = self._lab
-        probes, self.counts.possible = planner.choose(lab.memory.probes_done(), everything)
+        probes, self.counts.possible = planner.choose(races, lab.memory.probes_done(), everything)
         self.counts.planned = len(probes)
-        lab.ration_share = PROBES_SHARE_OF_RATION
         with contextlib.suppress(OutOfBudget):
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if self._is_open(probe)]
@@ -173,9 +176,14 @@ class Probes:
 
     def _is_open(self, probe: Probe) -> bool:
         leads = self.leads
-        return probe.kind is Kind.PROVOKED or any(
-            leads.is_clean(test) or leads.is_broken(test) for test in probe.tests
-        )
+        if probe.kind is Kind.PROVOKED:
+            return any(self._failures(test, probe.factor) < MOST_VALUES for test in probe.tests)
+        return any(leads.is_clean(test) or leads.is_broken(test) for test in probe.tests)
+
+    def _failures(self, test: str, factor: str) -> int:
+        """How many values are waiting to be proved, on a test that has only passed so far."""
+        runs = self.provoked_runs.get(test, ()) if self.leads.is_clean(test) else ()
+        return sum(run.factor == factor and bool(run.execution.failure) for run in runs)
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
         self._discount_strays(result)
@@ -186,9 +194,9 @@ class Probes:
                 self.counts.unfinished.update(result.withheld)
         if probe.kind is Kind.PROVOKED:
             for test in filter(ends.__contains__, probe.tests):
-                lines, value = result.interventions.get(test, {}).get(probe.factor, Intervention())
-                setup = probe.setup.under(probe.factor, value) if value else probe.setup
-                seen = ProvokedRun(probe.factor, setup, ends[test], lines)
+                did = result.interventions.get(test, {}).get(probe.factor, Intervention())
+                setup = probe.setup.under(probe.factor, did.value) if did.value else probe.setup
+                seen = ProvokedRun(probe.factor, setup, ends[test], did.lines)
                 self.provoked_runs.setdefault(test, []).append(seen)
         elif probe.kind is Kind.PAIRS:
             failures = result.failures
@@ -234,4 +242,6 @@ class Probes:
             return []
         leads = self.leads
         found = {*leads.notes, *leads.not_idempotent, *leads.unchecked}
+        runs = self.provoked_runs.items()
+        found |= {test for test, seen in runs if any(each.execution.failure for each in seen)}
         return [probe.key for probe in self.done if found.isdisjoint(probe.tests)]

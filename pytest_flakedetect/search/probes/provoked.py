@@ -11,12 +11,14 @@ from typing import NamedTuple
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact, Factor, Refined
 from pytest_flakedetect.factors.clock import CLOCK, reads_clock
+from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.factors.time_zone import TIME_ZONE
 from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget, Rationed, failed_as, passed
 from pytest_flakedetect.lab.proof import Difference, Prover
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
 from pytest_flakedetect.model import Execution, Failure, Setup
+from pytest_flakedetect.notes import KINDS
 from pytest_flakedetect.search.probes.watching import contact_of
 from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
 
@@ -136,15 +138,18 @@ class ProvokedCauses:
         times = 3 if self._observed.failures_of(test) and not passing else 1
 
         seen: dict[Setup, Failure] = {}
+        did: dict[Setup, Intervention] = {}
 
         def fails_in(setup: Setup) -> bool:
             for _ in range(times):
-                execution = lab.trial(setup, test)
+                result = lab.attempt(setup, test)
+                execution = result.last(test)
                 if not (
                     execution and execution.failure and failed_as(execution, failure.fingerprint)
                 ):
                     return False
                 seen[setup] = execution.failure
+                did[setup] = result.interventions.get(test, {}).get(name, Intervention())
             return True
 
         def passes_in(setup: Setup) -> bool:
@@ -179,10 +184,12 @@ class ProvokedCauses:
             harmless = [sides.control.conditions[CLOCK]]
             return ProvokedRun(CLOCK, sides.failing, run.execution, clock.lines, harmless)
         self._failures[test] = replace(failure, message=seen.get(sides.failing, failure).message)
+        told = did.get(sides.failing, Intervention())
+        lines = told.lines if told.notes else lines  # `where` is one of those that the notes name
         return Difference(
             factor.name,
             *sides,
-            notes=refined.notes,
+            notes=(*(KINDS[kind](*fields) for kind, *fields in told.notes), *refined.notes),
             needs_own_interpreter=setup.imports is not None,
             where=nearest(needed or lines, failure),
             certain=True,

@@ -1,0 +1,172 @@
+"""Hold one thread, child process or input back at one point, and see what overtakes it."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import selectors
+import signal
+import sys
+import traceback
+from types import CodeType
+from typing import Any
+
+from pytest_flakedetect.factors.setting import Intervention, hookimpl
+from pytest_flakedetect.factors.sites import Sites
+from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch
+from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racing_lines
+from pytest_flakedetect.factors.timing.points import Point, Points
+from pytest_flakedetect.factors.timing.threads import POLL
+from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, Delay
+
+MOST_HOLDS = 30  # in one test, where the value names no one visit
+_PAST_THE_TIMER = 0.002
+
+
+class Hold(Points):
+    def __init__(self, delay: Delay, sites: Sites) -> None:
+        self._delay = delay
+        self._seconds = delay.ms / 1_000
+        places = [place.rpartition(":") for place in (delay.library, *delay.lines) if place]
+        self._targets = [(file, int(line)) for file, _, line in places if line.isdecimal()]
+        self._is_target: dict[int, bool] = {}  # by function
+        self._kill, self._start_thread = os.kill, _thread.start_new_thread
+        super().__init__(sites)
+        self._deadlocks = DeadlockWatch(self.threads)
+
+    def begin_test(self) -> None:
+        super().begin_test()
+        self._held: Held | None = None
+        self._holds = self._holding = 0
+        self._spent = 0.0
+        self._is_over = False
+        self._late_input: dict[int, float] = {}  # by descriptor, when it arrives
+        self._stopped: set[int] = set()  # child processes
+        self._failed_at: list[str] = []
+
+    def follows(self, code: CodeType, is_own: bool) -> bool:
+        if id(code) not in self._is_target:
+            file = code.co_filename.replace("\\", "/")
+            lines = [line for target, line in self._targets if file.endswith(f"/{target}")]
+            self._is_target[id(code)] = any(each[2] in lines for each in code.co_lines() if lines)
+        is_awaited = self._is_target[id(code)] and self._holds < self._most_holds
+        is_wanted = is_own or self._is_target[id(code)]
+        return is_awaited or (is_wanted and super().follows(code, is_own))
+
+    @property
+    def _most_holds(self) -> int:
+        return 1 if self._delay.visit else MOST_HOLDS
+
+    def wants_store(self, point: Point) -> bool:
+        return self._is_here(point._replace(kind="store")) and self._holds < self._most_holds
+
+    def _is_here(self, point: Point) -> bool:
+        delay = self._delay
+        return (
+            point.kind == delay.kind
+            and point.library == delay.library
+            and delay.thread in ("", point.thread)
+            and (point.line in delay.lines or not delay.lines)
+        )
+
+    def reach(self, point: Point, visit: int, subject: Any) -> None:
+        if not self._is_here(point) or self._delay.visit not in (0, visit) or self._is_over:
+            return
+        if self._holds >= self._most_holds or self._spent * 1_000 >= max(MOST_AT_A_LINE, 1):
+            return
+        self._holds += 1
+        if self._held is None:
+            starter = subject if point.kind in ("start", "callback") else None
+            self._held = Held(point, self.actor(), starter, subject is False)
+        if self._seconds:
+            self._act(point.kind, subject)
+        if not self.has_children:  # a child may yet wake the threads
+            self._deadlocks.start()
+
+    def _act(self, kind: str, subject: Any) -> None:
+        clock, seconds = self.threads.clock, self._seconds
+        if kind == "child" and subject is None:
+            self.threads.sleep(seconds)
+            return
+        began = clock()
+        self._begin_holding()
+        if kind == "child":
+            self._stop_child(subject)
+        elif kind == "input":
+            self._late_input[subject] = began + seconds
+            self._spent += seconds
+        else:
+            if kind == "timer":
+                timer, loop = subject
+                seconds = min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER)
+            self.threads.hold(seconds, lambda: self._is_over, kind == "timer" or self.has_children)
+            self._spent += clock() - began
+            self._end_holding()
+
+    def _begin_holding(self) -> None:
+        self._holding += 1
+        self.stage = self.stage or DURING
+
+    def _end_holding(self) -> None:
+        self._holding -= 1
+        self.stage = AFTER
+
+    def _stop_child(self, pid: int) -> None:
+        def wake() -> None:
+            self.threads.sleep(self._seconds)
+            self.threads.give_way()
+            self._wake_child(pid)
+
+        self._stopped.add(pid)
+        if pid and sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                self._kill(pid, signal.SIGSTOP)
+        self._start_thread(wake, ())
+
+    def _wake_child(self, pid: int) -> None:
+        with contextlib.suppress(KeyError, OSError):
+            self._stopped.remove(pid)
+            self._end_holding()
+            if pid and sys.platform != "win32":
+                self._kill(pid, signal.SIGCONT)
+
+    def filter_input(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
+        for descriptor, arrives in list(self._late_input.items()):
+            if self.threads.clock() >= arrives or self._is_over:
+                del self._late_input[descriptor]
+                self._end_holding()
+                continue
+            for place, (key, events) in reversed(list(enumerate(ready))):
+                if key.fd == descriptor and events & selectors.EVENT_READ:
+                    rest = events & ~selectors.EVENT_READ
+                    ready[place : place + 1] = [(key, rest)] if rest else []
+                    self.threads.sleep(0 if ready else POLL)  # or the loop would spin
+
+    @hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: Any) -> None:
+        if call.excinfo is not None and not self._failed_at:
+            frames = traceback.walk_tb(call.excinfo.tb)
+            places = [(frame.f_code.co_filename, line) for frame, line in frames]
+            self._failed_at = [self.sites.name(*p) for p in places if self.sites.is_own(p[0])]
+
+    def end_test(self) -> None:
+        """What was held goes on now, so that it does not spill into the next test."""
+        self._is_over = True
+        self._deadlocks.stop()
+        for pid in list(self._stopped):
+            self._wake_child(pid)
+        while self._holding > len(self._late_input):
+            self.threads.sleep(POLL)
+        if self._held:
+            self.threads.give_way()
+
+    def pytest_unconfigure(self) -> None:
+        """An interrupt skips the teardown, and must leave no child stopped."""
+        for pid in list(self._stopped):
+            self._wake_child(pid)
+
+    def take(self) -> Intervention:
+        if self._held is None or not self._failed_at:
+            return Intervention()
+        return racing_lines(self._held, list(self.steps), self._failed_at)

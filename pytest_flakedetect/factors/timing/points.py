@@ -1,0 +1,307 @@
+"""Follow a test's threads and tasks, and see the points at which one of them could be late.
+
+The survey and the holds share this, so that a hold finds again what the survey has counted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import os
+import re
+import selectors
+import socket
+import stat
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Generator, Hashable
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from pytest_flakedetect.factors.setting import Tracing, hookimpl
+from pytest_flakedetect.factors.sites import Sites, is_machinery
+from pytest_flakedetect.factors.timing.threads import Threads
+from pytest_flakedetect.factors.timing.touches import Line, Touches, line_at, touches
+from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK, Tracer
+from pytest_flakedetect.paths import is_installed, is_standard
+
+MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
+_NOTED_VISITS = 3  # of one line by one thread or task
+_MOST_SLEEPS_THAT_GIVE_WAY = 10
+_STORES = {dis.opmap[f"STORE_{what}"] for what in ("ATTR", "SUBSCR", "GLOBAL", "DEREF")}
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+
+Hook = Callable[[FrameType], Tracer | None]
+
+
+class Point(NamedTuple):
+    kind: str  # one of `values.HOLDS`
+    line: str = ""  # the project's, if any
+    thread: str = ""
+    library: str = ""
+
+
+class Step(NamedTuple):
+    """One run of one line."""
+
+    point: Point
+    visit: int
+    actor: Hashable  # its thread, job or task
+    actor_name: str
+    line: Line
+    touches: Touches
+    stage: int  # of a hold: before it, during it or after it
+    is_alone: bool  # there is no other thread
+
+
+class _PerThread(threading.local):
+    token: object = None  # a pool's thread gets a new one for each job
+    last_frame = 0
+    last_number = 0
+    last_line: Line | None = None
+
+
+class Points(Tracing):
+    """Subclasses say what happens at a point. Nothing is patched."""
+
+    by_line = True
+
+    def __init__(self, sites: Sites) -> None:
+        super().__init__("", sites)
+        self.threads = Threads()
+        self._main, self._me = threading.get_ident(), threading.get_ident
+        self._fstat, self._count_threads = os.fstat, threading.active_count
+        self._mine = _PerThread()
+        self._hooks: dict[str, Hook | None] = {}  # by file
+        self._standard: dict[tuple[str, str], Hook] = {
+            ("threading.py", "start"): self._on_thread_start,
+            ("thread.py", "__init__"): self._on_submit,
+            ("thread.py", "run"): self._on_job,
+            ("_base.py", "add_done_callback"): self._on_new_callback,
+            ("_base.py", "_invoke_callbacks"): self._on_callbacks,
+            ("base_events.py", "call_at"): self._on_new_timer,
+            ("selectors.py", "select"): self._on_select,
+            ("subprocess.py", "__init__"): self._on_new_child,
+            ("process.py", "start"): self._on_new_child,
+            ("process.py", "_bootstrap"): self._on_forked_child,
+        }
+        self._test_code: CodeType | None = None
+        self.begin_test()
+        self.share_hook(threading)  # for good, since an import or a plugin may start a thread
+
+    def begin_test(self) -> None:
+        self.steps: list[Step] = []
+        self.stage = 0
+        self.has_children = False
+        self.visits: Counter[Point] = Counter()
+        self._noted: Counter[Hashable] = Counter()
+        self._followed: Counter[int] = Counter()  # lines, by function
+        self._coming: dict[int, tuple[Point, int, Hashable]] = {}  # by thread, job or future
+        self._forking: tuple[Point, int] | None = None
+        self._test_task: Hashable = None
+        self._sleeps = 0
+
+    def reach(self, point: Point, visit: int, subject: Any) -> None:
+        """Called in the thread that could be late. `subject` depends on the kind of point."""
+        raise NotImplementedError
+
+    def follows(self, code: CodeType, is_own: bool) -> bool:
+        """Whether to see this function's lines."""
+        return self._followed[id(code)] < MOST_LINES_OF_A_FUNCTION
+
+    def wants_store(self, point: Point) -> bool:
+        return False
+
+    def filter_input(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
+        """It may take away what an event loop is about to be told."""
+
+    @hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: Any) -> None:
+        self._test_code = getattr(getattr(item, "function", None), "__code__", None)
+        self.begin_test()
+
+    @hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        try:
+            with self.tracing():
+                return (yield)
+        finally:
+            self.end_test()
+
+    def end_test(self) -> None:
+        pass
+
+    def actor(self) -> Hashable:
+        asyncio = sys.modules.get("asyncio")
+        loop = asyncio._get_running_loop() if hasattr(asyncio, "current_task") and asyncio else None
+        task = asyncio.current_task(loop) if asyncio and loop else None
+        return self._mine.token, task and task.get_name()
+
+    def _arrive(self, point: Point) -> tuple[Point, int]:
+        self.visits[point] += 1
+        return point, self.visits[point]
+
+    def follow(self, frame: FrameType, event: str, arg: Any) -> Any:
+        code = frame.f_code
+        if self._mine.token is None:
+            self._begin_work(threading.current_thread())
+        if code.co_filename not in self._hooks:
+            self._hooks[code.co_filename] = self._hook_for(code.co_filename)
+        hook = self._hooks[code.co_filename]
+        tracer = hook(frame) if hook else None
+        if WRITES_LOCALS_BACK and (code.co_freevars or code.co_cellvars):
+            frame.f_locals  # noqa: B018
+        return tracer
+
+    def _hook_for(self, file: str) -> Hook | None:
+        if self.sites.is_own(file):
+            return lambda frame: self._on_line if self.follows(frame.f_code, True) else None
+        if not is_standard(file):
+            return self._on_library_call if is_installed(file) and not is_machinery(file) else None
+        name = file.replace("\\", "/").rpartition("/")[2]
+        hooks = {key[1]: hook for key, hook in self._standard.items() if key[0] == name}
+        if not hooks:
+            return None
+        return lambda frame: hooks[n](frame) if (n := frame.f_code.co_name) in hooks else None
+
+    def _on_library_call(self, frame: FrameType) -> Tracer | None:
+        is_wanted = self._count_threads() > 1 and self.follows(frame.f_code, False)
+        return self._on_line if is_wanted else None
+
+    # Lines.
+
+    def _on_line(self, frame: FrameType, event: str, arg: Any) -> None:
+        code = frame.f_code
+        if event == "line":
+            self._followed[id(code)] += 1
+            self._step(frame)
+            if not self.follows(code, self.sites.is_own(code.co_filename)):
+                frame.f_trace = None
+        elif event == "opcode" and code.co_code[frame.f_lasti] in _STORES:
+            frame.f_trace_opcodes = False
+            self.reach(*self._arrive(self._point("store", frame)), True)
+        if WRITES_LOCALS_BACK and (code.co_freevars or code.co_cellvars):
+            frame.f_locals  # noqa: B018
+
+    def _point(self, kind: str, frame: FrameType) -> Point:
+        file, thread = frame.f_code.co_filename, "test" if self._me() == self._main else "other"
+        if self.sites.is_own(file):
+            return Point(kind, self.sites.name(file, frame.f_lineno), thread)
+        library = _INSTALLED.sub("", file).replace("\\", "/")
+        return Point(kind, "", thread, f"{library}:{frame.f_lineno}")
+
+    def _step(self, frame: FrameType) -> None:
+        mine, number = self._mine, frame.f_lineno
+        line, last = line_at(frame.f_code.co_filename, number), mine.last_line
+        goes_straight_on = mine.last_frame == id(frame) and mine.last_number < number
+        may_switch = line.calls or not goes_straight_on or bool(last and last.calls)
+        mine.last_frame, mine.last_number, mine.last_line = id(frame), number, line
+        if last and last.sleeps and self._sleeps < _MOST_SLEEPS_THAT_GIVE_WAY:
+            self._sleeps += 1
+            self.threads.give_way()  # so that the machine's load does not choose the schedule
+        point, visit = self._arrive(self._point("line", frame))
+        self.reach(point, visit, may_switch)
+        actor = self.actor()
+        if frame.f_code is self._test_code:
+            self._test_task = actor
+        self._noted[key := (point, actor, self.stage)] += 1
+        if self._noted[key] <= _NOTED_VISITS:
+            seen = (touches(frame, line), self.stage, not self.threads.any_other())
+            self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
+        if line.updates and self.wants_store(point):
+            frame.f_trace_opcodes = True
+            if sys.version_info[:2] == (3, 12):  # it heeds that only from the next `settrace`
+                sys.settrace(sys.gettrace())
+
+    def _name(self, actor: Any) -> str:
+        if self._me() != self._main:
+            return "a thread"
+        return "a task" if actor[1] and actor != self._test_task else "the test"
+
+    # Threads, jobs and futures.
+
+    def _announce(self, kind: str, subject: object, frame: FrameType) -> None:
+        """Its turn is counted here, where the order does not depend on the machine."""
+        if (line := self.sites.of(frame)) is not None:
+            self._coming[id(subject)] = (*self._arrive(Point(kind, line)), self.actor())
+
+    def _on_thread_start(self, frame: FrameType) -> None:
+        # A pool's thread may exist already, so it is the job that is late.
+        if not (frame.f_back and frame.f_back.f_code.co_name == "_adjust_thread_count"):
+            self._announce("start", frame.f_locals.get("self"), frame)
+
+    def _on_submit(self, frame: FrameType) -> None:
+        if type(job := frame.f_locals.get("self")).__name__ == "_WorkItem":
+            self._announce("start", job, frame)
+
+    def _on_job(self, frame: FrameType) -> None:
+        if type(job := frame.f_locals.get("self")).__name__ == "_WorkItem":
+            self._begin_work(job)
+
+    def _begin_work(self, thread_or_job: object) -> None:
+        self._mine.token = object()
+        if coming := self._coming.pop(id(thread_or_job), None):
+            self.reach(*coming)
+
+    def _on_new_callback(self, frame: FrameType) -> None:
+        if frame.f_back and not is_standard(frame.f_back.f_code.co_filename):
+            self._announce("callback", frame.f_locals.get("self"), frame)
+
+    def _on_callbacks(self, frame: FrameType) -> None:
+        if coming := self._coming.pop(id(frame.f_locals.get("self")), None):
+            self.reach(*coming)
+
+    # Event loops and child processes.
+
+    def _on_return(self, action: Callable[[Any], None]) -> Tracer:
+        def tracer(frame: FrameType, event: str, arg: Any) -> None:
+            if event == "return":
+                action(arg)
+
+        return tracer
+
+    def _on_new_timer(self, frame: FrameType) -> Tracer:
+        point, loop = Point("timer", self.sites.of(frame) or ""), frame.f_locals["self"]
+        return self._on_return(
+            lambda timer: self.reach(*self._arrive(point), (timer, loop)) if timer else None
+        )
+
+    def _on_select(self, frame: FrameType) -> Tracer | None:
+        is_loop = frame.f_back and frame.f_back.f_code.co_name == "_run_once"
+        return self._on_return(self._on_input) if is_loop else None
+
+    def _on_input(self, ready: list[tuple[selectors.SelectorKey, int]] | None) -> None:
+        self.filter_input(ready or [])
+        for key, events in list(ready or ()):
+            if events & selectors.EVENT_READ and self._may_be_late(key.fd):
+                self.reach(*self._arrive(Point("input")), key.fd)
+                self.filter_input(ready or [])
+
+    def _may_be_late(self, descriptor: int) -> bool:
+        """What a process sends itself through a pipe or a pair of sockets arrives at once."""
+        with contextlib.suppress(OSError):
+            if not stat.S_ISSOCK(self._fstat(descriptor).st_mode):
+                return self.has_children
+            borrowed = socket.SocketType(fileno=descriptor)
+            try:
+                # Windows makes its pairs of sockets from two on the network.
+                return os.name != "nt" and borrowed.family in (socket.AF_INET, socket.AF_INET6)
+            finally:
+                borrowed.detach()
+        return False
+
+    def _on_new_child(self, frame: FrameType) -> Tracer | None:
+        child, line = frame.f_locals.get("self"), self.sites.of(frame.f_back)
+        is_process = any(each.__name__ in ("Popen", "BaseProcess") for each in type(child).__mro__)
+        self.has_children |= is_process
+        if line is None or not is_process:  # `subprocess.run` waits for its child
+            return None
+        arrival = self._forking = self._arrive(Point("child", line))
+        return self._on_return(lambda _: self.reach(*arrival, getattr(child, "pid", None) or 0))
+
+    def _on_forked_child(self, frame: FrameType) -> None:
+        """It is running already when its parent learns its id, so it holds itself."""
+        if self._forking:
+            self.reach(*self._forking, None)
+        sys.settrace(None)

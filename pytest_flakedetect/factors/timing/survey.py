@@ -1,0 +1,170 @@
+"""Run a test undisturbed, and list the holds that are worth a probe, the likeliest first."""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from pytest_flakedetect.factors.setting import Intervention, Suggestion
+from pytest_flakedetect.factors.sites import Sites
+from pytest_flakedetect.factors.timing.points import Point, Points, Step
+from pytest_flakedetect.factors.timing.threads import GENEROUS
+from pytest_flakedetect.factors.timing.values import LONGEST, Delay
+
+MOST_STEPS = 4_000  # after which libraries are no longer followed
+MOST_HOLDS = 400
+_LONGEST_TIMER = 0.5  # seconds; a stall is too short to matter to a longer one
+_QUICK_HOLD = 0.004
+
+
+class Rank(enum.IntEnum):
+    START = 0
+    WINDOW = 1  # between two uses of something that another thread changes or reads
+    SHARED = 2
+    AGAIN = 3  # a later visit to one of those, or what only a library shares
+    CALL = 4  # it may share something that we cannot see, such as a file
+
+
+class Survey(Points):
+    def __init__(self, sites: Sites) -> None:
+        super().__init__(sites)
+        self._standard["threading.py", "wait"] = self._on_wait
+        self._standard["threading.py", "join"] = self._on_wait
+
+    def begin_test(self) -> None:
+        super().begin_test()
+        self._reached: dict[Point, list[int]] = defaultdict(list)
+        self._new_timers: list[tuple[Point, int, Any, Any]] = []
+        self._waits_briefly = False  # so a hold has to last, to see that wait end
+
+    def follows(self, code: CodeType, is_own: bool) -> bool:
+        return (is_own or len(self.steps) < MOST_STEPS) and super().follows(code, is_own)
+
+    def _on_wait(self, frame: FrameType) -> None:
+        timeout = frame.f_locals.get("timeout")
+        self._waits_briefly |= isinstance(timeout, int | float) and timeout <= GENEROUS
+
+    def reach(self, point: Point, visit: int, subject: Any) -> None:
+        # A timer matters only if something else happens while it runs.
+        timers, self._new_timers = self._new_timers, []
+        for timer_point, timer_visit, timer, loop in timers:
+            if not timer.cancelled() and timer.when() > loop.time():
+                self._reached[timer_point].append(timer_visit)
+        if point.kind == "timer":
+            timer, loop = subject
+            left = timer.when() - loop.time()
+            self._waits_briefly |= left <= GENEROUS
+            self._new_timers += [(point, visit, timer, loop)] if left <= _LONGEST_TIMER else []
+        elif point.kind != "line":
+            self._reached[point].append(visit)
+
+    def end_test(self) -> None:
+        self.threads.give_way()
+
+    def take(self) -> Intervention:
+        is_slow = self._waits_briefly or self.has_children or any(s.line.sleeps for s in self.steps)
+        best: dict[Delay, Rank] = {}
+        for rank, delay in sorted(
+            (*self._events(), *self._shared_lines()), key=lambda pair: pair[0]
+        ):
+            best.setdefault(delay, rank)
+        suggestions = [
+            Suggestion(
+                rank,
+                str(delay),
+                LONGEST / 1_000 if is_slow or delay.kind == "input" else _QUICK_HOLD,
+            )
+            for delay, rank in best.items()
+        ]
+        return Intervention(suggestions=suggestions[:MOST_HOLDS])
+
+    def _events(self) -> Iterator[tuple[Rank, Delay]]:
+        for point, reached in list(self._reached.items()):
+            visits = sorted(reached)
+            if point.kind in ("timer", "input"):
+                yield from ((Rank.WINDOW, _delay(point, visit)) for visit in visits[:2])
+                yield from ((Rank.AGAIN, _delay(point, n)) for n in (*visits[2:6], visits[-1]))
+                continue
+            yield Rank.START, _delay(point, 0)
+            if visits[1:]:
+                yield Rank.START, _delay(point, visits[0])
+                yield from ((Rank.AGAIN, _delay(point, n)) for n in _later(visits))
+
+    def _shared_lines(self) -> Iterator[tuple[Rank, Delay]]:
+        steps = list(self.steps)
+        sharing = _Sharing(steps)
+        last_shared: dict[Hashable, set[Hashable]] = {}  # by actor
+        visits: dict[Point, list[int]] = defaultdict(list)
+        ranks: dict[Point, Rank] = {}
+        for step in steps:
+            shared = sharing.keys_of(step)
+            before, last_shared[step.actor] = last_shared.get(step.actor, set()), shared
+            if not shared and not step.line.calls:
+                last_shared[step.actor] = before
+            if step.is_alone or (rank := _rank(step, shared, before, sharing)) is None:
+                continue
+            if rank < ranks.get(step.point, len(Rank)):
+                ranks[step.point] = rank
+                yield rank, _delay(step.point, step.visit)
+            if step.line.updates and shared:
+                yield min(rank, Rank.WINDOW), _delay(step.point._replace(kind="store"), 1)
+            visits[step.point].append(step.visit)
+        for point, rank in ranks.items():
+            if rank <= Rank.SHARED and self.visits[point] > 1:
+                later = _later(sorted({*visits[point], self.visits[point]}))
+                yield from ((Rank.AGAIN, _delay(point, visit)) for visit in (*later, 0))
+
+
+class _Sharing:
+    """What threads touch once there are several."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self._users: dict[Hashable, set[Hashable]] = defaultdict(set)
+        self._writers: dict[Hashable, set[Hashable]] = defaultdict(set)
+        self._own_users: dict[Hashable, set[Hashable]] = defaultdict(set)
+        first = next((place for place, step in enumerate(steps) if not step.is_alone), len(steps))
+        for step in steps[first:]:
+            for key, touch in step.touches.items():
+                self._users[key].add(_thread(step))
+                self._writers[key].update([_thread(step)] if touch.writes else ())
+                self._own_users[key].update([_thread(step)] if step.point.line else ())
+
+    def keys_of(self, step: Step) -> set[Hashable]:
+        return {
+            key
+            for key, touch in step.touches.items()
+            if (self._users if touch.writes else self._writers)[key] - {_thread(step)}
+        }
+
+    def reaches_the_project(self, step: Step, keys: set[Hashable]) -> bool:
+        return any(self._own_users[key] - {_thread(step)} for key in keys)
+
+
+def _thread(step: Any) -> Hashable:
+    """Tasks of one thread cannot overtake each other between two lines."""
+    token: Hashable = step.actor[0]
+    return token
+
+
+def _rank(
+    step: Step, shared: set[Hashable], before: set[Hashable], sharing: _Sharing
+) -> Rank | None:
+    if step.point.library and not sharing.reaches_the_project(step, shared):
+        return (Rank.AGAIN if shared & before else Rank.CALL) if shared else None
+    if shared:
+        is_window = shared & before if step.point.library else before
+        return Rank.WINDOW if is_window else Rank.SHARED
+    return Rank.CALL if step.line.calls else None
+
+
+def _later(visits: list[int]) -> list[int]:
+    """The second, one in the middle and the last."""
+    return [visits[place] for place in (1, len(visits) // 2, -1) if visits[1:]]
+
+
+def _delay(point: Point, visit: int) -> Delay:
+    lines = (point.line,) if point.line else ()
+    return Delay(point.kind, visit=visit, thread=point.thread, library=point.library, lines=lines)

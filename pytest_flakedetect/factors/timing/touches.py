@@ -1,0 +1,100 @@
+"""Guess from a line's text which objects it is about to read or change.
+
+The guess only ranks the places to try, and picks the lines to name. No code of the project's runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import linecache
+import re
+import sys
+from collections.abc import Hashable, Mapping
+from types import FrameType, ModuleType
+from typing import NamedTuple
+
+_NAMES = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
+_USE = re.compile(rf"(?<![\w.'\"])({_NAMES})(\(?)")
+_ASSIGNMENT = re.compile(rf"\s*(?:del +)?({_NAMES})(\[.*?\])? *(?:([-+*/|&]?)=(?!=)|$)")
+_CALL = re.compile(r"[\w\])]\(|^\s*(?:async )?with |\bawait ")
+_ONLY_READS = re.compile(r"get|keys|values|items|copy|count|index|done|cancelled|empty|is_\w+")
+# Their objects cannot change, or sharing them is of no consequence.
+_INERT = {"logging", "re", "datetime", "decimal", "pathlib", "enum", "typing", "functools"}
+_IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, type(None), type, ModuleType)
+
+
+class Use(NamedTuple):
+    names: tuple[str, ...]  # of a dotted expression
+    how: str  # "read", "call", "assign" or "assign item"
+
+
+class Line(NamedTuple):
+    uses: tuple[Use, ...]
+    calls: bool  # so the interpreter's lock may change hands in it
+    sleeps: bool
+    updates: bool  # it reads something, calls, and writes that back
+
+
+class Touch(NamedTuple):
+    name: str
+    writes: bool
+
+
+Touches = Mapping[Hashable, Touch]
+
+
+@functools.cache
+def line_at(file: str, number: int) -> Line:
+    text = linecache.getline(file, number).partition("  #")[0].rstrip()
+    calls, updates, uses = bool(_CALL.search(text)), False, []
+    rest = text
+    if (target := _ASSIGNMENT.match(text)) and ("=" in target[0] or "del " in target[0]):
+        rest = text[target.end(1) :]
+        uses.append(Use(tuple(target[1].split(".")), "assign item" if target[2] else "assign"))
+        updates = calls and (bool(target[3]) or target[1] in rest)
+    for names, called in _USE.findall(rest):
+        uses.append(Use(tuple(names.split(".")), "call" if called else "read"))
+    return Line(tuple(uses), calls, "sleep(" in text and "await " not in text, updates)
+
+
+def touches(frame: FrameType, line: Line) -> Touches:
+    """By what is touched: a variable that functions share, an attribute, or a container."""
+    code, variables, found = frame.f_code, frame.f_locals, {}
+
+    def add(key: Hashable, names: tuple[str, ...], writes: bool) -> None:
+        if writes or key not in found:
+            found[key] = Touch(".".join(names), writes)
+
+    for names, how in line.uses:
+        name, last = names[0], len(names) - 1
+        is_local = name in code.co_varnames and name not in code.co_cellvars
+        value = variables.get(name) if name in variables else frame.f_globals.get(name)
+        if not is_local and (name in variables or name in frame.f_globals):
+            add(name, names[:1], how == "assign" and not last)
+        for place, attribute in enumerate(names[1:], 1):
+            if place == last and how == "call" and _is_container(value):
+                add(id(value), names[:-1], not _ONLY_READS.fullmatch(attribute))
+            elif value is not None:
+                key = attribute if type(value) is ModuleType else (id(value), attribute)
+                add(key, names[: place + 1], how == "assign" and place == last)
+            value = inspect.getattr_static(value, attribute, None)
+        if how != "assign" and _is_container(value):
+            add(id(value), names, how == "assign item")
+    return found
+
+
+def _is_container(value: object) -> bool:
+    """Whether its methods change it in lines that are not followed, as a list's or a future's."""
+    kind = type(value)
+    if issubclass(kind, _IMMUTABLE) or callable(value) or inspect.isdatadescriptor(value):
+        return False
+    package = str(kind.__module__).partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and package not in _INERT
+    return is_standard or issubclass(kind, list | dict | set)
+
+
+def conflict(one: Touches, other: Touches) -> str:
+    """The name, in the first, of something that both touch and one changes. Empty if none."""
+    shared = (key for key in one if key in other and (one[key].writes or other[key].writes))
+    return next((one[key].name for key in shared), "")

@@ -1,0 +1,98 @@
+"""Survey the tests that run something beside themselves, and price the holds to try on them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pytest_flakedetect.engine.jobs import Watched
+from pytest_flakedetect.factors import timing
+from pytest_flakedetect.factors.base import Contact, calls_to
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
+from pytest_flakedetect.factors.setting import Intervention, Suggestion
+from pytest_flakedetect.factors.timing import TIMING
+from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEY
+from pytest_flakedetect.lab.costs import FORK
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget
+from pytest_flakedetect.model import Setup
+from pytest_flakedetect.search.probes.watching import contact_of
+
+# With the survey's own run, races then take at most 4 plain runs' time.
+PLAIN_RUNS_FOR_HOLDS = 2.5
+# As few tests as a pull request adds are worth a thorough search, in nominal seconds.
+FEW_TESTS, ALLOWANCE_FOR_A_FEW = 12, 20.0
+_QUICK_TEST = 0.002
+
+
+class Hold(NamedTuple):
+    test: str
+    value: str
+    seconds: float  # nominal
+
+
+class Races(NamedTuple):
+    holds: Sequence[Hold] = ()  # the likeliest first
+    allowance: float = 0.0
+
+
+def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
+    tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
+    if not tests:
+        return Races()
+    lab.progress.status("looking for where threads and tasks meet")
+    seen: Mapping[str, Mapping[str, Intervention]] = {}
+    with contextlib.suppress(OutOfBudget):
+        job = lab.job(alone.under(TIMING, SURVEY), tests)
+        seen = lab.run(replace(job, carry_on=True)).interventions
+    ranked = []
+    for test in tests:
+        found = seen.get(test, {}).get(TIMING, Intervention()).suggestions
+        suggestions = sorted(
+            [*(Suggestion(*each) for each in found), *_set_orders(lab, test)], key=_rank
+        )
+        has_failed = bool(lab.observed.failures_of(test))
+        price = _price_alone(lab, test) if suggestions else 0.0
+        for place, (rank, value, seconds) in enumerate(suggestions):
+            # Each test gets its likeliest holds before any gets its unlikely ones.
+            order = (not has_failed, rank + place / 8, price + seconds)
+            ranked.append((order, Hold(test, value, price + seconds)))
+    plain_run = lab.costs.start + sum(_seconds(lab, test) for test in lab.suite.ids)
+    least = ALLOWANCE_FOR_A_FEW if len(tests) <= FEW_TESTS else 0.0
+    return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
+
+
+def _rank(suggestion: Suggestion) -> int:
+    return suggestion.rank
+
+
+def _may_race(lab: Lab, test: str) -> bool:
+    if TIMING in lab.suite.cases[test].exempt or not lab.observed.has_passed(test):
+        return False
+    calls = (contact_of(lab, test, TIMING) or Contact({})).calls
+    has_company = lab.observed.watched.get(test, Watched()).beside_threads
+    return bool(
+        calls_to(calls, timing.STARTS)
+        or (has_company and calls_to(calls, timing.SIGNALS | timing.SLEEPS))
+    )
+
+
+def _set_orders(lab: Lab, test: str) -> Iterator[Suggestion]:
+    calls = (contact_of(lab, test, TIMING) or Contact({})).calls
+    has_sets = calls_to(calls, timing.GATHERS_IN_A_SET) or contact_of(lab, test, HASH_SEED)
+    if has_sets and calls_to(calls, (timing.NEW_TASK, "thread.submit")) > 1:
+        yield from (Suggestion(1, order, 0.0) for order in SET_ORDERS)
+
+
+def _seconds(lab: Lab, test: str) -> float:
+    """Rounded, so that the plan seldom follows the machine. Sleeps count, however short."""
+    seconds = lab.observed.watched.get(test, Watched()).seconds
+    return _QUICK_TEST if seconds < 4 * _QUICK_TEST else float(2 ** round(math.log2(seconds)))
+
+
+def _price_alone(lab: Lab, test: str) -> float:
+    """The first run of a test in a process is slower than those of a round."""
+    job = lab.job(Setup(), [test])
+    return lab.costs.of(job) - lab.costs.of_test(test) + FORK + _seconds(lab, test)
