@@ -68,6 +68,13 @@ def _touched_within(code: CodeType) -> list[tuple[str, str]]:
 
 
 @functools.cache
+def _touched_in_library(code: CodeType | str) -> list[tuple[str, str]]:
+    if not isinstance(code, CodeType) or is_standard(code.co_filename):
+        return []
+    return [(name, how) for name, f in FACTORS.items() for how in f.touches_in_library(code)]
+
+
+@functools.cache
 def _is_followed(code: CodeType | str) -> bool:
     return isinstance(code, CodeType) and not is_machinery(code.co_filename)
 
@@ -150,7 +157,7 @@ class Sensor:
         seen = {id(code) for code, _, _ in waiting}
         while waiting:
             code, own, first_call = waiting.popleft()
-            for factor, how in _touched_within(code) if code is own else ():
+            for factor, how in _touched_within(code) if code is own else _touched_in_library(code):
                 calls[factor][how] += 1
             is_near = code is own or bool(
                 own and code is first_call and not is_standard(code.co_filename)

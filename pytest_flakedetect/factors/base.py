@@ -62,6 +62,7 @@ class Needs(NamedTuple):
     guard: bool = False  # sound code may do harm under it that no plain run would
     own_imports: bool = True  # if the project's imports touch the factor
     seconds: float = 0.0  # the nominal time that it adds to a test
+    last_resort: bool = False  # any other value that fails the test explains it better
 
 
 class Factor:
@@ -76,7 +77,10 @@ class Factor:
         return ()
 
     def controls(self, value: str) -> Sequence[str]:
-        """Values that use the same machinery, and under which a test that fails here may pass."""
+        """Values that use the same machinery, and under which a test that fails here may pass.
+
+        There are none where a control would do harm. The rounds that passed then stand for it.
+        """
         return ()
 
     def setting(self, value: str, sites: Sites) -> Setting:
@@ -97,6 +101,18 @@ class Factor:
 
     def touches_in(self, code: CodeType) -> Sequence[str]:
         """The ways in which code of the project's, which has run, touches it that no call shows."""
+        return ()
+
+    def touches_in_library(self, code: CodeType) -> Sequence[str]:
+        """The same for an installed library's code, which the project's has led to."""
+        return ()
+
+    def watcher(self, sites: Sites) -> Setting | None:
+        """For the watched round: its `used` tells of contact that no function's name shows."""
+        return None
+
+    def earlier_tests(self, value: str, contact: Contact) -> tuple[str, ...]:
+        """The tests that a probe of this value runs first."""
         return ()
 
     def check(self, value: str) -> None:

@@ -11,6 +11,7 @@ import pytest
 from pytest_flakedetect.engine import internals, messages, system
 from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.worker.state import StateWatch
+from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, Seeder
@@ -27,7 +28,10 @@ class Watch:
     def __init__(self, config: pytest.Config, applied: Applied) -> None:
         root = str(config.rootpath)
         seeder = applied.settings.get(RANDOM_SEED)
-        self._settings = applied.settings
+        watchers = {name: w for name, f in FACTORS.items() if (w := f.watcher(applied.sites))}
+        for watcher in watchers.values():
+            config.pluginmanager.register(watcher)
+        self._settings = applied.settings | watchers
         self._state = StateWatch(root, seeder if isinstance(seeder, Seeder) else None)
         self._set_up_sensor, self._sensor = Sensor(applied.sites), Sensor(applied.sites)
         for setting in self._settings.values():
@@ -68,10 +72,11 @@ class Watch:
     def take(self, made_files: Iterable[str], reached_out: bool) -> messages.Watched:
         """What the last test did."""
         contacts = self._sensor.take()
+        leaks = self._state.changes(made_files)  # before a watcher collects the test's garbage
         used = {name: Contact(dict.fromkeys(s.used(), 1)) for name, s in self._settings.items()}
         for name, more in (*self._set_up_sensor.take().items(), *used.items()):
             if more.calls:
                 contacts[name] = contacts.get(name, Contact({})).joined(more)
         taken = (self._seconds, self._in_use, self._sensor.steps, reached_out, self._beside_threads)
         self._seconds, self._in_use = 0.0, {}
-        return messages.Watched(self._state.changes(made_files), contacts, *taken)
+        return messages.Watched(leaks, contacts, *taken)

@@ -234,7 +234,9 @@ class Planner:
                 ranks[value] = min(place, ranks.get(value, place))
         for value, group in tests.items():
             fresh = at_import and factor.needs(value).own_imports
-            setup = replace(self._alone, imports=() if fresh else None).under(name, value)
+            earlier = factor.earlier_tests(value, found[group[0]] or Contact({}))
+            setup = replace(self._alone, tests=earlier, imports=() if fresh else None)
+            setup = setup.under(name, value)
             kind = Kind.PROVOKED if factor.needs(value).control else Kind.CONDITIONS
             label = ranks[value] if kind is Kind.CONDITIONS else value
             is_dear = sum(map(self._lab.costs.of_test, group)) > DEAR_VALUE

@@ -23,6 +23,7 @@ from pytest_flakedetect.search.probes.watching import contact_of
 from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
 
 MOST_VALUES = 4  # of one factor that are followed up for one test
+TRIALS_WITHOUT_CONTROL = 5
 
 
 class ProvokedRun(NamedTuple):
@@ -33,6 +34,9 @@ class ProvokedRun(NamedTuple):
     execution: Execution
     lines: Sequence[str]  # at which the setting acted
     passing: Sequence[str] = ()  # values that are known to pass it, in place of the controls
+
+    def is_last_resort(self) -> bool:
+        return FACTORS[self.factor].needs(self.setup.conditions[self.factor]).last_resort
 
 
 def nearest(lines: Sequence[str], failure: Failure) -> str | None:
@@ -59,7 +63,10 @@ class ProvokedCauses:
         self._at_collection: dict[tuple[Setup, str], Difference | ProvokedRun | None] = {}
 
     def prove(self, seen: Mapping[str, Sequence[ProvokedRun]]) -> dict[str, Difference]:
-        waiting = {test: list(self._worth_following(test, each)) for test, each in seen.items()}
+        waiting = {
+            test: sorted(self._worth_following(test, each), key=ProvokedRun.is_last_resort)
+            for test, each in seen.items()
+        }
         with contextlib.suppress(OutOfBudget):
             while waiting := {t: s for t, s in waiting.items() if s and t not in self._proved}:
                 differences = {}
@@ -85,12 +92,23 @@ class ProvokedCauses:
                 if some[0] in self._proved:
                     continue
                 with contextlib.suppress(Rationed):
-                    for test, proved in self._prover.prove(differences[some[0]], some).items():
+                    for test, proved in self._prove(differences[some[0]], some).items():
                         own = differences[test]
                         notes = proved.notes if some == [test] else own.notes
                         self._proved[test] = replace(
                             proved, where=own.where, notes=notes, failure=self._failures[test]
                         )
+
+    def _prove(self, difference: Difference, tests: Sequence[str]) -> dict[str, Difference]:
+        if difference.cause in difference.control.conditions:
+            return self._prover.prove(difference, tests)
+        # The rounds stand for the control, so only the trial runs, at last as its replay will.
+        lab, replayed = self._lab, difference.importing(())
+        jobs = [lab.job(difference.failing, tests)] * TRIALS_WITHOUT_CONTROL
+        for job in (*jobs, lab.job(replayed.failing, tests, fresh=True)):
+            ends = lab.run(job).ends
+            tests = [test for test in tests if failed_as(ends.get(test), self._fingerprints[test])]
+        return dict.fromkeys(tests, replayed)
 
     def _worth_following(self, test: str, seen: Sequence[ProvokedRun]) -> Iterator[ProvokedRun]:
         sightings = self._observed.failures_of(test)
@@ -160,14 +178,16 @@ class ProvokedCauses:
 
         def control_for(value: str) -> Setup | None:
             setups = [setup.under(name, each) for each in passing or factor.controls(value)]
-            return next(filter(passes_in, setups * times), None)
+            return (
+                next(filter(passes_in, setups * times), None) if setups else setup.under(name, None)
+            )
 
         hours, clock = None, self._contact(test, CLOCK)
         if name == TIME_ZONE and reads_clock(clock) and not FACTORS[CLOCK].unavailable():
             zones = [value, *(passing or factor.controls(value))]
             hours = ZoneOrHour(zones, clock, fails_in, passes_in)
         # Forks are far cheaper, and most tests do not mind what was imported.
-        for setup in dict.fromkeys((replace(probed, imports=None), probed)):  # noqa: B007
+        for setup in dict.fromkeys((replace(probed, tests=(), imports=None), probed)):  # noqa: B007
             if fails(value) and (control := control_for(value)):
                 break
         else:
@@ -189,6 +209,7 @@ class ProvokedCauses:
         return Difference(
             factor.name,
             *sides,
+            culprits=setup.tests,
             notes=(*(KINDS[kind](*fields) for kind, *fields in told.notes), *refined.notes),
             needs_own_interpreter=setup.imports is not None,
             where=nearest(needed or lines, failure),

@@ -22,8 +22,8 @@ from pytest_flakedetect.search.probes.watching import contact_of
 
 # With the survey's own run, races then take at most 4 plain runs' time.
 PLAIN_RUNS_FOR_HOLDS = 2.5
-# As few tests as a pull request adds are worth a thorough search, in nominal seconds.
-FEW_TESTS, ALLOWANCE_FOR_A_FEW = 12, 20.0
+# A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
+FEW_TESTS, ALLOWANCE_FOR_A_FEW = 60, 20.0
 _QUICK_TEST = 0.002
 
 
@@ -39,6 +39,7 @@ class Races(NamedTuple):
 
 
 def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
+    least = ALLOWANCE_FOR_A_FEW if len(tests) <= FEW_TESTS else 0.0
     tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
     if not tests:
         return Races()
@@ -60,7 +61,6 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             order = (not has_failed, rank + place / 8, price + seconds)
             ranked.append((order, Hold(test, value, price + seconds)))
     plain_run = lab.costs.start + sum(_seconds(lab, test) for test in lab.suite.ids)
-    least = ALLOWANCE_FOR_A_FEW if len(tests) <= FEW_TESTS else 0.0
     return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
 
 
