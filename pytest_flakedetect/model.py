@@ -90,6 +90,8 @@ class Failure:
     traceback: str = ""  # empty where the same failure was formatted before
     # The class-, module- or session-scoped fixture whose teardown merely landed on this test.
     shared_fixture: str | None = None
+    # The names of the exception's base classes, with spaces between. Stored traces lack them.
+    bases: str = field(default="", compare=False)
 
     @property
     def fingerprint(self) -> str:
@@ -244,6 +246,7 @@ class Provenance:
     environment_label: str = ""
     ci_run: str | None = None
     pipeline: str | None = None
+    project: str | None = None  # pytest's rootdir, from the top of the checkout; None if unknown
 
     @property
     def code(self) -> tuple[str, str | None, str, str]:

@@ -74,7 +74,7 @@ def verdicts(fail_on: str | None, markdown_path: str | None, db: str | None, as_
         leftovers = {k: v for repo in history.repos() for k, v in history.leftovers(repo).items()}
         code = checkout.provenance(leftovers)
         with decoding(history.path):
-            report = joint_report(history, code.commit, code.fingerprint, fail_on)
+            report = joint_report(history, code.commit, code.fingerprint, fail_on, code.project)
     ci.publish(report, "auto", project.root, partial(click.echo, err=as_json))
     if as_json:
         click.echo(json_report.to_json(report), nl=False)

@@ -45,10 +45,14 @@ def _plan(run: Run) -> tuple[object, ...]:
     return run.details["seed"], run.details["rounds"], _shard(run)[1]
 
 
-def joint_report(history: History, commit: str | None, fingerprint: str, fail_on: str) -> Report:
+def joint_report(
+    history: History, commit: str | None, fingerprint: str, fail_on: str, project: str | None = None
+) -> Report:
     """For the latest seed on this code. The merging machine's own environment plays no part."""
     # A run that has lost its plan belongs to no shard, and so shows as a missing one.
     detections = [run for run in history.runs() if run.kind == "detect" and "seed" in run.details]
+    if project is not None:
+        detections = [run for run in detections if run.provenance.project in (None, project)]
     runs = [run for run in detections if run.provenance.code[1:3] == (commit, fingerprint)]
     if not runs:
         same_commit = any(run.provenance.commit == commit for run in detections)
