@@ -60,6 +60,7 @@ class FailureOrigins:
             return self._example_origin(example)
         return {
             "kind": type(first).__name__,
+            "bases": " ".join(base.__name__ for base in type(first).__mro__[1:-1]),
             "location": self._location(tracebacks[-1]),
             "message": _message(first),
             "shared_fixture": shared,
