@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Generator, Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ import pytest
 from pytest_flakedetect.engine import internals, messages, system
 from pytest_flakedetect.engine.sensing import Sensor
 from pytest_flakedetect.engine.worker.state import StateWatch
+from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.applied import Applied
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, Seeder
@@ -26,13 +28,17 @@ class Watch:
     def __init__(self, config: pytest.Config, applied: Applied) -> None:
         root = str(config.rootpath)
         seeder = applied.settings.get(RANDOM_SEED)
-        self._settings = applied.settings
+        watchers = {name: w for name, f in FACTORS.items() if (w := f.watcher(applied.sites))}
+        for watcher in watchers.values():
+            config.pluginmanager.register(watcher)
+        self._settings = applied.settings | watchers
         self._state = StateWatch(root, seeder if isinstance(seeder, Seeder) else None)
         self._set_up_sensor, self._sensor = Sensor(applied.sites), Sensor(applied.sites)
         for setting in self._settings.values():
             setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
         self._seconds = 0.0
+        self._beside_threads = False
         self._set_ups: dict[object, tuple[str, float]] = {}
         self._in_use: dict[str, float] = {}
         config.pluginmanager.register(self)
@@ -44,7 +50,7 @@ class Watch:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        began = self._clock()
+        began, self._beside_threads = self._clock(), threading.active_count() > 1
         try:
             with self._sensor.sensing():
                 return (yield)
@@ -66,10 +72,11 @@ class Watch:
     def take(self, made_files: Iterable[str], reached_out: bool) -> messages.Watched:
         """What the last test did."""
         contacts = self._sensor.take()
+        leaks = self._state.changes(made_files)  # before a watcher collects the test's garbage
         used = {name: Contact(dict.fromkeys(s.used(), 1)) for name, s in self._settings.items()}
         for name, more in (*self._set_up_sensor.take().items(), *used.items()):
             if more.calls:
                 contacts[name] = contacts.get(name, Contact({})).joined(more)
-        taken = (self._seconds, self._in_use, self._sensor.steps, reached_out)
+        taken = (self._seconds, self._in_use, self._sensor.steps, reached_out, self._beside_threads)
         self._seconds, self._in_use = 0.0, {}
-        return messages.Watched(self._state.changes(made_files), contacts, *taken)
+        return messages.Watched(leaks, contacts, *taken)
