@@ -1,5 +1,7 @@
 """The environment factor, as a user meets it."""
 
+import os
+
 APP = """
     import os, shutil, sys, textwrap
     def wrapped(text):
@@ -89,3 +91,24 @@ def test_what_only_ci_does_is_not_done_to_the_users_files(project):
 def test_another_variable_is_refused(project):
     result = project.pytest("--flake-replay=1", "--flake-with=environment=PATH=")
     assert (result.code, "NAME is one of COLUMNS" in result.out) == (4, True)
+
+
+def test_a_variable_that_only_a_library_reads_is_tried(project):
+    library = project.outside / "site-packages"
+    library.mkdir()
+    (library / "tables.py").write_text(
+        "import os\ndef rule(): return '-' * int(os.environ.get('COLUMNS', 80))"
+    )
+    project.env["PYTHONPATH"] += f"{os.pathsep}{library}"
+    project.write(
+        "test_a.py",
+        """
+        import tables
+        def test_wide(): assert len(tables.rule()) > 60
+        def test_any(): assert set(tables.rule()) == {"-"}
+        """,
+    )
+    result = project.detect_by_default(1, *ONLY)
+    assert result.verdicts == {"test_wide": "fragile", "test_any": "passed"}
+    entry = result.entry("test_wide")
+    assert (entry["conditions"], entry["where"]) == ({"environment": "COLUMNS=40"}, "test_a.py:2")
