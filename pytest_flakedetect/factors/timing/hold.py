@@ -9,6 +9,7 @@ import selectors
 import signal
 import sys
 import traceback
+from collections.abc import Generator
 from types import CodeType
 from typing import Any
 
@@ -100,8 +101,12 @@ class Hold(Points):
             if kind == "timer":
                 timer, loop = subject
                 seconds = min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER)
+            running = [thread for thread in list(self.started_at) if thread.is_alive()]
             self.threads.hold(seconds, lambda: self._is_over, kind == "timer" or self.has_children)
             self._spent += clock() - began
+            ended = [self.started_at[thread] for thread in running if not thread.is_alive()]
+            if self._held and ended:
+                self._held = self._held._replace(overtaken_by=ended[0])
             self._end_holding()
 
     def _begin_holding(self) -> None:
@@ -143,12 +148,14 @@ class Hold(Points):
                     ready[place : place + 1] = [(key, rest)] if rest else []
                     self.threads.sleep(0 if ready else POLL)  # or the loop would spin
 
-    @hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, call: Any) -> None:
+    @hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, object, object]:
+        report = yield  # only that gives the call the error of a unittest test
         if call.excinfo is not None and not self._failed_at:
             frames = traceback.walk_tb(call.excinfo.tb)
             places = [(frame.f_code.co_filename, line) for frame, line in frames]
             self._failed_at = [self.sites.name(*p) for p in places if self.sites.is_own(p[0])]
+        return report
 
     def end_test(self) -> None:
         """What was held goes on now, so that it does not spill into the next test."""

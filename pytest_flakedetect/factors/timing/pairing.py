@@ -20,6 +20,7 @@ class Held(NamedTuple):
     actor: Hashable
     starter: Hashable  # of a thread, a job or a callback
     is_between_calls: bool  # where the GIL never changes hands
+    overtaken_by: str = ""  # the line that started a thread which ended meanwhile
 
 
 class _Side(NamedTuple):
@@ -49,31 +50,46 @@ def _pair(
     held: Held, steps: Sequence[Step], failed_at: Sequence[str]
 ) -> tuple[_Side | None, _Side | None, str]:
     point = held.point
-    after = [step for step in steps if step.stage == AFTER]
     if point.kind == "timer":
-        timer = _Side(point.line, "a timer") if point.line else None
-        return timer, _side(after[0]) if after else None, ""
+        after = [_side(step) for step in steps if step.stage == AFTER]
+        return _first_named([_Side(point.line, "a timer")]), _first_named(after), ""
     is_a_thread = point.kind not in ("child", "input")
-    early = [s for s in steps if s.stage == DURING and not (is_a_thread and s.actor == held.actor)]
-    late = [step for step in after if step.actor == held.actor] if is_a_thread else []
-    if not late and point.kind != "child":
-        # It runs no line that we see, so whoever has waited for it is what comes late.
-        busy = {step.actor for step in early}
-        waiting = [step for step in after if step.actor not in busy]
-        late = [step for step in waiting if held.starter in (None, step.actor)][:1]
+    others = [step for step in steps if not (is_a_thread and step.actor == held.actor)]
+    early = [step for step in others if step.stage == DURING]
+    late = _late_steps(held, steps, early)[:_MOST_LATE_STEPS]
     pairs = [
-        (one, other, shared)
-        for other in late[:_MOST_LATE_STEPS]
+        (one, other, touch)
+        for other in late
         for one in early
-        if (shared := conflict(one.touches, other.touches))
+        if (touch := conflict(one.touches, other.touches))
     ]
+    if any(step.point.line in failed_at for step in early):
+        # The test failed before the hold ended, so it is something that it read too soon.
+        pairs = [pair for pair in pairs if pair[0].point.line in failed_at or not pair[2].writes]
     if pairs:
-        one, other, shared = min(pairs, key=lambda pair: pair[0].point.line not in failed_at)
-        return _side(one), _side(other), shared
+        one, other, touch = min(pairs, key=lambda pair: pair[0].point.line not in failed_at)
+        return _side(one), _side(other), touch.name
     # The failing line may have begun before the hold, as a wait with a timeout does.
-    others = [s for s in steps if s.stage != AFTER and not (is_a_thread and s.actor == held.actor)]
-    last_of_each = {step.actor: step for step in others}.values()
+    last_of_each = {step.actor: step for step in others if step.stage != AFTER}.values()
     failing = [step for step in (*early, *last_of_each) if step.point.line in failed_at]
-    first = next(map(_side, (*failing[-1:], *early[-1:])), None)
-    stand_in = _Side(point.line, _STAND_INS.get(point.kind, "")) if point.line else None
-    return first, _side(late[0]) if late else stand_in if point.kind in _STAND_INS else None, ""
+    firsts = [*map(_side, (*failing[-1:], *early[-1:])), _Side(held.overtaken_by, "a new thread")]
+    seconds = [*map(_side, late[:1]), _Side(point.line, _STAND_INS.get(point.kind, ""))]
+    return _first_named(firsts), _first_named(seconds), ""
+
+
+def _first_named(sides: Sequence[_Side]) -> _Side | None:
+    return next((side for side in sides if side.line and side.by), None)
+
+
+def _late_steps(held: Held, steps: Sequence[Step], early: Sequence[Step]) -> list[Step]:
+    after = [step for step in steps if step.stage == AFTER]
+    own = [step for step in steps if step.actor == held.actor]
+    if held.point.kind == "child":
+        return []
+    if held.point.kind == "store":  # that line had begun
+        return [step for step in own if step.stage == BEFORE][-1:]
+    if held.point.kind != "input" and (late := [step for step in own if step.stage == AFTER]):
+        return late
+    # It runs no line that we see, so whoever has waited for it is what comes late.
+    busy = {step.actor for step in early}
+    return [s for s in after if s.actor not in busy and held.starter in (None, s.actor)][:1]

@@ -14,8 +14,9 @@ import socket
 import stat
 import sys
 import threading
+import weakref
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, MutableMapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -94,6 +95,7 @@ class Points(Tracing):
         self.steps: list[Step] = []
         self.stage = 0
         self.has_children = False
+        self.started_at: MutableMapping[threading.Thread, str] = weakref.WeakKeyDictionary()
         self.visits: Counter[Point] = Counter()
         self._noted: Counter[Hashable] = Counter()
         self._followed: Counter[int] = Counter()  # lines, by function
@@ -229,7 +231,10 @@ class Points(Tracing):
     def _on_thread_start(self, frame: FrameType) -> None:
         # A pool's thread may exist already, so it is the job that is late.
         if not (frame.f_back and frame.f_back.f_code.co_name == "_adjust_thread_count"):
-            self._announce("start", frame.f_locals.get("self"), frame)
+            thread = frame.f_locals.get("self")
+            self._announce("start", thread, frame)
+            if isinstance(thread, threading.Thread) and type(thread).__hash__ is object.__hash__:
+                self.started_at[thread] = self.sites.of(frame) or ""
 
     def _on_submit(self, frame: FrameType) -> None:
         if type(job := frame.f_locals.get("self")).__name__ == "_WorkItem":

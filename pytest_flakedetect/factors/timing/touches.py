@@ -17,7 +17,8 @@ from typing import NamedTuple
 _NAMES = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _USE = re.compile(rf"(?<![\w.'\"])({_NAMES})(\(?)")
 _ASSIGNMENT = re.compile(rf"\s*(?:del +)?({_NAMES})(\[.*?\])? *(?:([-+*/|&]?)=(?!=)|$)")
-_CALL = re.compile(r"[\w\])]\(|^\s*(?:async )?with |\bawait ")
+_WITH = re.compile(r"\s*(?:async )?with ")
+_CALL = re.compile(rf"[\w\])]\(|^{_WITH.pattern}|\bawait ")
 _ONLY_READS = re.compile(r"get|keys|values|items|copy|count|index|done|cancelled|empty|is_\w+")
 # Their objects cannot change, or sharing them is of no consequence.
 _INERT = {"logging", "re", "datetime", "decimal", "pathlib", "enum", "typing", "functools"}
@@ -26,7 +27,7 @@ _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, type(None), type,
 
 class Use(NamedTuple):
     names: tuple[str, ...]  # of a dotted expression
-    how: str  # "read", "call", "assign" or "assign item"
+    how: str  # "read", "call", "enter", "assign" or "assign item"
 
 
 class Line(NamedTuple):
@@ -54,7 +55,8 @@ def line_at(file: str, number: int) -> Line:
         uses.append(Use(tuple(target[1].split(".")), "assign item" if target[2] else "assign"))
         updates = calls and (bool(target[3]) or target[1] in rest)
     for names, called in _USE.findall(rest):
-        uses.append(Use(tuple(names.split(".")), "call" if called else "read"))
+        how = "call" if called else "enter" if _WITH.match(text) else "read"
+        uses.append(Use(tuple(names.split(".")), how))
     return Line(tuple(uses), calls, "sleep(" in text and "await " not in text, updates)
 
 
@@ -80,7 +82,7 @@ def touches(frame: FrameType, line: Line) -> Touches:
                 add(key, names[: place + 1], how == "assign" and place == last)
             value = inspect.getattr_static(value, attribute, None)
         if how != "assign" and _is_container(value):
-            add(id(value), names, how == "assign item")
+            add(id(value), names, how in ("enter", "assign item"))
     return found
 
 
@@ -94,7 +96,7 @@ def _is_container(value: object) -> bool:
     return is_standard or issubclass(kind, list | dict | set)
 
 
-def conflict(one: Touches, other: Touches) -> str:
-    """The name, in the first, of something that both touch and one changes. Empty if none."""
+def conflict(one: Touches, other: Touches) -> Touch | None:
+    """How the first touches something that both do, and that one of them changes."""
     shared = (key for key in one if key in other and (one[key].writes or other[key].writes))
-    return next((one[key].name for key in shared), "")
+    return next((one[key] for key in shared), None)

@@ -41,13 +41,12 @@ class Races(NamedTuple):
 def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
     least = ALLOWANCE_FOR_A_FEW if len(tests) <= FEW_TESTS else 0.0
     tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
-    if not tests:
-        return Races()
-    lab.progress.status("looking for where threads and tasks meet")
     seen: Mapping[str, Mapping[str, Intervention]] = {}
     with contextlib.suppress(OutOfBudget):
-        job = lab.job(alone.under(TIMING, SURVEY), tests)
-        seen = lab.run(replace(job, carry_on=True)).interventions
+        if passing := list(filter(lab.observed.has_passed, tests)):
+            lab.progress.status("looking for where threads and tasks meet")
+            job = lab.job(alone.under(TIMING, SURVEY), passing)
+            seen = lab.run(replace(job, carry_on=True)).interventions
     ranked = []
     for test in tests:
         found = seen.get(test, {}).get(TIMING, Intervention()).suggestions
@@ -69,7 +68,7 @@ def _rank(suggestion: Suggestion) -> int:
 
 
 def _may_race(lab: Lab, test: str) -> bool:
-    if TIMING in lab.suite.cases[test].exempt or not lab.observed.has_passed(test):
+    if TIMING in lab.suite.cases[test].exempt:
         return False
     calls = (contact_of(lab, test, TIMING) or Contact({})).calls
     has_company = lab.observed.watched.get(test, Watched()).beside_threads
