@@ -51,14 +51,12 @@ def test_two_locks_are_taken_in_either_order():
     left, right = threading.Lock(), threading.Lock()
 
     def forwards():
-        with left:
-            with right:
-                pass
+        with left, right:
+            pass
 
     def backwards():
-        with right:
-            with left:
-                pass
+        with right, left:
+            pass
 
     for thread in [started(forwards), started(backwards)]:
         thread.join()
@@ -237,5 +235,5 @@ class TestInUnittest(unittest.IsolatedAsyncioTestCase):
         sent = []
         future = asyncio.get_running_loop().run_in_executor(None, sent.append, "mail")
         await asyncio.sleep(0.05)
-        self.assertEqual(sent, ["mail"])
+        assert sent == ["mail"]
         await future

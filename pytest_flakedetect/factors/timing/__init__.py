@@ -110,7 +110,7 @@ class Timing(Factor):
         if (delay := parse(value)) is None:
             return SET_ORDERS
         others = [Delay(delay.kind), delay._replace(lines=())]
-        if delay.kind in ("line", "store"):
+        if delay.kind in ("line", "middle"):
             shifts = range(-MOST_LINES_MOVED, MOST_LINES_MOVED + 1)
             places = [line.rpartition(":") for line in delay.lines]
             moved = ([f"{file}:{int(n) + shift}" for file, _, n in places] for shift in shifts)

@@ -82,8 +82,12 @@ def _stacks(threads: Mapping[threading.Thread, Activity]) -> str:
     frames, parts = sys._current_frames(), ["every thread waits, and none is left to wake it"]
     for thread in threads:
         stack = traceback.extract_stack(frames[thread.ident or 0])
-        # The main thread's stack begins with pytest's own.
-        ours = [place for place, each in enumerate(stack) if is_machinery(each.filename)]
+        ours = [place for place, each in enumerate(stack) if _is_start(each)]
         shown = traceback.format_list(stack[max(ours, default=-1) + 1 :] or stack[-1:])
         parts.append(f"{thread.name}:\n{''.join(shown).rstrip()}")
     return "\n".join(parts)
+
+
+def _is_start(frame: traceback.FrameSummary) -> bool:
+    """Each stack begins with frames of pytest's or of `threading`, which tell nothing."""
+    return is_machinery(frame.filename) or frame.name == "_bootstrap_inner"

@@ -15,7 +15,7 @@ from typing import Any
 
 from pytest_flakedetect.factors.setting import Intervention, hookimpl
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch
+from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch, Hang
 from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racing_lines
 from pytest_flakedetect.factors.timing.points import Point, Points
 from pytest_flakedetect.factors.timing.threads import POLL
@@ -59,8 +59,8 @@ class Hold(Points):
     def _most_holds(self) -> int:
         return 1 if self._delay.visit else MOST_HOLDS
 
-    def wants_store(self, point: Point) -> bool:
-        return self._is_here(point._replace(kind="store")) and self._holds < self._most_holds
+    def wants_middle(self, point: Point) -> bool:
+        return self._is_here(point._replace(kind="middle")) and self._holds < self._most_holds
 
     def _is_here(self, point: Point) -> bool:
         delay = self._delay
@@ -155,6 +155,8 @@ class Hold(Points):
             frames = traceback.walk_tb(call.excinfo.tb)
             places = [(frame.f_code.co_filename, line) for frame, line in frames]
             self._failed_at = [self.sites.name(*p) for p in places if self.sites.is_own(p[0])]
+            if self._held and isinstance(call.excinfo.value, Hang):
+                self._held = self._held._replace(has_hung=True)
         return report
 
     def end_test(self) -> None:

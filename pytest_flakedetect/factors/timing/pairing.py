@@ -21,6 +21,7 @@ class Held(NamedTuple):
     starter: Hashable  # of a thread, a job or a callback
     is_between_calls: bool  # where the GIL never changes hands
     overtaken_by: str = ""  # the line that started a thread which ended meanwhile
+    has_hung: bool = False
 
 
 class _Side(NamedTuple):
@@ -63,7 +64,7 @@ def _pair(
         for one in early
         if (touch := conflict(one.touches, other.touches))
     ]
-    if any(step.point.line in failed_at for step in early):
+    if any(step.point.line in failed_at for step in early) and not held.has_hung:
         # The test failed before the hold ended, so it is something that it read too soon.
         pairs = [pair for pair in pairs if pair[0].point.line in failed_at or not pair[2].writes]
     if pairs:
@@ -86,7 +87,7 @@ def _late_steps(held: Held, steps: Sequence[Step], early: Sequence[Step]) -> lis
     own = [step for step in steps if step.actor == held.actor]
     if held.point.kind == "child":
         return []
-    if held.point.kind == "store":  # that line had begun
+    if held.point.kind == "middle":  # that line had begun
         return [step for step in own if step.stage == BEFORE][-1:]
     if held.point.kind != "input" and (late := [step for step in own if step.stage == AFTER]):
         return late

@@ -6,7 +6,6 @@ The survey and the holds share this, so that a hold finds again what the survey 
 from __future__ import annotations
 
 import contextlib
-import dis
 import os
 import re
 import selectors
@@ -23,14 +22,19 @@ from typing import Any, NamedTuple
 from pytest_flakedetect.factors.setting import Tracing, hookimpl
 from pytest_flakedetect.factors.sites import Sites, is_machinery
 from pytest_flakedetect.factors.timing.threads import Threads
-from pytest_flakedetect.factors.timing.touches import Line, Touches, line_at, touches
+from pytest_flakedetect.factors.timing.touches import (
+    Line,
+    Touches,
+    line_at,
+    middle_offsets,
+    touches,
+)
 from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK, Tracer
 from pytest_flakedetect.paths import is_installed, is_standard
 
 MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
 _NOTED_VISITS = 3  # of one line by one thread or task
 _MOST_SLEEPS_THAT_GIVE_WAY = 10
-_STORES = {dis.opmap[f"STORE_{what}"] for what in ("ATTR", "SUBSCR", "GLOBAL", "DEREF")}
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
 Hook = Callable[[FrameType], Tracer | None]
@@ -112,7 +116,7 @@ class Points(Tracing):
         """Whether to see this function's lines."""
         return self._followed[id(code)] < MOST_LINES_OF_A_FUNCTION
 
-    def wants_store(self, point: Point) -> bool:
+    def wants_middle(self, point: Point) -> bool:
         return False
 
     def filter_input(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
@@ -180,9 +184,11 @@ class Points(Tracing):
             self._step(frame)
             if not self.follows(code, self.sites.is_own(code.co_filename)):
                 frame.f_trace = None
-        elif event == "opcode" and code.co_code[frame.f_lasti] in _STORES:
-            frame.f_trace_opcodes = False
-            self.reach(*self._arrive(self._point("store", frame)), True)
+        elif event == "opcode":
+            middle = line_at(code.co_filename, frame.f_lineno or 0).middle
+            if middle and frame.f_lasti in middle_offsets(code, middle):
+                frame.f_trace_opcodes = False
+                self.reach(*self._arrive(self._point("middle", frame)), True)
         if WRITES_LOCALS_BACK and (code.co_freevars or code.co_cellvars):
             frame.f_locals  # noqa: B018
 
@@ -211,7 +217,7 @@ class Points(Tracing):
         if self._noted[key] <= _NOTED_VISITS:
             seen = (touches(frame, line), self.stage, not self.threads.any_other())
             self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
-        if line.updates and self.wants_store(point):
+        if line.middle and self.wants_middle(point):
             frame.f_trace_opcodes = True
             if sys.version_info[:2] == (3, 12):  # it heeds that only from the next `settrace`
                 sys.settrace(sys.gettrace())

@@ -19,7 +19,7 @@ class SetOrder(Setting):
         self._numbers = itertools.count()
 
         def by_age(future: Any) -> int:
-            if "_flakedetect_number" not in vars(future):
+            if not hasattr(future, "_flakedetect_number"):
                 future._flakedetect_number = next(self._numbers)
             number: int = future._flakedetect_number
             return _LARGEST_HASH - number if newest_first else number

@@ -109,8 +109,8 @@ class Survey(Points):
             if rank < ranks.get(step.point, len(Rank)):
                 ranks[step.point] = rank
                 yield rank, _delay(step.point, step.visit)
-            if step.line.updates and shared:
-                yield min(rank, Rank.WINDOW), _delay(step.point._replace(kind="store"), 1)
+            if step.line.middle and shared:
+                yield min(rank, Rank.WINDOW), _delay(step.point._replace(kind="middle"), 1)
             visits[step.point].append(step.visit)
         for point, rank in ranks.items():
             if rank <= Rank.SHARED and self.visits[point] > 1:

@@ -5,19 +5,21 @@ The guess only ranks the places to try, and picks the lines to name. No code of 
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import linecache
 import re
 import sys
 from collections.abc import Hashable, Mapping
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
 _NAMES = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _USE = re.compile(rf"(?<![\w.'\"])({_NAMES})(\(?)")
 _ASSIGNMENT = re.compile(rf"\s*(?:del +)?({_NAMES})(\[.*?\])? *(?:([-+*/|&]?)=(?!=)|$)")
 _WITH = re.compile(r"\s*(?:async )?with ")
+_TWO_LOCKS = re.compile(rf"\s*with {_NAMES}, ({_NAMES})[,:]")
 _CALL = re.compile(rf"[\w\])]\(|^{_WITH.pattern}|\bawait ")
 _ONLY_READS = re.compile(r"get|keys|values|items|copy|count|index|done|cancelled|empty|is_\w+")
 # Their objects cannot change, or sharing them is of no consequence.
@@ -34,7 +36,9 @@ class Line(NamedTuple):
     uses: tuple[Use, ...]
     calls: bool  # so the interpreter's lock may change hands in it
     sleeps: bool
-    updates: bool  # it reads something, calls, and writes that back
+    # A switch inside it matters before the instruction with this name: a write of something that
+    # the line has read before a call, or the second of two locks.
+    middle: tuple[str, str] | None
 
 
 class Touch(NamedTuple):
@@ -48,16 +52,29 @@ Touches = Mapping[Hashable, Touch]
 @functools.cache
 def line_at(file: str, number: int) -> Line:
     text = linecache.getline(file, number).partition("  #")[0].rstrip()
-    calls, updates, uses = bool(_CALL.search(text)), False, []
+    calls, middle, uses = bool(_CALL.search(text)), None, []
     rest = text
     if (target := _ASSIGNMENT.match(text)) and ("=" in target[0] or "del " in target[0]):
         rest = text[target.end(1) :]
         uses.append(Use(tuple(target[1].split(".")), "assign item" if target[2] else "assign"))
-        updates = calls and (bool(target[3]) or target[1] in rest)
+        if calls and (target[3] or target[1] in rest):
+            middle = ("STORE_SUBSCR", "") if target[2] else ("STORE_", uses[0].names[-1])
     for names, called in _USE.findall(rest):
         how = "call" if called else "enter" if _WITH.match(text) else "read"
         uses.append(Use(tuple(names.split(".")), how))
-    return Line(tuple(uses), calls, "sleep(" in text and "await " not in text, updates)
+    if second_lock := _TWO_LOCKS.match(text):
+        middle = ("LOAD_", second_lock[1].rpartition(".")[2])
+    return Line(tuple(uses), calls, "sleep(" in text and "await " not in text, middle)
+
+
+@functools.cache
+def middle_offsets(code: CodeType, middle: tuple[str, str]) -> frozenset[int]:
+    operation, name = middle
+    return frozenset(
+        each.offset
+        for each in dis.get_instructions(code)
+        if each.opname.startswith(operation) and name in ("", each.argval)
+    )
 
 
 def touches(frame: FrameType, line: Line) -> Touches:

@@ -31,7 +31,7 @@ OVERRUNS = {
 HOLDS = {
     "start": "a thread or job started{place} is late",
     "line": "{who} is held up{place}",
-    "store": "{who} is held up between its read and its write{place}",
+    "middle": "{who} is held up inside the line{place}",
     "callback": "a future's callback added{place} runs late",
     "child": "a child process started{place} comes up late",
     "timer": "the event loop stalls after a timer is set{place}",
