@@ -53,7 +53,7 @@ def test_a_replay_that_pauses_at_a_line_is_covered_as_a_plain_run_is(project, co
             assert totals == [2]
         """,
     )
-    replay = ("--flake-replay=1", "--flake-with=timing=line:2000@app.py:3", "test_a.py")
+    replay = ("--flake-replay=1", "--flake-with=timing=line:150#1@app.py:3", "test_a.py")
     env = {"COVERAGE_CORE": core}
     result = project.pytest(*replay, "--cov=.", "--cov-report=json", env=env)
     assert ("1 failed" in result.out, "Warning" in result.out) == (True, False), result.out

@@ -6,14 +6,14 @@ import pytest
 
 # A test that counts our pauses cannot be failed by load on the machine.
 COUNTS_PAUSES = """
-from pytest_flakedetect.factors.timing import Delayer
+from pytest_flakedetect.factors.timing.overruns import Overruns
 late = []
-real = Delayer._pause
+real = Overruns._pause
 def note(self, line):
     before = self._spent.total()
     real(self, line)
     late.append(self._spent.total() - before)
-Delayer._pause = note
+Overruns._pause = note
 """
 
 
@@ -118,40 +118,19 @@ def test_a_delay_is_narrowed_to_the_line_that_matters(project):
         project,
         "timing",
         """
-        import threading, time
+        import time
         from conftest import late
         def test_mail():
+            time.monotonic()
             time.sleep(0)
             late.clear()
-            thread = threading.Thread(target=int)
-            thread.start()
-            thread.join()
+            time.sleep(0)
             assert max(late, default=0) < 50
         """,
     )
     assert explained(project, result) == {"test_mail": ("timing", "test_a.py:7")}
-    assert "a thread or job started at test_a.py:7" in result.out
+    assert "a sleep at test_a.py:7 runs" in result.out
     assert "a delay of 60 ms is enough" in result.out
-
-
-def test_a_pause_at_one_line_shows_a_lost_update(project):
-    project.write(
-        "test_a.py",
-        """
-        import threading
-        def test_tills():
-            totals = [0]
-            def add():
-                total = totals[0]
-                totals[0] = total + 1
-            tills = [threading.Thread(target=add) for _ in range(2)]
-            [till.start() for till in tills]
-            [till.join() for till in tills]
-            assert totals == [2]
-        """,
-    )
-    delay = "--flake-with=timing=line:2000@test_a.py:6"
-    assert "1 failed" in project.pytest("--flake-replay=1", delay, "test_a.py").out
 
 
 def test_listing_and_row_orders_are_found_at_their_lines(project):

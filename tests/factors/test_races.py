@@ -1,0 +1,145 @@
+"""Races between threads and tasks: found unaided, named by both lines, and always replayed."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+PLANTED = Path(__file__).parents[2] / "benchmarks/planted/races"
+TIMING_ONLY = ("--flake-provoke=timing", "--flake-vary=none")
+REGISTRY = """
+    class Registry:
+        made = None
+        def client(self):
+            if self.made is None:
+                self.made = object()
+            return self.made
+    """
+SHARES_A_CLIENT = """
+    import threading
+    from registry import Registry
+    def clients(guard):
+        registry, got = Registry(), []
+        def ask():
+            with guard():
+                got.append(registry.client())
+        threads = [threading.Thread(target=ask) for _ in range(2)]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+        return got
+    def test_racy():
+        assert len(set(clients(threading.Lock))) == 1
+    def test_sound():
+        lock = threading.Lock()
+        assert len(set(clients(lambda: lock))) == 1
+    """
+
+
+@pytest.fixture
+def planted(project):
+    shutil.copytree(PLANTED, project.root, dirs_exist_ok=True)
+    project.plugins.append("asyncio")
+    return project
+
+
+def replay(project, file, test, value, text=None):
+    """`text` is the first line of that test, or after it, to which the value applies."""
+    if text:
+        lines = project.read(file).splitlines()
+        start = next(n for n, line in enumerate(lines) if f"def {test}(" in line)
+        value += f"@{file}:{next(n for n in range(start, len(lines)) if text in lines[n]) + 1}"
+    return project.pytest("--flake-replay=1", f"--flake-with=timing={value}", f"{file}::{test}")
+
+
+def test_a_race_gets_both_lines_and_its_twin_with_a_lock_stays_clean(project):
+    project.write("registry.py", REGISTRY)
+    project.write("test_a.py", SHARES_A_CLIENT)
+    result = project.detect(1, *TIMING_ONLY, probes=True, diagnose=True)
+    entry = result.entry("test_racy")
+    assert (entry["cause"], entry["where"]) == ("timing", "registry.py:5")
+    both = "uses `self.made` at registry.py:4 before another thread does at registry.py:5"
+    assert both in result.out
+    assert "ms is enough" in result.out
+    assert "1 failed" in project.shell(entry["replay"]).out
+    assert result.verdicts["test_sound"] == "passed"
+
+
+def test_a_test_that_starts_nothing_pays_nothing(project):
+    source = """
+        import sys, threading
+        from script import count
+        def test_alone():
+            if sys.gettrace(): count("alone")
+        def test_with_a_thread():
+            if sys.gettrace(): count("with a thread")
+            thread = threading.Thread(target=int)
+            thread.start()
+            thread.join()
+        """
+    project.write("test_a.py", source)
+    project.detect(1, *TIMING_ONLY, probes=True)
+    assert (project.counter("alone"), project.counter("with a thread") > 1) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("test", "value", "text"),
+    [
+        ("test_loop_of_another_thread_is_running", "start:150", None),
+        ("test_count_is_read_and_written_in_one_line", "middle:150#1/other", "counts.get"),
+        ("test_timer_is_cancelled_in_time", "line:150#1/test", "alarm.cancel"),
+        ("test_child_process_has_written_after_a_sleep", "child:2000", "child.start"),
+        ("test_work_fits_into_a_short_timeout", "timer:150#1", "wait_for"),
+        ("test_finished_tasks_come_in_order", "sets:newest-first", None),
+    ],
+)
+def test_each_kind_of_hold_fails_its_race(planted, test, value, text):
+    assert "1 failed" in replay(planted, "test_racy.py", test, value, text).out
+
+
+def test_a_hold_does_not_undo_what_another_thread_does_to_a_shared_variable(planted):
+    test = "test_closure_counts_under_a_lock"
+    result = replay(planted, "test_sound.py", test, "line:150#1/other", "with lock")
+    assert "1 passed" in result.out
+
+
+def test_a_deadlock_fails_at_once_with_each_threads_stack_and_the_process_ends(project):
+    source = """
+        import threading
+        def test_a():
+            left, right, has_right = threading.Lock(), threading.Lock(), threading.Event()
+            def backwards():
+                with right:
+                    has_right.set()
+                    with left: pass
+            with left:
+                threading.Thread(target=backwards, name="clerk").start()
+                has_right.wait()
+                right.acquire()
+            right.acquire()
+        """
+    project.write("test_a.py", source)
+    result = replay(project, "test_a.py", "test_a", "start:150")
+    assert (result.code, "every thread waits" in result.out) == (1, True)
+    assert ("clerk:" in result.out, "line 7, in backwards" in result.out) == (True, True)
+
+
+def test_state_that_threads_share_inside_a_library_is_found(project):
+    library = project.outside / "site-packages"
+    library.mkdir()
+    project.write("registry.py", REGISTRY).rename(library / "registry.py")
+    project.write("test_a.py", SHARES_A_CLIENT)
+    env = {"PYTHONPATH": str(library)}
+    result = project.detect(1, *TIMING_ONLY, "-k", "racy", probes=True, diagnose=True, env=env)
+    entry = result.entry("test_racy")
+    assert (entry["cause"], entry["where"].partition(":")[0]) == ("timing", "test_a.py")
+    assert entry["conditions"]["timing"].endswith("~registry.py:5")
+
+
+@pytest.mark.long
+def test_every_planted_race_is_explained_and_no_sound_test_is_reported(planted):
+    planted.patience = 900
+    result = planted.detect_by_default(2, "--flake-probe-budget=600")
+    truth = json.loads(planted.read("truth.json"))
+    found = {e["id"]: e["cause"] for e in result.report["tests"] if e["verdict"] != "passed"}
+    assert found == dict.fromkeys(truth, "timing")
