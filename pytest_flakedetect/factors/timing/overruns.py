@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import Counter
@@ -12,7 +13,6 @@ from pytest_flakedetect.factors.base import named
 from pytest_flakedetect.factors.setting import Intervention, Tracing
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, MOST_IN_A_TEST, Delay
-from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK
 from pytest_flakedetect.paths import is_standard
 
 READINGS = (
@@ -28,6 +28,8 @@ class Overruns(Tracing):
         super().__init__(str(delay), sites)
         self._delay = delay
         self._on_event = self._on_sleep if delay.kind == "sleep" else self._on_reading
+        if sys.version_info >= (3, 11):  # it writes back only what was read, and this is quicker
+            vars(self)["follow"] = self._on_event
         self._sleep, self._clock = time.sleep, time.monotonic  # tests may replace the module's
         self._thread = threading.get_ident
         self._spent: Counter[str] = Counter()
@@ -36,8 +38,8 @@ class Overruns(Tracing):
 
     def follow(self, frame: FrameType, event: str, arg: Any) -> None:
         self._on_event(frame, event, arg)
-        if WRITES_LOCALS_BACK and (frame.f_code.co_freevars or frame.f_code.co_cellvars):
-            frame.f_locals  # noqa: B018
+        if frame.f_code.co_freevars or frame.f_code.co_cellvars:
+            frame.f_locals  # noqa: B018  (see `tracing.WRITES_LOCALS_BACK`)
 
     def take(self) -> Intervention:
         self._spent, self._noted, self._chances = Counter(), {}, 0
