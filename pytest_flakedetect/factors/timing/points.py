@@ -6,7 +6,6 @@ The survey and the holds share this, so that a hold finds again what the survey 
 from __future__ import annotations
 
 import contextlib
-import dis
 import os
 import re
 import selectors
@@ -14,22 +13,28 @@ import socket
 import stat
 import sys
 import threading
+import weakref
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, MutableMapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from pytest_flakedetect.factors.setting import Tracing, hookimpl
 from pytest_flakedetect.factors.sites import Sites, is_machinery
 from pytest_flakedetect.factors.timing.threads import Threads
-from pytest_flakedetect.factors.timing.touches import Line, Touches, line_at, touches
+from pytest_flakedetect.factors.timing.touches import (
+    Line,
+    Touches,
+    line_at,
+    middle_offsets,
+    touches,
+)
 from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK, Tracer
 from pytest_flakedetect.paths import is_installed, is_standard
 
 MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
 _NOTED_VISITS = 3  # of one line by one thread or task
 _MOST_SLEEPS_THAT_GIVE_WAY = 10
-_STORES = {dis.opmap[f"STORE_{what}"] for what in ("ATTR", "SUBSCR", "GLOBAL", "DEREF")}
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
 Hook = Callable[[FrameType], Tracer | None]
@@ -94,6 +99,7 @@ class Points(Tracing):
         self.steps: list[Step] = []
         self.stage = 0
         self.has_children = False
+        self.started_at: MutableMapping[threading.Thread, str] = weakref.WeakKeyDictionary()
         self.visits: Counter[Point] = Counter()
         self._noted: Counter[Hashable] = Counter()
         self._followed: Counter[int] = Counter()  # lines, by function
@@ -110,7 +116,7 @@ class Points(Tracing):
         """Whether to see this function's lines."""
         return self._followed[id(code)] < MOST_LINES_OF_A_FUNCTION
 
-    def wants_store(self, point: Point) -> bool:
+    def wants_middle(self, point: Point) -> bool:
         return False
 
     def filter_input(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
@@ -178,9 +184,11 @@ class Points(Tracing):
             self._step(frame)
             if not self.follows(code, self.sites.is_own(code.co_filename)):
                 frame.f_trace = None
-        elif event == "opcode" and code.co_code[frame.f_lasti] in _STORES:
-            frame.f_trace_opcodes = False
-            self.reach(*self._arrive(self._point("store", frame)), True)
+        elif event == "opcode":
+            middle = line_at(code.co_filename, frame.f_lineno or 0).middle
+            if middle and frame.f_lasti in middle_offsets(code, middle):
+                frame.f_trace_opcodes = False
+                self.reach(*self._arrive(self._point("middle", frame)), True)
         if WRITES_LOCALS_BACK and (code.co_freevars or code.co_cellvars):
             frame.f_locals  # noqa: B018
 
@@ -209,7 +217,7 @@ class Points(Tracing):
         if self._noted[key] <= _NOTED_VISITS:
             seen = (touches(frame, line), self.stage, not self.threads.any_other())
             self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
-        if line.updates and self.wants_store(point):
+        if line.middle and self.wants_middle(point):
             frame.f_trace_opcodes = True
             if sys.version_info[:2] == (3, 12):  # it heeds that only from the next `settrace`
                 sys.settrace(sys.gettrace())
@@ -229,7 +237,10 @@ class Points(Tracing):
     def _on_thread_start(self, frame: FrameType) -> None:
         # A pool's thread may exist already, so it is the job that is late.
         if not (frame.f_back and frame.f_back.f_code.co_name == "_adjust_thread_count"):
-            self._announce("start", frame.f_locals.get("self"), frame)
+            thread = frame.f_locals.get("self")
+            self._announce("start", thread, frame)
+            if isinstance(thread, threading.Thread) and type(thread).__hash__ is object.__hash__:
+                self.started_at[thread] = self.sites.of(frame) or ""
 
     def _on_submit(self, frame: FrameType) -> None:
         if type(job := frame.f_locals.get("self")).__name__ == "_WorkItem":
