@@ -53,7 +53,7 @@ class Network(Factor):
         _parse(value)
 
     def needs(self, value: str) -> Needs:
-        return Needs(guard=True, own_imports=False)
+        return Needs(guard=True, own_imports=False, offline=_parse(value)[1] in (REFUSES, SLOW))
 
     def setting(self, value: str, sites: Sites) -> Setting:
         subject, state = _parse(value)
