@@ -16,8 +16,8 @@ from pytest_flakedetect.workflows import detect as workflow
 
 class FakeEngine:
     forking = True
-    stopped = False
-    start_seconds = fork_seconds = own_files_seconds = 0.0
+    stopped = has_lanes = may_open_lanes = False
+    start_seconds = fork_seconds = own_files_seconds = test_seconds = 0.0
 
     def __init__(self, tests, slots=1):
         """`tests` maps an id to a function that takes the process and says whether it passes."""
@@ -54,7 +54,7 @@ class FakeEngine:
             beside=beside,
         )
         executions = tuple(
-            Execution(test, Outcome.PASSED, 0.0)
+            Execution(test, Outcome.PASSED, self.test_seconds)
             if self.tests[test](process)
             else Execution(test, Outcome.FAILED, 0.0, Failure("call", "Error", test, "failed"))
             for test in job.tests
@@ -70,6 +70,9 @@ class FakeEngine:
 
     def run_together(self, first, second, lag=0.0, deadline=None):
         return [self.run(first, beside=second.tests), self.run(second, beside=first.tests)]
+
+    def open_lanes(self, busy_share):
+        self.slots, self.has_lanes, self.may_open_lanes = 2, True, False
 
     def avoid(self, paths):
         self._avoided.update(paths)

@@ -93,6 +93,14 @@ class Forking:
             self.most_warm = max(1, room)
             self.memory_note = LittleMemory(limit >> 20, size >> 20, self.most_warm)
 
+    def lanes_that_fit(self, wanted: int) -> int:
+        """Half of the memory is left for what the tests themselves may need."""
+        size = self.session.resident_bytes if self.session else 0
+        limits = filter(None, (system.memory_limit(), system.available_memory()))
+        room = min(limits, default=0) // 2
+        fit = room // (size * (self.most_warm + 1)) if size and room else system.usable_cores()
+        return max(1, min(wanted, fit))
+
     def heed(self, ready: messages.Ready, own_files: bool) -> bool:
         """Fork earlier from now on, if it is not safe there. Says whether that changed anything."""
         if not ready.fork_hazard:

@@ -105,6 +105,7 @@ class Watched(NamedTuple):
     steps: int = 0  # the calls that its body made
     reached_out: bool = False  # it wrote a file, started a process or used a socket
     beside_threads: bool = False  # others were there as its body began
+    cpu_seconds: float = 0.0  # of its body's `seconds`
 
 
 @dataclass
@@ -167,6 +168,17 @@ class Engine(Protocol):
 
     @property
     def slots(self) -> int: ...
+
+    @property
+    def has_lanes(self) -> bool:
+        """Its further slots are our own idea, and no xdist workers."""
+
+    @property
+    def may_open_lanes(self) -> bool:
+        """The user has left that to us, and nothing so far has touched the world outside."""
+
+    def open_lanes(self, busy_share: float) -> None:
+        """Add the slots that fit the machine, for tests that use a core that much of their time."""
 
     @property
     def start_seconds(self) -> float:

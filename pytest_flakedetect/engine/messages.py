@@ -129,6 +129,7 @@ class Watched(NamedTuple):
     steps: int
     reached_out: bool
     beside_threads: bool = False
+    cpu_seconds: float = 0.0
 
 
 class Output(NamedTuple):

@@ -36,6 +36,8 @@ from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import some
 
 T = TypeVar("T")
+MOST_LANES = 10
+LANES_OWN_SHARE = 0.15  # of a core, for forks, fixtures and pytest itself
 
 
 class PytestEngine:
@@ -46,7 +48,10 @@ class PytestEngine:
         timeout: float,
         temp_parent: str | None = None,
         disposable: Disposable | None = None,
+        allows_lanes: bool = False,
     ) -> None:
+        self.has_lanes = False
+        self._allows_lanes = allows_lanes
         self._invocation = invocation
         quick = isolation != "spawn"
         self._forking = Forking(
@@ -83,11 +88,27 @@ class PytestEngine:
         """Have one slot for each of these xdist identities, on its host or else on this machine."""
         self._end_interpreters()
         self._hosts += hosts
+        self.has_lanes = False
         self._state.options.slots = len(identities)
         places = hosts or [self._local] * len(identities)
         self._slots = [self._slot(*pair) for pair in zip(places, identities, strict=True)]
         for slot in self._slots[1:] if one_copy else ():
             slot.share_copy(self._slots[0])
+
+    @property
+    def may_open_lanes(self) -> bool:
+        state = self._state
+        is_contained = self._forking.may_overlap and not state.effects.writers
+        is_free = self._allows_lanes and self.slots == 1 and not state.options.show_output
+        return is_free and self.forking and is_contained and not state.hangs.known
+
+    def open_lanes(self, busy_share: float) -> None:
+        if self.may_open_lanes:
+            cores = system.usable_cores()
+            by_cores = int(cores / (busy_share + LANES_OWN_SHARE))
+            lanes = self._forking.lanes_that_fit(min(MOST_LANES, max(by_cores, cores)))
+            self._slots += [self._slot(self._local, None) for _ in range(lanes - 1)]
+            self._state.options.slots, self.has_lanes = lanes, lanes > 1
 
     def measure_files(self, paths: Sequence[str]) -> None:
         """The files that `Coverage.CONTEXTS` follows."""

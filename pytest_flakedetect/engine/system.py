@@ -71,9 +71,34 @@ def describe_exit(status: int) -> str:
         return f"was killed by signal {-status}"
 
 
-def usable_cores() -> int:
+def usable_cores(root: str = "/") -> int:
+    """Those that this process may run on, within its container's share of their time."""
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    for folder in _control_groups(root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):  # not there, or "max"
+                figures = " ".join((folder / name).read_text("ascii") for name in names)
+                quota, period = map(int, figures.split())
+                cores += [max(1, quota // period)] if quota > 0 else []
+    return min(cores)
+
+
+def _control_groups(root: str) -> Iterator[Path]:
+    """The folders of this process's groups and of those around them, in either version's layout."""
+    with contextlib.suppress(OSError):
+        for line in Path(root, "proc/self/cgroup").read_text("utf-8").splitlines():
+            _, kinds, group = line.split(":", 2)
+            for each in (Path(group), *Path(group).parents):
+                yield Path(root, "sys/fs/cgroup", kinds, *each.parts[1:])
+
+
+def available_memory() -> int | None:
+    with contextlib.suppress(OSError), open("/proc/meminfo", encoding="ascii") as lines:
+        for line in lines:
+            if line.startswith("MemAvailable:"):
+                return int(line.split()[1]) * 1024
+    return None
 
 
 def resident_bytes() -> int:
@@ -84,16 +109,12 @@ def resident_bytes() -> int:
 
 
 def memory_limit(root: str = "/") -> int | None:
-    """The least limit of this process's control groups, in either version's layout."""
+    """The least limit of this process's control groups."""
     limits = []
-    with contextlib.suppress(OSError):
-        for line in Path(root, "proc/self/cgroup").read_text("utf-8").splitlines():
-            _, kinds, group = line.split(":", 2)
-            name = "memory.limit_in_bytes" if kinds else "memory.max"
-            for each in (Path(group), *Path(group).parents):
-                with contextlib.suppress(OSError, ValueError):  # not there, or "max"
-                    folder = Path(root, "sys/fs/cgroup", kinds, *each.parts[1:])
-                    limits.append(int((folder / name).read_text("ascii")))
+    for folder in _control_groups(root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):  # not there, or "max"
+                limits.append(int((folder / name).read_text("ascii")))
     return min((each for each in limits if each < 1 << 60), default=None)
 
 

@@ -219,6 +219,11 @@ class BorrowedEngine:
     ) -> list[JobResult]:
         raise ValueError("running two jobs at once takes two slots")
 
+    has_lanes = may_open_lanes = False
+
+    def open_lanes(self, busy_share: float) -> None:
+        raise ValueError("a borrowed engine runs one job at a time")
+
     def start_early(self, jobs: Sequence[Job]) -> None:
         self._call("start_early", jobs)
 

@@ -21,7 +21,9 @@ def new_engine(config: pytest.Config, invocation: Invocation) -> PytestEngine:
     try:
         timeout = setting(config, "flake_timeout")
         temp_parent = base_temp and os.path.abspath(base_temp)
-        return PytestEngine(invocation, isolation, timeout, temp_parent, disposable_of(config))
+        allows_lanes = getattr(config.known_args_namespace, "numprocesses", None) is None
+        disposable = disposable_of(config)
+        return PytestEngine(invocation, isolation, timeout, temp_parent, disposable, allows_lanes)
     except OSError as error:
         raise pytest.UsageError(
             f"--flake-detect needs a temporary folder: {error}. Set TMPDIR or --basetemp."

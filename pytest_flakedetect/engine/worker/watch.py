@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Generator, Iterable
 from typing import Any
 
@@ -37,7 +38,8 @@ class Watch:
         for setting in self._settings.values():
             setting.used()  # what came before is no test's doing
         self._clock = system.steady_clock()
-        self._seconds = 0.0
+        self._cpu_clock = time.process_time
+        self._seconds = self._cpu_seconds = 0.0
         self._beside_threads = False
         self._set_ups: dict[object, tuple[str, float]] = {}
         self._in_use: dict[str, float] = {}
@@ -51,11 +53,12 @@ class Watch:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         began, self._beside_threads = self._clock(), threading.active_count() > 1
+        cpu_began = self._cpu_clock()
         try:
             with self._sensor.sensing():
                 return (yield)
         finally:
-            self._seconds = self._clock() - began
+            self._seconds, self._cpu_seconds = self._clock() - began, self._cpu_clock() - cpu_began
             codes = map(_code_of, internals.fixtures_in_use(item))
             self._in_use = dict(self._set_ups[code] for code in codes if code in self._set_ups)
 
@@ -78,5 +81,10 @@ class Watch:
             if more.calls:
                 contacts[name] = contacts.get(name, Contact({})).joined(more)
         taken = (self._seconds, self._in_use, self._sensor.steps, reached_out, self._beside_threads)
-        self._seconds, self._in_use = 0.0, {}
-        return messages.Watched(leaks, contacts, *taken)
+        cpu_seconds, self._cpu_seconds, self._seconds, self._in_use = (
+            self._cpu_seconds,
+            0.0,
+            0.0,
+            {},
+        )
+        return messages.Watched(leaks, contacts, *taken, cpu_seconds)

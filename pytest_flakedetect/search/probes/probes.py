@@ -35,6 +35,7 @@ from pytest_flakedetect.search.probes.watching import usual_conditions, watch
 from pytest_flakedetect.search.rounds.controls import mostly_failed
 from pytest_flakedetect.search.rounds.failing_fixtures import FailingFixtures
 from pytest_flakedetect.search.rounds.garbage import is_complaint
+from pytest_flakedetect.search.rounds.lanes import open_lanes
 
 # The rest of a connected test's further runs is kept for proving what the probes show.
 PROBES_SHARE_OF_RATION = 0.4
@@ -51,7 +52,7 @@ class Probes:
         self.provoked_runs: dict[str, list[ProvokedRun]] = {}
         self.proved: dict[str, Difference] = {}  # of the tests that only provoking made differ
         self.done: list[Probe] = []
-        self.has_run = False
+        self.has_run = self._in_lanes = False
         self._fixtures = fixtures
         self._plan = lab.plan
         self._planner: Planner | None = None
@@ -71,7 +72,7 @@ class Probes:
         With `seconds`, all probes are tried that fit into that time, and not only the likeliest.
         """
         lab, counts, status = self._lab, self.counts, self._lab.progress.status
-        self.has_run = True
+        self.has_run, self._in_lanes = True, not others
         if deadline := lab.deadline_in(seconds):
             # The end of the time is kept for checking leads, without which they do not count.
             reserve = min(0.3 * (deadline - time.monotonic()), 4 * lab.engine.start_seconds)
@@ -124,6 +125,8 @@ class Probes:
         lab = self._lab
         probes, self.counts.possible = planner.choose(races, lab.memory.probes_done(), everything)
         self.counts.planned = len(probes)
+        if self._in_lanes:
+            open_lanes(lab, sum(lab.costs.of(probe.job) for probe in probes))
         with contextlib.suppress(OutOfBudget):
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if self._is_open(probe)]

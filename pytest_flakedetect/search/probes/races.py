@@ -41,12 +41,14 @@ class Races(NamedTuple):
 def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
     least = ALLOWANCE_FOR_A_FEW if len(tests) <= FEW_TESTS else 0.0
     tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
-    seen: Mapping[str, Mapping[str, Intervention]] = {}
+    seen: dict[str, Mapping[str, Intervention]] = {}
     with contextlib.suppress(OutOfBudget):
         if passing := list(filter(lab.observed.has_passed, tests)):
             lab.progress.status("looking for where threads and tasks meet")
-            job = lab.job(alone.under(TIMING, SURVEY), passing)
-            seen = lab.run(replace(job, carry_on=True)).interventions
+            slots = min(lab.engine.slots, len(passing))
+            jobs = [lab.job(alone.under(TIMING, SURVEY), passing[n::slots]) for n in range(slots)]
+            for result in lab.run_all([replace(job, carry_on=True) for job in jobs]):
+                seen |= result.interventions
     ranked = []
     for test in tests:
         found = seen.get(test, {}).get(TIMING, Intervention()).suggestions

@@ -12,6 +12,7 @@ from pytest_flakedetect.lab.compare import MOST_PAIRS, Comparison
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget, passes_in
 from pytest_flakedetect.model import Conditions, Disk, Failure, Note, Outcome, Purpose
 from pytest_flakedetect.notes import NotChecked, NotRepeated
+from pytest_flakedetect.search.rounds.lanes import check_lanes
 from pytest_flakedetect.stats import is_outage
 
 MOST_PAIRS_OF_ROUNDS = 40
@@ -54,7 +55,7 @@ class Controls:
         parallel = self._engine.slots > 1
         checks = [self._check_the_disk, self._replay_afresh]
         if parallel:
-            checks.append(self._check_parallelism)
+            checks.append(self._check_lanes if self._engine.has_lanes else self._check_parallelism)
         if forking:
             checks.append(self._check_forking)
         for check in checks:
@@ -194,6 +195,12 @@ class Controls:
         self._redo_by_spawn(ours.keys() - by_slots, every_time=True)
         if by_slots:
             self._observed.note(run(job), by_slots)
+
+    def _check_lanes(self) -> None:
+        self.warnings += check_lanes(self._short, self._suspects)
+        self._suspects = {
+            s for s in self._suspects if s not in self._tests or self._observed.failures_of(s)
+        }
 
     def _check_parallelism(self) -> None:
         tests = self._tests

@@ -8,13 +8,21 @@ from collections.abc import Sequence
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import ROUNDS_PER_WAVE
+from pytest_flakedetect.search.rounds.lanes import open_lanes
 from pytest_flakedetect.text import listing
 
 
 def run_rounds(
-    lab: Lab, jobs: Sequence[Job], deadline: float | None = None, again: bool = False
+    lab: Lab,
+    jobs: Sequence[Job],
+    deadline: float | None = None,
+    again: bool = False,
+    in_lanes: bool = False,
 ) -> None:
-    """`again` says that these jobs finish what an earlier deadline cut short."""
+    """`again` says that these jobs finish what an earlier deadline cut short.
+
+    With `in_lanes`, the first shows whether the rest can run side by side.
+    """
 
     def on_result(result: JobResult) -> None:
         lab.observed.add(result)
@@ -24,6 +32,11 @@ def run_rounds(
         lab.observed.planned_rounds += len(jobs)
     lab.observed.planned_tests.update(*(job.tests for job in jobs))
     lab.progress.rounds_begin(jobs)
+    if in_lanes and jobs[1:]:
+        first, *jobs = jobs
+        lab.engine.run_all([first], on_result, lab.progress.executed, deadline or lab.deadline)
+        seconds = sum(each.seconds for each in lab.observed.records.values())
+        open_lanes(lab, seconds * len(jobs))
     for _, wave in itertools.groupby(jobs, lambda job: (job.round or 0) // ROUNDS_PER_WAVE):
         lab.engine.run_all(list(wave), on_result, lab.progress.executed, deadline or lab.deadline)
 

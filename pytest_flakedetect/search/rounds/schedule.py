@@ -57,7 +57,8 @@ class Schedule:
         rest = [test for test in self._suite.ids if test not in risky]
         deadline = lab.limits.deadline
         if deadline is None or not risky or not rest or not numbers:
-            run_rounds(lab, self._measuring(self._rounds(self._suite.ids, numbers)))
+            jobs = self._measuring(self._rounds(self._suite.ids, numbers))
+            run_rounds(lab, jobs, in_lanes=lab.limits.probes and lab.engine.slots == 1)
             return
         # The first round comes in two parts, whose times tell whether whole rounds will fit.
         first, *later = numbers
