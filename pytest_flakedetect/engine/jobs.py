@@ -79,6 +79,10 @@ class Job(Setup):
         return self.sweeping or factors.need_guard(self.conditions)
 
     @property
+    def is_offline(self) -> bool:
+        return any(factor.needs(value).offline for factor, value in factors.known(self.conditions))
+
+    @property
     def folders(self) -> set[str]:
         return {file.rpartition("/")[0] for file in self.imports or ()}
 

@@ -50,6 +50,7 @@ class Obstacles:
     disposable: Disposable
     fixtures: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each test's shared ones
     in_the_way: dict[str, Obstacle] = field(default_factory=dict)
+    in_the_way_offline: dict[str, Obstacle] = field(default_factory=dict)
     solved_by_a_copy: dict[str, Obstacle] = field(default_factory=dict)
     connections: dict[str, Obstacle] = field(default_factory=dict)  # seen in a watched job
     withheld: dict[str, Obstacle] = field(
@@ -60,6 +61,10 @@ class Obstacles:
         if self.disposable.everything or not (job.needs_guard or job.watch):
             return None
         return messages.Guard(job.needs_guard, self.disposable.paths, self.disposable.addresses)
+
+    def in_the_way_of(self, job: Job) -> dict[str, Obstacle]:
+        """The server that stops a test's other experiments may be the one that this job refuses."""
+        return self.in_the_way_offline if job.is_offline else self.in_the_way
 
     def of_tests(
         self, known: Mapping[str, Obstacle], tests: Iterable[str], job: Job
@@ -78,6 +83,7 @@ class Obstacles:
 
     def give_up_copies(self) -> None:
         self.in_the_way |= self.solved_by_a_copy
+        self.in_the_way_offline |= self.solved_by_a_copy
         self.solved_by_a_copy = {}
 
 
@@ -107,13 +113,13 @@ class GuardLog:
 
     def _note(self, obstacle: Obstacle, test: str | None) -> None:
         obstacles, start_up = self._obstacles, _start_up_of(self._job)
-        if test is None and self._at_work in obstacles.in_the_way:
+        if test is None and self._at_work in obstacles.in_the_way_of(self._job):
             return  # that file's tests are left out already, and the others may run
         names = [*filter(None, (self._at_work, test))] or [start_up]
         if is_solved_by_a_copy(obstacle, obstacles.project) and not self._in_copy:
             obstacles.solved_by_a_copy |= dict.fromkeys(names if test else [start_up], obstacle)
         else:
-            obstacles.in_the_way |= dict.fromkeys(names, obstacle)
+            obstacles.in_the_way_of(self._job).update(dict.fromkeys(names, obstacle))
         if self.is_enforced:
             self.has_refused = True
         else:

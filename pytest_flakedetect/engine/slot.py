@@ -116,7 +116,8 @@ class Slot:
 
     def _without_withheld(self, tests: Sequence[str], result: JobResult) -> Sequence[str]:
         job, obstacles = result.job, self._state.obstacles
-        withheld = obstacles.of_tests(obstacles.in_the_way, tests, job) if job.needs_guard else {}
+        in_the_way = obstacles.in_the_way_of(job) if job.needs_guard else {}
+        withheld = obstacles.of_tests(in_the_way, tests, job)
         if withheld and not job.carry_on:  # a trial means nothing with a part of it missing
             withheld.setdefault(tests[-1], next(iter(withheld.values())))
         result.withheld |= withheld

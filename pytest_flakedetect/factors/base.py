@@ -62,6 +62,7 @@ class Needs(NamedTuple):
     guard: bool = False  # sound code may do harm under it that no plain run would
     own_imports: bool = True  # if the project's imports touch the factor
     seconds: float = 0.0  # the nominal time that it adds to a test
+    offline: bool = False  # it keeps the test from its remote hosts
     last_resort: bool = False  # any other value that fails the test explains it better
 
 
