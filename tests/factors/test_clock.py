@@ -123,7 +123,7 @@ def test_a_boundary_is_found_between_a_librarys_readings_and_after_collection(pr
     project.write("test_0.py", "import dates\ndef test_imports_it_first(): pass")
     source = """
         import datetime, gzip, time, dates
-        def test_collected(): assert dates.TODAY == datetime.date.today()
+        def test_collected(): assert {datetime.date.today() for _ in range(6)} >= {dates.TODAY}
         def test_late_readings():
             for _ in range(20): time.time()
             first = gzip.compress(b"", mtime=None)

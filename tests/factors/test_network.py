@@ -59,6 +59,11 @@ def test_a_fixed_port_is_found_and_ports_that_give_way_are_sound(project):
             def test_asks_for_a_free_one():
                 with listen(0) as first: port = first.getsockname()[1]
                 listen(port).close()
+            def test_knocks_first():
+                with socket.socket() as caller: is_free = caller.connect_ex(("127.0.0.1", PORT))
+                listen(PORT if is_free else 0).close()
+            def test_not_our_address():
+                with pytest.raises(OSError, match="assign"): socket.create_server(("192.0.2.1", PORT))
             """
         result = provoke(project, "network", source)
         (entry,) = [each for each in result.report["tests"] if each["verdict"] != "passed"]

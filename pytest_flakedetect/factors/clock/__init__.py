@@ -67,9 +67,10 @@ class Clock(Factor):
         if not target.has_passed:
             return _DATES.values(contact, target)
         boundaries = _BOUNDARIES.values(contact, target)
-        ways = (_DATES, _TICKS, _FILE_TIMES, _STALLS, _SWEEPS)
+        ways = (_DATES, _TICKS, _STALLS, _SWEEPS)
         others = [value for way in ways for value in way.values(contact, target)]
-        return [*boundaries[:2], *others, *boundaries[2:]]
+        # File times come first, since a test that reads them may fail under every false clock.
+        return [*_FILE_TIMES.values(contact, target), *boundaries[:2], *others, *boundaries[2:]]
 
     def here(self) -> str:
         return today().isoformat()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import re
+import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -53,8 +54,11 @@ class GarbageCollection(Factor):
         advice="call gc.collect() before the first reading, or keep or close the object yourself",
     )
 
-    def watcher(self, sites: Sites) -> Setting:
-        return GarbageWatcher(sites)
+    def unavailable(self) -> str | None:
+        return None if sys.implementation.name == "cpython" else "it needs CPython's collector"
+
+    def watcher(self, sites: Sites) -> Setting | None:
+        return None if self.unavailable() else GarbageWatcher(sites)
 
     def check(self, value: str) -> None:
         if not _VALUE.fullmatch(value):

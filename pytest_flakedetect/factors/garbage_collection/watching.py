@@ -35,7 +35,7 @@ def hold_collector_still() -> None:
         gc.set_threshold(_PATIENT_THRESHOLD)
 
 
-def function_of(item: pytest.Item | None, sites: Sites) -> FunctionType | None:
+def function_of(item: pytest.Item, sites: Sites) -> FunctionType | None:
     function = inspect.unwrap(getattr(item, "function", id))
     is_own = isinstance(function, FunctionType) and sites.is_own(function.__code__.co_filename)
     return function if is_own else None
@@ -57,7 +57,8 @@ class GarbageWatcher(Setting):
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
-        self._item: pytest.Item | None = None
+        self._test = ""
+        self._function: FunctionType | None = None
         self._tests = 0
         self._left_by: dict[str, str] = {}  # the last test to leave objects of each module
         self._followers: Counter[str] = Counter()  # by file
@@ -67,12 +68,12 @@ class GarbageWatcher(Setting):
         self._tests += 1
 
     def pytest_runtest_call(self, item: pytest.Item) -> None:
-        self._item = item
+        self._test, self._function = item.nodeid, function_of(item, self._sites)
 
     def used(self) -> Sequence[str]:
-        item, self._item = self._item, None
-        modules = self._collect()
-        if item is None or (function := function_of(item, self._sites)) is None:
+        function, self._function = self._function, None
+        modules = self._collect() if gc.isenabled() else []
+        if function is None:
             return ()
         ways = []
         if modules or self._left_by:
@@ -82,7 +83,7 @@ class GarbageWatcher(Setting):
                 later = list(self._after_earlier_garbage(function, names))
                 self._followers[file] += bool(later)
                 ways += later[:MOST_LINES_OF_A_FOLLOWER]
-        self._left_by |= dict.fromkeys(modules, item.nodeid)
+        self._left_by |= dict.fromkeys(modules, self._test)
         return ways
 
     def _collect(self) -> list[str]:

@@ -9,6 +9,7 @@ import itertools
 import os
 import socket
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from types import FrameType
@@ -87,21 +88,51 @@ class _Binding(AtSites):
             port = _port_of(sock, address)
             # Who binds a port a second time has asked the system for a free one before.
             if port and port not in self.own_ports:
-                self.before_binding(port, sys._getframe().f_back)
+                self.before_binding(sock, address, sys._getframe().f_back)
             real(sock, address)
             if port is not None:
                 self.own_ports.add(port or sock.getsockname()[1])
 
         setattr(socket.socket, "bind", bind)  # noqa: B010
 
-    def before_binding(self, port: int, frame: FrameType | None) -> None:
+    def before_binding(self, sock: socket.socket, address: Any, frame: FrameType | None) -> None:
         pass
 
 
+def _is_shared(sock: socket.socket) -> bool:
+    """Whether it is made to share its port with other programs."""
+    options = [getattr(socket, "SO_REUSEPORT", None)]
+    options += [socket.SO_REUSEADDR] if sock.type == socket.SOCK_DGRAM else []
+    return any(sock.getsockopt(socket.SOL_SOCKET, each) for each in options if each)
+
+
+def _fails_anyway(sock: socket.socket, address: Any) -> bool:
+    """Such an error, of a forbidden port or a foreign address, comes before "already in use"."""
+    with contextlib.closing(_socket.socket(sock.family, sock.type)) as trial:
+        try:
+            trial.bind(address)
+        except (OSError, OverflowError) as error:
+            return getattr(error, "errno", None) != errno.EADDRINUSE
+    return False
+
+
 class TakenPort(_Binding):
-    def before_binding(self, port: int, frame: FrameType | None) -> None:
-        is_meant = self.value in (EVERY_PORT, f"port {port}")
-        if is_meant and self.acts_at(self.sites.of(frame)) and self.state == TAKEN:
+    def __init__(self, subject: str, state: str, sites: Sites) -> None:
+        super().__init__(subject, state, sites)
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+        # Who knocks at a port before binding it would have heard the other program. With another
+        # thread alive, the caller is more likely waiting for that one to listen.
+        if event == "socket.connect" and threading.active_count() == 1:
+            self.own_ports.add(_port_of(*args) or 0)
+
+    def before_binding(self, sock: socket.socket, address: Any, frame: FrameType | None) -> None:
+        if self.value not in (EVERY_PORT, f"port {address[1]}"):
+            return
+        if _is_shared(sock) or _fails_anyway(sock, address):
+            return
+        if self.acts_at(self.sites.of(frame)) and self.state == TAKEN:
             raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
 
 
