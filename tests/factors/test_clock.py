@@ -36,6 +36,7 @@ def test_equal_readings_are_found_and_a_test_that_waits_is_sound(project):
     assert "fails when two readings are equal" in result.out
 
 
+@pytest.mark.long
 def test_equal_file_times_are_found_and_times_that_the_test_sets_are_kept(project):
     source = """
         import os, shutil, time
@@ -69,6 +70,7 @@ def test_a_short_sweep_has_every_hour_weekday_and_month_and_a_long_one_every_day
     assert len({each.date() for each in long}) == 365
 
 
+@pytest.mark.long
 def test_a_sweep_finds_the_day_that_a_fixture_reads(project):
     go_to(project, A_TUESDAY_MORNING)
     source = """

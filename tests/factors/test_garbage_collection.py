@@ -28,6 +28,7 @@ def collect(project, source):
     return provoke(project, "garbage-collection", source)
 
 
+@pytest.mark.long
 def test_an_object_that_only_a_cycle_keeps_is_found_and_careful_tests_are_sound(project):
     source = """
         import gc

@@ -43,7 +43,8 @@ def requests(project):
 
 def test_a_fixed_port_is_found_and_ports_that_give_way_are_sound(project):
     # Bound on another loopback address, so that nobody else is handed it in the meantime.
-    with socket.create_server(("127.0.0.2", 0)) as reserved:
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.2", 0))
         source = f"""
             import socket, pytest
             PORT = {reserved.getsockname()[1]}
@@ -63,12 +64,14 @@ def test_a_fixed_port_is_found_and_ports_that_give_way_are_sound(project):
                 with socket.socket() as caller: is_free = caller.connect_ex(("127.0.0.1", PORT))
                 listen(PORT if is_free else 0).close()
             def test_not_our_address():
-                with pytest.raises(OSError, match="assign"): socket.create_server(("192.0.2.1", PORT))
+                with pytest.raises(OSError, match="assign"):
+                    socket.create_server(("192.0.2.1", PORT))
             """
         result = provoke(project, "network", source)
         (entry,) = [each for each in result.report["tests"] if each["verdict"] != "passed"]
         assert (entry["id"], entry["where"]) == ("test_a.py::TestServer::test_fixed", "test_a.py:6")
         assert entry["conditions"] == {"network": f"port {reserved.getsockname()[1]} is taken"}
+        assert result.report["probes"]["withheld"] == 0
         assert "Address already in use" in project.shell(entry["replay"]).out
 
 
