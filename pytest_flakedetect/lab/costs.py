@@ -14,6 +14,7 @@ from pytest_flakedetect.engine.jobs import Engine, Job, Watched
 
 TEST, FORK, START = 0.001, 0.01, 0.5
 CALL = 0.5e-6
+LEAST_WAIT = 0.022  # sleeps last as long on any machine, so even short ones are measured
 
 
 def _rounded(seconds: float, usual: float, slow_from: float, step: int = 4) -> float:
@@ -29,7 +30,9 @@ class Costs:
     def learn(self, watched: Mapping[str, Watched]) -> None:
         for test, seen in watched.items():
             counted = _rounded(seen.steps * CALL, TEST, 2 * TEST)
-            self._tests[test] = _rounded(seen.seconds, counted, max(0.125, 4 * counted))
+            measured = _rounded(seen.seconds, counted, max(0.125, 4 * counted))
+            waiting = _rounded(seen.seconds - seen.cpu_seconds, 0.0, LEAST_WAIT, step=2)
+            self._tests[test] = waiting if waiting > seen.cpu_seconds else measured
             dear = {name: _rounded(s, 0.0, 0.032) for name, s in seen.fixture_seconds.items()}
             self._fixtures[test] = {name: seconds for name, seconds in dear.items() if seconds}
 

@@ -43,8 +43,8 @@ def test_dear_probes_are_shared_among_runs_until_all_are_done():
 def test_the_share_does_not_follow_small_changes_in_speed():
     def planned(slowness):
         engine = FakeEngine(sound(3000))
-        engine.start_seconds = 0.4 * slowness
-        engine.watched = dict.fromkeys(engine.tests, Watched(seconds=0.01 * slowness))
+        engine.start_seconds, seconds = 0.4 * slowness, 0.01 * slowness
+        engine.watched = dict.fromkeys(engine.tests, Watched(seconds=seconds, cpu_seconds=seconds))
         return detect(engine)[0].probes
 
     assert planned(1) == planned(3)

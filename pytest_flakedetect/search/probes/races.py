@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,7 +23,6 @@ from pytest_flakedetect.search.probes.watching import contact_of
 PLAIN_RUNS_FOR_HOLDS = 2.5
 # A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
 FEW_TESTS, ALLOWANCE_FOR_A_FEW = 60, 20.0
-_QUICK_TEST = 0.002
 
 
 class Hold(NamedTuple):
@@ -61,7 +59,7 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             # Each test gets its likeliest holds before any gets its unlikely ones.
             order = (not has_failed, rank + place / 8, price + seconds)
             ranked.append((order, Hold(test, value, price + seconds)))
-    plain_run = lab.costs.start + sum(_seconds(lab, test) for test in lab.suite.ids)
+    plain_run = lab.costs.start + sum(map(lab.costs.of_test, lab.suite.ids))
     return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
 
 
@@ -87,13 +85,6 @@ def _set_orders(lab: Lab, test: str) -> Iterator[Suggestion]:
         yield from (Suggestion(1, order, 0.0) for order in SET_ORDERS)
 
 
-def _seconds(lab: Lab, test: str) -> float:
-    """Rounded, so that the plan seldom follows the machine. Sleeps count, however short."""
-    seconds = lab.observed.watched.get(test, Watched()).seconds
-    return _QUICK_TEST if seconds < 4 * _QUICK_TEST else float(2 ** round(math.log2(seconds)))
-
-
 def _price_alone(lab: Lab, test: str) -> float:
-    """The first run of a test in a process is slower than those of a round."""
-    job = lab.job(Setup(), [test])
-    return lab.costs.of(job) - lab.costs.of_test(test) + FORK + _seconds(lab, test)
+    """The first run of a test in a process is slower than those of a round, and this is traced."""
+    return lab.costs.of(lab.job(Setup(), [test])) + FORK

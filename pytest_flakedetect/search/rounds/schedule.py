@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 from pytest_flakedetect.engine.jobs import Coverage, Job, JobResult, Watched
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Target
+from pytest_flakedetect.factors.base import Target, calls_to
+from pytest_flakedetect.factors.timing import STARTS
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.model import Verdict
@@ -30,9 +31,14 @@ class Change:
     measure: Callable[[Sequence[JobResult]], None]  # adds to the risk what these rounds show
 
 
-def _touches_chance(seen: Watched) -> bool:
-    contacts = ((FACTORS[name], contact) for name, contact in seen.contacts.items())
-    return any(f.is_chance and f.values(contact, Target(repeats=1)) for f, contact in contacts)
+def _touches_chance(seen: Watched, provoked: Collection[str]) -> bool:
+    """Blind rounds add little to the probes that are aimed at a factor."""
+    contacts = ((FACTORS[name], c) for name, c in seen.contacts.items() if name not in provoked)
+    return any(
+        factor.is_chance
+        and (factor.values(contact, Target(repeats=1)) or calls_to(contact.calls, STARTS))
+        for factor, contact in contacts
+    )
 
 
 class Schedule:
@@ -134,7 +140,8 @@ class Schedule:
         lab, plan = self._lab, replace(self._plan, rounds=USUAL_ROUNDS)
         done = self._follow_up_flakes(plan)
         records, costs = lab.observed.records, lab.costs
-        drawing = {test for test, seen in lab.observed.watched.items() if _touches_chance(seen)}
+        watched = lab.observed.watched
+        drawing = {test for test in watched if _touches_chance(watched[test], plan.provoked)}
         ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
         chosen = [test for test in ran if records[test].failed]
         left = max(LEAST_EXTRA_SECONDS, EXTRA_SHARE * sum(map(costs.of_test, ran)))
