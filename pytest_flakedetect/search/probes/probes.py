@@ -29,7 +29,12 @@ from pytest_flakedetect.model import (
 )
 from pytest_flakedetect.search.probes.leads import Leads
 from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
-from pytest_flakedetect.search.probes.provoked import MOST_VALUES, ProvokedCauses, ProvokedRun
+from pytest_flakedetect.search.probes.provoked import (
+    MOST_VALUES,
+    ProvokedCauses,
+    ProvokedRun,
+    sort_of,
+)
 from pytest_flakedetect.search.probes.races import Races, survey
 from pytest_flakedetect.search.probes.watching import usual_conditions, watch
 from pytest_flakedetect.search.rounds.controls import mostly_failed
@@ -180,13 +185,14 @@ class Probes:
     def _is_open(self, probe: Probe) -> bool:
         leads = self.leads
         if probe.kind is Kind.PROVOKED:
-            return any(self._failures(test, probe.factor) < MOST_VALUES for test in probe.tests)
+            return any(self._failures(test, probe) < MOST_VALUES for test in probe.tests)
         return any(leads.is_clean(test) or leads.is_broken(test) for test in probe.tests)
 
-    def _failures(self, test: str, factor: str) -> int:
+    def _failures(self, test: str, probe: Probe) -> int:
         """How many values are waiting to be proved, on a test that has only passed so far."""
         runs = self.provoked_runs.get(test, ()) if self.leads.is_clean(test) else ()
-        return sum(run.factor == factor and bool(run.execution.failure) for run in runs)
+        failed = [sort_of(run.factor, run.setup) for run in runs if run.execution.failure]
+        return failed.count(sort_of(probe.factor, probe.setup))
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
         self._discount_strays(result)

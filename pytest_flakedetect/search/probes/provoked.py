@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Contact, Factor, Refined
+from pytest_flakedetect.factors.base import Contact, Factor, Needs, Refined
 from pytest_flakedetect.factors.clock import CLOCK, reads_clock
 from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.factors.time_zone import TIME_ZONE
@@ -22,7 +22,7 @@ from pytest_flakedetect.notes import KINDS
 from pytest_flakedetect.search.probes.watching import contact_of
 from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
 
-MOST_VALUES = 4  # of one factor that are followed up for one test
+MOST_VALUES = 4  # of one sort that are followed up for one test
 TRIALS_WITHOUT_CONTROL = 5
 
 
@@ -37,6 +37,17 @@ class ProvokedRun(NamedTuple):
 
     def is_last_resort(self) -> bool:
         return FACTORS[self.factor].needs(self.setup.conditions[self.factor]).last_resort
+
+
+def sort_of(factor: str, setup: Setup) -> tuple[str, Needs]:
+    """Values that need the same may all fail a test for one wrong reason, as in a fork whose
+    imports saw the true date. They must not crowd out the factor's other values."""
+    return factor, FACTORS[factor].needs(setup.conditions[factor])
+
+
+def _first_of_each_sort(runs: Sequence[ProvokedRun]) -> Iterator[ProvokedRun]:
+    sorts = [sort_of(run.factor, run.setup) for run in runs]
+    return (run for at, run in enumerate(runs) if sorts[:at].count(sorts[at]) < MOST_VALUES)
 
 
 def nearest(lines: Sequence[str], failure: Failure) -> str | None:
@@ -123,7 +134,7 @@ class ProvokedCauses:
                 and (not own or failed_as(each.execution, own.fingerprint))
             ]
             if commonest is None or self._observed.has_passed(test):
-                yield from failing[:MOST_VALUES]
+                yield from _first_of_each_sort(failing)
             elif passing := [each for each in mine if passed(each.execution)]:
                 if here := factor.here():
                     first = passing[0]
