@@ -33,7 +33,8 @@ from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK, Tracer
 from pytest_flakedetect.paths import is_installed, is_standard
 
 MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
-_NOTED_VISITS = 3  # of one line by one thread or task
+# Of one line in one stage: by one thread or task, and by all together.
+_NOTED_VISITS, _NOTED_VISITS_IN_ALL = 3, 12
 _MOST_SLEEPS_THAT_GIVE_WAY = 10
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 
@@ -210,17 +211,21 @@ class Points(Tracing):
             self.threads.give_way()  # so that the machine's load does not choose the schedule
         point, visit = self._arrive(self._point("line", frame))
         self.reach(point, visit, may_switch)
-        actor = self.actor()
-        if frame.f_code is self._test_code:
-            self._test_task = actor
-        self._noted[key := (point, actor, self.stage)] += 1
-        if self._noted[key] <= _NOTED_VISITS:
-            seen = (touches(frame, line), self.stage, not self.threads.any_other())
-            self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
+        if self._noted[point, self.stage] < _NOTED_VISITS_IN_ALL:
+            self._note(frame, point, visit, line)
         if line.middle and self.wants_middle(point):
             frame.f_trace_opcodes = True
             if sys.version_info[:2] == (3, 12):  # it heeds that only from the next `settrace`
                 sys.settrace(sys.gettrace())
+
+    def _note(self, frame: FrameType, point: Point, visit: int, line: Line) -> None:
+        actor, stage = self.actor(), self.stage
+        if frame.f_code is self._test_code:
+            self._test_task = actor
+        if self._noted[point, stage, actor] < _NOTED_VISITS:
+            self._noted.update([(point, stage), (point, stage, actor)])
+            seen = (touches(frame, line), stage, not self.threads.any_other())
+            self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
 
     def _name(self, actor: Any) -> str:
         if self._me() != self._main:
