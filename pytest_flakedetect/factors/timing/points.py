@@ -36,7 +36,8 @@ MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
 # Of one line in one stage: by one thread or task, and by all together.
 _NOTED_VISITS, _NOTED_VISITS_IN_ALL = 3, 12
 _MOST_SLEEPS_THAT_GIVE_WAY = 10
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_MOCK = os.path.join("unittest", "mock.py")
+_INSTALLED = re.compile(rf".*[/\\](?:(?:site|dist)-packages[/\\]|(?={re.escape(_MOCK)}))")
 
 Hook = Callable[[FrameType], Tracer | None]
 
@@ -164,6 +165,8 @@ class Points(Tracing):
     def _hook_for(self, file: str) -> Hook | None:
         if self.sites.is_own(file):
             return lambda frame: self._on_line if self.follows(frame.f_code, True) else None
+        if is_standard(file) and file.endswith(_MOCK):  # threads often share a mock
+            return self._on_library_call
         if not is_standard(file):
             return self._on_library_call if is_installed(file) and not is_machinery(file) else None
         name = file.replace("\\", "/").rpartition("/")[2]

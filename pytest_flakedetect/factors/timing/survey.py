@@ -109,7 +109,8 @@ class Survey(Points):
             if rank < ranks.get(step.point, len(Rank)):
                 ranks[step.point] = rank
                 yield rank, _delay(step.point, step.visit)
-            if step.line.middle and shared:
+            calls = step.line.calls or any(each.is_property for each in step.touches.values())
+            if step.line.middle and shared and calls:  # the GIL never changes hands in `n += 1`
                 yield min(rank, Rank.WINDOW), _delay(step.point._replace(kind="middle"), 1)
             visits[step.point].append(step.visit)
         for point, rank in ranks.items():

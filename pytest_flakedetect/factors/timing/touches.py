@@ -10,6 +10,7 @@ import functools
 import inspect
 import linecache
 import re
+import socket
 import sys
 from collections.abc import Hashable, Mapping
 from types import CodeType, FrameType, ModuleType
@@ -37,13 +38,14 @@ class Line(NamedTuple):
     calls: bool  # so the interpreter's lock may change hands in it
     sleeps: bool
     # A switch inside it matters before the instruction with this name: a write of something that
-    # the line has read before a call, or the second of two locks.
+    # the line has read, or the second of two locks.
     middle: tuple[str, str] | None
 
 
 class Touch(NamedTuple):
     name: str
     writes: bool
+    is_property: bool = False  # so using it is a call, as with a mock's `call_count`
 
 
 Touches = Mapping[Hashable, Touch]
@@ -57,7 +59,7 @@ def line_at(file: str, number: int) -> Line:
     if (target := _ASSIGNMENT.match(text)) and ("=" in target[0] or "del " in target[0]):
         rest = text[target.end(1) :]
         uses.append(Use(tuple(target[1].split(".")), "assign item" if target[2] else "assign"))
-        if calls and (target[3] or target[1] in rest):
+        if target[3] or target[1] in rest:
             middle = ("STORE_SUBSCR", "") if target[2] else ("STORE_", uses[0].names[-1])
     for names, called in _USE.findall(rest):
         how = "call" if called else "enter" if _WITH.match(text) else "read"
@@ -81,9 +83,9 @@ def touches(frame: FrameType, line: Line) -> Touches:
     """By what is touched: a variable that functions share, an attribute, or a container."""
     code, variables, found = frame.f_code, frame.f_locals, {}
 
-    def add(key: Hashable, names: tuple[str, ...], writes: bool) -> None:
+    def add(key: Hashable, names: tuple[str, ...], writes: bool, value: object = None) -> None:
         if writes or key not in found:
-            found[key] = Touch(".".join(names), writes)
+            found[key] = Touch(".".join(names), writes, type(value) is property)
 
     for names, how in line.uses:
         name, last = names[0], len(names) - 1
@@ -92,15 +94,21 @@ def touches(frame: FrameType, line: Line) -> Touches:
         if not is_local and (name in variables or name in frame.f_globals):
             add(name, names[:1], how == "assign" and not last)
         for place, attribute in enumerate(names[1:], 1):
+            inner = inspect.getattr_static(value, attribute, None)
             if place == last and how == "call" and _is_container(value):
-                add(id(value), names[:-1], not _ONLY_READS.fullmatch(attribute))
+                add(_key(value), names[:-1], not _ONLY_READS.fullmatch(attribute))
             elif value is not None:
                 key = attribute if type(value) is ModuleType else (id(value), attribute)
-                add(key, names[: place + 1], how == "assign" and place == last)
-            value = inspect.getattr_static(value, attribute, None)
+                add(key, names[: place + 1], how == "assign" and place == last, inner)
+            value = inner
         if how != "assign" and _is_container(value):
-            add(id(value), names, how in ("enter", "assign item"))
+            add(_key(value), names, how in ("enter", "assign item"))
     return found
+
+
+def _key(container: object) -> Hashable:
+    """The two ends of a connection are different objects, so all sockets count as one."""
+    return socket.SocketType if issubclass(type(container), socket.SocketType) else id(container)
 
 
 def _is_container(value: object) -> bool:
