@@ -19,10 +19,11 @@ from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch, Hang
 from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racing_lines
 from pytest_flakedetect.factors.timing.points import Point, Points
 from pytest_flakedetect.factors.timing.threads import POLL
-from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, Delay
+from pytest_flakedetect.factors.timing.values import LONGEST, MOST_AT_A_LINE, Delay
 
 MOST_HOLDS = 30  # in one test, where the value names no one visit
 _PAST_THE_TIMER = 0.002
+_LONGEST_TURN = 0.004
 
 
 class Hold(Points):
@@ -40,7 +41,7 @@ class Hold(Points):
         super().begin_test()
         self._held: Held | None = None
         self._holds = self._holding = 0
-        self._spent = 0.0
+        self._spent = self._led = 0.0  # in seconds, without any wait for a core
         self._is_over = False
         self._late_input: dict[int, float] = {}  # by descriptor, when it arrives
         self._stopped: set[int] = set()  # child processes
@@ -67,14 +68,16 @@ class Hold(Points):
         return (
             point.kind == delay.kind
             and point.library == delay.library
-            and delay.thread in ("", point.thread)
+            and delay.thread.replace("early", "other") in ("", point.thread)
             and (point.line in delay.lines or not delay.lines)
         )
 
     def reach(self, point: Point, visit: int, subject: Any) -> None:
+        if self._delay.thread == "early" and point.thread == "test" and self._held is None:
+            self._let_others_lead()
         if not self._is_here(point) or self._delay.visit not in (0, visit) or self._is_over:
             return
-        if self._holds >= self._most_holds or self._spent * 1_000 >= max(MOST_AT_A_LINE, 1):
+        if self._holds >= self._most_holds or self._spent * 1_000 >= MOST_AT_A_LINE:
             return
         self._holds += 1
         if self._held is None:
@@ -84,6 +87,12 @@ class Hold(Points):
             self._act(point.kind, subject)
         if not self.has_children:  # a child may yet wake the threads
             self._deadlocks.start()
+
+    def _let_others_lead(self) -> None:
+        if self._led * 1_000 < LONGEST and self.threads.any_other():
+            began = self.threads.clock()
+            self.threads.give_way()
+            self._led += min(self.threads.clock() - began, _LONGEST_TURN)
 
     def _act(self, kind: str, subject: Any) -> None:
         clock, seconds = self.threads.clock, self._seconds
@@ -103,7 +112,7 @@ class Hold(Points):
                 seconds = min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER)
             running = [thread for thread in list(self.started_at) if thread.is_alive()]
             self.threads.hold(seconds, lambda: self._is_over, kind == "timer" or self.has_children)
-            self._spent += clock() - began
+            self._spent += min(clock() - began, seconds)
             ended = [self.started_at[thread] for thread in running if not thread.is_alive()]
             if self._held and ended:
                 self._held = self._held._replace(overtaken_by=ended[0])

@@ -59,7 +59,7 @@ class Step(NamedTuple):
     line: Line
     touches: Touches
     stage: int  # of a hold: before it, during it or after it
-    is_alone: bool  # there is no other thread
+    is_alone: bool  # there is no other thread, and no child has been started
 
 
 class _PerThread(threading.local):
@@ -106,7 +106,7 @@ class Points(Tracing):
         self._noted: Counter[Hashable] = Counter()
         self._followed: Counter[int] = Counter()  # lines, by function
         self._coming: dict[int, tuple[Point, int, Hashable]] = {}  # by thread, job or future
-        self._forking: tuple[Point, int] | None = None
+        self.last_child: tuple[Point, int] | None = None
         self._test_task: Hashable = None
         self._sleeps = 0
 
@@ -227,7 +227,7 @@ class Points(Tracing):
             self._test_task = actor
         if self._noted[point, stage, actor] < _NOTED_VISITS:
             self._noted.update([(point, stage), (point, stage, actor)])
-            seen = (touches(frame, line), stage, not self.threads.any_other())
+            seen = (touches(frame, line), stage, not (self.last_child or self.threads.any_other()))
             self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
 
     def _name(self, actor: Any) -> str:
@@ -316,11 +316,11 @@ class Points(Tracing):
         self.has_children |= is_process
         if line is None or not is_process:  # `subprocess.run` waits for its child
             return None
-        arrival = self._forking = self._arrive(Point("child", line))
+        arrival = self.last_child = self._arrive(Point("child", line))
         return self._on_return(lambda _: self.reach(*arrival, getattr(child, "pid", None) or 0))
 
     def _on_forked_child(self, frame: FrameType) -> None:
         """It is running already when its parent learns its id, so it holds itself."""
-        if self._forking:
-            self.reach(*self._forking, None)
+        if self.last_child:
+            self.reach(*self.last_child, None)
         sys.settrace(None)

@@ -12,6 +12,7 @@ from pytest_flakedetect.factors.setting import Intervention, Suggestion
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.timing.points import Point, Points, Step
 from pytest_flakedetect.factors.timing.threads import GENEROUS
+from pytest_flakedetect.factors.timing.touches import CHANNEL
 from pytest_flakedetect.factors.timing.values import LONGEST, Delay
 
 MOST_STEPS = 4_000  # after which libraries are no longer followed
@@ -95,7 +96,7 @@ class Survey(Points):
 
     def _shared_lines(self) -> Iterator[tuple[Rank, Delay]]:
         steps = list(self.steps)
-        sharing = _Sharing(steps)
+        sharing = _Sharing(steps, has_a_child=self.last_child is not None)
         last_shared: dict[Hashable, set[Hashable]] = {}  # by actor
         visits: dict[Point, list[int]] = defaultdict(list)
         ranks: dict[Point, Rank] = {}
@@ -114,6 +115,11 @@ class Survey(Points):
                 yield min(rank, Rank.WINDOW), _delay(step.point._replace(kind="middle"), 1)
             visits[step.point].append(step.visit)
         for point, rank in ranks.items():
+            if rank <= Rank.SHARED and point.thread == "other":
+                # The test may usually have gone past the harm before this thread gets here.
+                early = point._replace(thread="early")
+                for visit in dict.fromkeys((self.visits[point], visits[point][0])):
+                    yield Rank(rank + 1), _delay(early, visit)
             if rank <= Rank.SHARED and self.visits[point] > 1:
                 later = _later(sorted({*visits[point], self.visits[point]}))
                 yield from ((Rank.AGAIN, _delay(point, visit)) for visit in (*later, 0))
@@ -122,10 +128,12 @@ class Survey(Points):
 class _Sharing:
     """What threads touch once there are several."""
 
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Step], has_a_child: bool) -> None:
         self._users: dict[Hashable, set[Hashable]] = defaultdict(set)
         self._writers: dict[Hashable, set[Hashable]] = defaultdict(set)
         self._own_users: dict[Hashable, set[Hashable]] = defaultdict(set)
+        for users in (self._users, self._writers) if has_a_child else ():
+            users[CHANNEL].add("a child process")
         first = next((place for place, step in enumerate(steps) if not step.is_alone), len(steps))
         for step in steps[first:]:
             for key, touch in step.touches.items():

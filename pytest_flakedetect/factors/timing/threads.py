@@ -65,6 +65,7 @@ class Threads:
         self._foreign = set(threading.enumerate()) - {threading.main_thread()}
         self._held: set[int] = set()
         self._yielding: set[int] = set()
+        self._at_rest: dict[threading.Thread, Activity] = {}  # as `give_way` last left them
 
     def any_other(self) -> bool:
         return len(set(self._all()) - self._foreign) > 1
@@ -112,11 +113,12 @@ class Threads:
         self._yielding.add(self._me())
         end = self.clock() + _LONGEST_QUEUE_FOR_A_CORE
         first = before = self.look(self._held | self._yielding)
-        while before and self.clock() < end:
+        while before and first != self._at_rest and self.clock() < end:
             self.sleep(POLL)
             now = self.look(self._held | self._yielding)
             ran = sum(a.nanoseconds - first.get(t, a).nanoseconds for t, a in now.items())
             rest = now == before and not any(each.wants_a_core for each in now.values())
+            self._at_rest = now if rest else {}
             if rest or ran > _TURN_NANOSECONDS or not any(a.nanoseconds for a in now.values()):
                 break
             before = now

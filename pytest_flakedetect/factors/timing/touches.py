@@ -8,9 +8,11 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import io
 import linecache
 import re
 import socket
+import subprocess
 import sys
 from collections.abc import Hashable, Mapping
 from types import CodeType, FrameType, ModuleType
@@ -26,6 +28,8 @@ _ONLY_READS = re.compile(r"get|keys|values|items|copy|count|index|done|cancelled
 # Their objects cannot change, or sharing them is of no consequence.
 _INERT = {"logging", "re", "datetime", "decimal", "pathlib", "enum", "typing", "functools"}
 _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, type(None), type, ModuleType)
+_CHANNELS = (socket.SocketType, io.IOBase, subprocess.Popen)
+CHANNEL = "any channel"
 
 
 class Use(NamedTuple):
@@ -107,8 +111,8 @@ def touches(frame: FrameType, line: Line) -> Touches:
 
 
 def _key(container: object) -> Hashable:
-    """The two ends of a connection are different objects, so all sockets count as one."""
-    return socket.SocketType if issubclass(type(container), socket.SocketType) else id(container)
+    """The two ends of a connection or a pipe are different objects, so all such count as one."""
+    return CHANNEL if issubclass(type(container), _CHANNELS) else id(container)
 
 
 def _is_container(value: object) -> bool:

@@ -5,6 +5,7 @@ A value is KIND:MILLISECONDS and then, each optional and in this order:
     +N              spare the test's first N chances
     #N              only the Nth time that the place is reached
     /test, /other   only in the test's own thread, or only in the others
+    /early          only in the others, and until then the test lets them run whenever they can
     ~file:line      at this line of an installed library
     @file:line      at this line of the project's; it may be repeated
 """
@@ -41,7 +42,7 @@ HOLDS = {
 SET_ORDERS = ("sets:oldest-first", "sets:newest-first")
 SURVEY = "survey"
 
-_VALUE = re.compile(r"(\w+):(\d{1,6})(?:\+(\d+))?(?:#(\d+))?(?:/(test|other))?(?:~(.+:\d+))?")
+_VALUE = re.compile(r"(\w+):(\d{1,6})(?:\+(\d+))?(?:#(\d+))?(?:/(test|other|early))?(?:~(.+:\d+))?")
 
 
 class Delay(NamedTuple):
