@@ -19,6 +19,7 @@ COMMANDS = {
     "bisect": "bisect:bisect",
     "verify": "verify:verify",
     "fix": "fix:fix",
+    "sync": "sync:sync",
     "merge": "shards:merge",
     "verdicts": "shards:verdicts",
     "import": "imports:import_reports",

@@ -4,46 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
-from functools import lru_cache
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED
 from pytest_flakedetect.model import Conditions, Execution, Failure, Outcome, Purpose, Trace
-from pytest_flakedetect.nodeid import file_of, names_of
+from pytest_flakedetect.nodeid import file_of, function_of, names_of, short_name
 from pytest_flakedetect.search.causes.clues import Clue
 from pytest_flakedetect.team.importers.decoding import CHUNK_BYTES, clean_chunks
 from pytest_flakedetect.team.importers.limits import BadReport
 from pytest_flakedetect.team.importers.sources import Reader, Refused
-from pytest_flakedetect.team.importers.values import moment_of
-from pytest_flakedetect.team.logs import PREFIX, failures_in
+from pytest_flakedetect.team.logs import LINE_BYTES, sample_of, unframed
+from pytest_flakedetect.team.pytest_log import FAILING, PytestLog, PytestRun, Result, id_by_shape
 
 # The collected order under a seed of pytest-randomly, or under none. None if that is unknown.
 Order = Callable[[str | None], Sequence[str] | None]
 
-_SPELLED_COLOUR = re.compile(r"\^\[\[[0-9;]*m")  # as `gh` writes it
 _SEEDS = {
     HASH_SEED: re.compile(r"PYTHONHASHSEED['\"]?(?: value)? ?[=:] ?['\"]?(\d{1,10})\b"),
     RANDOM_SEED: re.compile(r"randomly[-_]seed(?:\" value=\"|[= ])(\d{1,30})\b"),
 }
-_WORD = r"(?P<word>PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN)"
-_RESULT_FIRST = re.compile(rf"(?:\[(?P<worker>gw\d+)\] (?:\[[ \d%/]+\] )?)?{_WORD} (?P<rest>.+)")
-_RESULT_LAST = re.compile(rf"{_WORD}(?: \(.*\))?(?: +(?:\[[ \d%/]+\]|[\d.]+\w+))?$")
-_MARKS = re.compile(r"(?:(?P<file>\S+\.\w+) )?(?P<marks>[.FEsxXR]+)(?: +\[[ \d%/]+\])?")
-_XDIST = re.compile(r"\[gw\d+\] |bringing up nodes|\d+ workers \[|scheduling tests via")
-_SECTION = re.compile(r"=+ (?P<title>.*) =+")
-_TOTALS = re.compile(r"=* ?\d+ \w+(?:, \d+ [\w ]+)* in [\d.]+s.*")
 _JUNIT = re.compile(r"\s*(?:<[!?][^<>]*>\s*)*<testsuites?[\s>]")
 _SUITE_SECONDS = re.compile(r'<testsuite [^>]*\btime="(\d+\.?\d*)"')
 _SUITE_ZONE = re.compile(r'<testsuite [^>]*\btimestamp="[^"]*([-+]\d\d):(\d\d)"')
-_MESSAGE = re.compile(r"(?m)^(?:E {3,}|(?:FAILED|ERROR) .*? - )(\S.*)")
-_FAILING = ("FAILED", "ERROR", "RERUN")
-_WORDS = {".": "PASSED", "F": "FAILED", "E": "ERROR"}
+_MESSAGE = re.compile(r"(?m)^(?:E {3,}|(?:FAILED|ERROR|SUBFAILED.*?) \S+::.*? - )(\S.*)")
 
 
 def read(path: str) -> str:
@@ -51,7 +41,7 @@ def read(path: str) -> str:
         with open(path, "rb") as file:
             if (head := file.read(CHUNK_BYTES)).startswith((b"PK\3\4", b"\x1f\x8b")):
                 raise InputError(f"{path} is an archive. Unpack it, and give the job's own file.")
-            return _SPELLED_COLOUR.sub("", b"".join(clean_chunks(head, file)).decode())
+            return b"".join(clean_chunks(head, file)).decode()
     except (OSError, UnicodeError, BadReport) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}. Check the file.") from None
@@ -68,8 +58,12 @@ class _Ids:
 
     def __init__(self, tests: Collection[str]) -> None:
         self._by_names: dict[str, list[str]] = defaultdict(list)
+        self._by_last_name: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for test in tests:
             self._by_names[names_of(test)].append(test)
+            file, *classes, name = function_of(test).split("::") if "::" in test else ("", test)
+            dotted = ".".join([file.removesuffix(".py").replace("/", "."), *classes])
+            self._by_last_name[name + test[len(function_of(test)) :]].append((dotted, test))
 
     def at_start(self, line: str) -> str | None:
         file, _, rest = line[:2_000].partition("::")
@@ -77,6 +71,19 @@ class _Ids:
         found = (t for end in ends[::-1] for t in self._by_names.get(rest[:end], ()))
         alike = [test for test in found if _same_file(file, file_of(test))]
         return min(alike, key=lambda test: file_of(test) != file, default=None)
+
+    def in_log(self, line: str) -> str | None:
+        return self.at_start(line) or id_by_shape(line)
+
+    def in_report(self, test: str) -> str:
+        """A dotted class name may have more before it, as with --junit-prefix, or less."""
+        theirs, _, name = test.partition("::")
+        alike = [
+            (abs(len(ours) - len(theirs)), each)
+            for ours, each in self._by_last_name.get(name, ())
+            if f".{theirs}".endswith(f".{ours}") or ours.endswith(f".{theirs}")
+        ]
+        return self.at_start(test) or (min(alike)[1] if alike else test)
 
 
 def _same_file(logged: str, ours: str) -> bool:
@@ -99,9 +106,7 @@ def _junit(text: str, root: str, ids: _Ids) -> Iterator[Clue]:
     for report in Reader(root).read_stream(io.BytesIO(text.encode()), ""):
         if isinstance(report, Refused):
             raise InputError(f"That JUnit report cannot be used: {report.cause}")
-        ran = (
-            each._replace(test=ids.at_start(each.test) or each.test) for each in report.executions()
-        )
+        ran = (each._replace(test=ids.in_report(each.test)) for each in report.executions())
         trace = Trace(tuple(ran), Purpose.ORDINARY, Conditions(_seeds_in(text)))
         # Only workers side by side can spend more time than the whole run took.
         wall = sum(map(float, _SUITE_SECONDS.findall(text)))
@@ -111,122 +116,94 @@ def _junit(text: str, root: str, ids: _Ids) -> Iterator[Clue]:
             yield Clue.of_report(test, replace(trace, parallel=parallel), began or None)
 
 
-@dataclass
-class _Result:
-    test: str
-    word: str
-    worker: str = ""
-    line: int = 0
-    at: datetime | None = None
+def _log(text: str, ids: _Ids, order: Order) -> Iterator[Clue]:
+    log, seeds = PytestLog(ids.in_log), defaultdict[PytestRun, dict[str, str]](dict)
+    for raw in text.splitlines():
+        line, stamps = unframed(raw)
+        if not log.runs[-1].has_begun:
+            seeds[log.runs[-1]] |= _seeds_in(line)
+        log.read(line[:LINE_BYTES], stamps)
+    log.end()
+    hash_seed = None
+    for run in log.runs:
+        # The environment is printed once, and serves every command of the job.
+        hash_seed = seeds[run].get(HASH_SEED, hash_seed)
+        yield from _clues(run, Conditions({**seeds[run], HASH_SEED: hash_seed}), order)
 
 
-@dataclass
-class _Session:
-    """One pytest run of the several that a log may hold."""
-
-    ids: _Ids
-    seeds: dict[str, str]
-    lines: list[str] = field(default_factory=list)
-    results: list[_Result] = field(default_factory=list)  # as -v prints them
-    marks: list[tuple[str, str, datetime | None]] = field(default_factory=list)  # with their file
-    listed: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by -r
-    running: str | None = None
-    reporting: bool = False  # the tests are over, and their output may look like anything
-    parallel: bool = False
-    ended_at: datetime | None = None
-
-    def read(self, line: str, at: datetime | None) -> None:
-        self.lines.append(line)
-        self.parallel |= bool(_XDIST.match(line))
-        if at and not self.reporting:
-            self.ended_at = at
-        if not (self.results or self.marks or self.reporting):
-            self.seeds |= _seeds_in(line)
-        first, section = _RESULT_FIRST.fullmatch(line), _SECTION.fullmatch(line)
-        named = self.ids.at_start(first["rest"]) if first else None
-        if section:
-            self.reporting |= bool(re.match("FAILURES|ERRORS|PASSES|.* summary", section["title"]))
-        elif first and named and first["worker"]:
-            self.results.append(_Result(named, first["word"], first["worker"], len(self.lines), at))
-        elif first and named:
-            self.listed[first["word"]].append(named)
-        elif not self.reporting:
-            self._read_progress(line, at)
-
-    def _read_progress(self, line: str, at: datetime | None) -> None:
-        # With -s or live logs, the outcome comes on a later line than the id.
-        self.running = self.ids.at_start(line) or self.running
-        if self.running and (last := _RESULT_LAST.search(line)):
-            self.results.append(_Result(self.running, last["word"], "", len(self.lines), at))
-            self.running = None
-        elif not self.running and (marks := _MARKS.fullmatch(line)):
-            file = marks["file"] or (self.marks[-1][0] if self.marks else "")
-            self.marks += [(file, mark, at) for mark in marks["marks"]]
-
-    def _from_marks(self, failed: Collection[str], order: Order) -> list[_Result] | None:
-        """The tests that the dots stand for: by -rA's lists, or else by the order of collection."""
-        if self.listed["PASSED"]:
-            lists = {word: iter(tests) for word, tests in self.listed.items()}
-            marks = [(_WORDS[mark], at) for _, mark, at in self.marks if mark in _WORDS]
-            return [_Result(next(lists.get(w, iter(())), ""), w, at=at) for w, at in marks]
-        collected = order(self.seeds.get(RANDOM_SEED))
-        if collected is None or self.parallel:
-            return None
-        by_file: dict[str, list[str]] = defaultdict(list)
-        for test in collected:
-            by_file[file_of(test)].append(test)
-        waiting = {
-            logged: iter(
-                [t for f, tests in by_file.items() if _same_file(logged, f) for t in tests]
-            )
-            for logged in {file for file, _, _ in self.marks}
-        } | {"": iter(collected)}
-        results = [
-            _Result(next(waiting[file], ""), _WORDS.get(mark, ""), at=at)
-            for file, mark, at in self.marks
-            if mark != "R"
-        ]
-        if {each.test for each in results if each.word in _FAILING} == set(failed):
-            return results
-        # Other tests were selected there, but the files' order still holds.
-        files = dict.fromkeys(file for file, _, _ in self.marks if file)
-        tests = [
-            t for logged in files for f in by_file if _same_file(logged, f) for t in by_file[f]
-        ]
-        return [_Result(test, "") for test in tests] or None
-
-    def clues(self, order: Order) -> Iterator[Clue]:
-        said = {
-            self.ids.at_start(test) or test: "\n".join(lines)
-            for test, lines in failures_in(self.lines).items()
-        }
-        failed = dict.fromkeys(each.test for each in self.results if each.word in _FAILING) | said
-        results = self.results or (self._from_marks(failed, order) if failed else None) or []
-        for test in failed:
-            own = [each for each in results if each.test == test]
-            mine = next((each for each in own if each.word in _FAILING), own[0] if own else None)
-            mine = mine or _Result(test, "FAILED")
-            earlier = results[: results.index(mine)] if own else []
-            before = [each for each in earlier if each.worker == mine.worker and each.test]
-            output = said.get(test, "")
-            message = _MESSAGE.search(output)
-            failure = Failure("call", "Failed", "", message[1] if message else "", output)
-            ran = [Execution(each.test, Outcome.PASSED, 0.0) for each in before]
-            trace = Trace(
-                (*ran, Execution(test, Outcome.FAILED, 0.0, failure)),
-                Purpose.ORDINARY,
-                Conditions(self.seeds),
-                worker=mine.worker,
-                parallel=self.parallel,
-            )
-            began = before[-1] if before else _Result("", "")
-            beside = _overlapping(results, mine, began.line) if mine.worker else ()
-            moments = [mine.at or self.ended_at, began.at]
-            ordered = bool(own) and self.parallel == bool(mine.worker)
-            yield Clue(test, trace, tuple(filter(None, moments)), beside, ordered)
+def _clues(run: PytestRun, seeds: Conditions, order: Order) -> Iterator[Clue]:
+    results, failures = run.results, dict(run.failures)
+    if not results and (failures or run.crash):
+        results = _from_marks(run, None if run.parallel else order(seeds.get(RANDOM_SEED)))
+        failures |= {each.test: run.crash for each in results if each.word == "CRASHED"}
+    for test, lines in failures.items():
+        own = [each for each in results if each.test == test]
+        mine = next((each for each in own if each.word in FAILING), own[0] if own else None)
+        mine = mine or Result(test, "FAILED")
+        earlier = results[: results.index(mine)] if own else []
+        before = [e for e in earlier if e.worker == mine.worker and e.test not in ("", test)]
+        output = "\n".join(sample_of(lines))
+        message = _MESSAGE.search(output)
+        failure = Failure("call", "Failed", "", message[1] if message else "", output)
+        # A test has several lines where it has subtests or reruns, or its teardown fails.
+        ran = [Execution(t, Outcome.PASSED, 0.0) for t in dict.fromkeys(e.test for e in before)]
+        trace = Trace(
+            (*ran, Execution(test, Outcome.FAILED, 0.0, failure)),
+            Purpose.ORDINARY,
+            seeds,
+            worker=mine.worker,
+            parallel=run.parallel,
+        )
+        began = before[-1] if before else Result("", "")
+        beside = _overlapping(results, mine, began.line) if mine.worker else ()
+        moments = [mine.at or run.ended_at, began.at]
+        ordered = bool(own) and run.parallel == bool(mine.worker)
+        yield Clue(test, trace, tuple(filter(None, moments)), beside, ordered)
 
 
-def _overlapping(results: Sequence[_Result], mine: _Result, began: int) -> tuple[str, ...]:
+def _from_marks(run: PytestRun, collected: Sequence[str] | None) -> list[Result]:
+    """The tests that the dots stand for: by -rA's lists, or else by the order of collection."""
+    marks = run.marks()
+    if run.listed["PASSED"]:
+        lists = {word: iter(tests) for word, tests in run.listed.items()}
+        return [mark._replace(test=next(lists.get(mark.word, iter(())), "")) for _, mark in marks]
+    if collected is None:
+        return []
+    by_file: dict[str, list[str]] = defaultdict(list)
+    for test in collected:
+        by_file[file_of(test)].append(test)
+    tests_in = {
+        logged: [t for file, tests in by_file.items() if _same_file(logged, file) for t in tests]
+        for logged in dict.fromkeys([*(file for file, _ in marks), run.last_file])
+        if logged
+    }
+    waiting = {logged: iter(tests) for logged, tests in tests_in.items()} | {"": iter(collected)}
+    results: list[Result] = []
+    for file, mark in marks:
+        last = results[-1] if results else Result("", "")
+        # A teardown that fails adds an E to the test's own mark.
+        again = mark.word == "ERROR" != last.word and last.test in run.listed["ERROR"]
+        results.append(mark._replace(test=last.test if again else next(waiting[file], "")))
+    if run.crash:
+        # The stack names the function, and the marks tell which of its parameters was next.
+        stack = {line.rpartition(" in ")[2] for line in run.crash}
+        suspects = [next(waiting[run.last_file], ""), *tests_in.get(run.last_file, collected)]
+        if not (
+            test := next((t for t in suspects if short_name(function_of(t)) in stack - {""}), "")
+        ):
+            return []
+        before = itertools.takewhile(lambda each: each.test != test, results)
+        return [*before, Result(test, "CRASHED")]
+    marked = {each.test for each in results if each.word in FAILING}
+    # A unittest test whose subtest failed still gets a dot.
+    fits = marked <= run.failures.keys() <= marked.union(run.listed["SUBFAILED"])
+    if fits and (marked or len(results) == len(collected)):
+        return results
+    # Other tests were selected there, but the files' order still holds.
+    return [Result(test, "") for tests in tests_in.values() for test in tests]
+
+
+def _overlapping(results: Sequence[Result], mine: Result, began: int) -> tuple[str, ...]:
     """A worker begins a test as its last one ends. Those that ended nearest come first."""
     starts: dict[str, int] = {}
     found = []
@@ -238,28 +215,5 @@ def _overlapping(results: Sequence[_Result], mine: _Result, began: int) -> tuple
         ):
             found.append(each)
         starts[each.worker] = each.line
-    return tuple(each.test for each in sorted(found, key=lambda e: abs(e.line - mine.line)))
-
-
-@lru_cache(maxsize=1)  # most lines share their second with the one before
-def _moment(iso: str | None, epoch: str | None) -> datetime | None:
-    try:
-        seconds = moment_of(iso) if iso else int(epoch or 0)
-    except ValueError:
-        return None
-    return datetime.fromtimestamp(seconds, timezone.utc) if seconds else None
-
-
-def _log(text: str, ids: _Ids, order: Order) -> Iterator[Clue]:
-    session = _Session(ids, {})
-    for whole in text.splitlines():
-        prefix = PREFIX.match(whole)
-        assert prefix is not None
-        line = whole[prefix.end() :].rstrip()
-        iso = prefix["iso"] and prefix["iso"] + (prefix["zone"] or "")
-        session.read(line, _moment(iso, prefix["epoch"]))
-        if _TOTALS.fullmatch(line):
-            yield from session.clues(order)
-            # The environment is printed once, and serves every command of the job.
-            session = _Session(ids, {k: v for k, v in session.seeds.items() if k == HASH_SEED})
-    yield from session.clues(order)
+    nearest = sorted(found, key=lambda each: abs(each.line - mine.line))
+    return tuple(dict.fromkeys(each.test for each in nearest))
