@@ -32,6 +32,7 @@ COMMANDS = {
     "serve": "serve:serve",
     "push": "push:push",
     "github": "github:github",
+    "action": "action:action",
     "azure": "azure:azure",
 }
 

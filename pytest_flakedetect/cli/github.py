@@ -1,8 +1,9 @@
-"""`flakedetect github import` and `issues`: read workflow runs, and file what needs an owner."""
+"""`flakedetect github`: read workflow runs, file issues, and comment on pull requests."""
 
 from __future__ import annotations
 
 import json
+import os
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -40,18 +41,36 @@ if TYPE_CHECKING:
     from pytest_flakedetect.team.github.tally import FlakeSurvey
 
 HISTORY_DAYS = 14
+_COMMENTED = {
+    "created": "Wrote the comment.",
+    "updated": "Updated the comment.",
+    "unchanged": "The comment is up to date.",
+    "none": "Nothing is new, so no comment was written.",
+    "summary": "The token may not comment, so the job summary has the comment.",
+}
 
 
 @click.group()
 def github() -> None:
-    """Import workflow runs from GitHub, and file issues for flaky tests."""
+    """Import workflow runs from GitHub, file issues, and comment on pull requests."""
+
+
+repo_option = click.option(
+    "--repo", metavar="OWNER/NAME", help="Default: GITHUB_REPOSITORY, or the origin remote."
+)
+max_open_option = click.option(
+    "--max-open",
+    type=click.IntRange(min=0),
+    default=3,
+    envvar="FLAKEDETECT_MAX_OPEN_ISSUES",
+    metavar="N",
+    help="Keep to N open issues. Default: FLAKEDETECT_MAX_OPEN_ISSUES, or 3.",
+)
 
 
 def _shared_options(command: Command) -> Command:
     options = [
-        click.option(
-            "--repo", metavar="OWNER/NAME", help="Default: GITHUB_REPOSITORY, or the origin remote."
-        ),
+        repo_option,
         click.option("--workflow", metavar="NAME", help="Only this one: its name, file or id."),
         click.option("--branch", metavar="NAME", help="Only this branch."),
         click.option("--days", type=DAYS, metavar="N", help="Only the last N days."),
@@ -126,14 +145,7 @@ def _summary(done: Imported) -> str:
     type=click.Choice(["github", "history"]),
     help="Count imported workflow runs, or the history's own. Default: the first, if it has any.",
 )
-@click.option(
-    "--max-open",
-    type=click.IntRange(min=0),
-    default=3,
-    envvar="FLAKEDETECT_MAX_OPEN_ISSUES",
-    metavar="N",
-    help="Keep to N open issues. Default: FLAKEDETECT_MAX_OPEN_ISSUES, or 3.",
-)
+@max_open_option
 @click.option("--dry-run", is_flag=True, help="Print the issues instead. Needs no token.")
 def issues(
     repo: str | None,
@@ -156,11 +168,11 @@ def issues(
 
     project = find_project()
     with project.history(db) as history:
-        stored_as = _stored_name(history, find_repo(repo))
+        stored_as = stored_name(history, find_repo(repo))
         if not _repos(history):
             say(f"the history {history.path} has no runs. {other_histories(history.path)}")
         tally = _tally(project, history, stored_as, Scope(**scope), source)
-        findings = _findings(history, stored_as, tally)
+        findings = findings_for(history, stored_as, tally)
     with ExitStack() as stack:
         api = None
         named = find_repo(repo) or (stored_as if "/" in stored_as else None)
@@ -179,6 +191,64 @@ def issues(
         say(warning)
 
 
+@github.command()
+@click.argument("report")
+@click.option(
+    "--pr", type=click.IntRange(min=1), required=True, metavar="N", help="The pull request."
+)
+@click.option(
+    "--fixes", metavar="FILE", help="What `fix --json` printed, for its verified patches."
+)
+@click.option("--name", default="", metavar="TEXT", help="Each name has a comment of its own.")
+@click.option("--dry-run", is_flag=True, help="Print the comment instead. Needs no token.")
+@repo_option
+@max_wait_option
+@json_option
+def comment(
+    report: str,
+    pr: int,
+    fixes: str | None,
+    name: str,
+    dry_run: bool,
+    repo: str | None,
+    max_wait: int,
+    as_json: bool,
+) -> None:
+    """Write or update our one comment on a pull request, from a --flake-json REPORT.
+
+    A clean pull request gets none. Where the token may not write, as on a fork's pull request,
+    the job summary gets the comment.
+    """
+    from pytest_flakedetect.team.github.comment_text import body_of
+    from pytest_flakedetect.team.github.results import read_patches, read_report
+
+    results, patches = read_report(report), read_patches(fixes) if fixes else {}
+    body = body_of(results, patches, name, mended=False)
+    if dry_run:
+        click.echo(json.dumps({"body": body}) if as_json else text.inert(body))
+        return
+    with _connect(repo, max_wait) as api:
+        from pytest_flakedetect.team.github import comments
+        from pytest_flakedetect.team.http import ServiceError
+
+        try:
+            done = comments.comment(api, pr, results, patches, name)
+        except ServiceError as error:
+            if error.status != 403 or not add_to_job_summary(api.service.redact(body)):
+                raise
+            say(f"warning: {error}")
+            done = comments.Commented("summary")
+    said = f"{_COMMENTED[done.action]} {done.url or ''}".rstrip()
+    click.echo(json.dumps(done._asdict()) if as_json else text.inert(said))
+
+
+def add_to_job_summary(markdown: str) -> bool:
+    with suppress(OSError, KeyError), open(os.environ["GITHUB_STEP_SUMMARY"], "ab") as file:
+        file.write(f"\n{markdown}\n".encode())
+        return True
+    return False
+
+
 def _filed(issue: Issue) -> str:
     return text.inert(f"Filed #{issue.number}: {issue.title}  {issue.url or ''}".rstrip())
 
@@ -188,7 +258,7 @@ def _repos(history: History) -> list[str]:
     return sorted({run.provenance.repo for run in history.runs()})
 
 
-def _stored_name(history: History, repo: str | None) -> str:
+def stored_name(history: History, repo: str | None) -> str:
     """The history's name for the repository, or for its only one."""
     known = _repos(history)
     if repo is None and len(known) == 1:
@@ -230,7 +300,7 @@ def _default_branch(project: Project) -> str | None:
     return None
 
 
-def _findings(history: History, repo: str, tally: FlakeSurvey) -> dict[str, Finding]:
+def findings_for(history: History, repo: str, tally: FlakeSurvey) -> dict[str, Finding]:
     """Causes and replay commands, from detection on any branch."""
     timeline = Timeline(history, repo, None, None)
     found = {t.test: timeline.finding(timeline.numbers.get(t.test, -1)) for t in tally.tests}

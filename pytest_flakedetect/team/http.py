@@ -102,6 +102,10 @@ class Service:
         """Unless `repeatable`, raises `Uncertain` rather than resend what may have arrived."""
         return self._call("POST", self._url(path), httpx2.Response.read, json, repeatable)
 
+    def patch(self, path: str, json: Any) -> httpx2.Response:
+        """It sets fields to given values, so sending it twice does no harm."""
+        return self._call("PATCH", self._url(path), httpx2.Response.read, json)
+
     def pages(
         self, path: str, params: Mapping[str, Any] | None = None
     ) -> Iterator[httpx2.Response]:

@@ -34,6 +34,11 @@ def verified_evidence(history: History, patch: Patch, commit: str) -> Verificati
     return verdicts[-1]
 
 
+def name_for(test: str) -> str:
+    """Parameters are left out: GitHub would act on a mention or a "fixes #1" in them."""
+    return re.sub(r"\W+", "_", test.partition("[")[0].rpartition("::")[2])[:60]
+
+
 class PullRequest:
     """Make it before the search for a patch: it checks the token and the checkout."""
 
@@ -50,8 +55,7 @@ class PullRequest:
     def open(self, history: History, patch: Patch) -> str:
         """Return its address."""
         evidence = verified_evidence(history, patch, self.commit)
-        # Parameters are left out: GitHub would act on a mention or a "fixes #1" in them.
-        name = re.sub(r"\W+", "_", evidence.tests[0].partition("[")[0].rpartition("::")[2])[:60]
+        name = name_for(evidence.tests[0])
         title = f"Fix flaky {name}"
         message = "\n\n".join([title, *(f"Verified: {each}." for each in evidence.bounds.values())])
         branch = self._brancher.push(patch.files, f"flakedetect/{name}", message)

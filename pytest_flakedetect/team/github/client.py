@@ -86,10 +86,17 @@ class GitHub:
 
     def post(self, path: str, json: Any) -> Any:
         """Raises `Uncertain`, and does not repeat it, if a failed call may have taken effect."""
+        self._pace_writes()
+        return self.service.json(self.service.post(self._under(path), json))
+
+    def patch(self, path: str, json: Any) -> None:
+        self._pace_writes()
+        self.service.patch(self._under(path), json)
+
+    def _pace_writes(self) -> None:
         if self._wrote:
             self.service.patience.sleep(_SECONDS_BETWEEN_WRITES)
         self._wrote = True
-        return self.service.json(self.service.post(self._under(path), json))
 
     def download(self, path: str, file: IO[bytes], max_bytes: int) -> None:
         self.service.download(self._under(path), file, max_bytes)

@@ -51,7 +51,7 @@ def plan(
     counts = Counter(test.verdict for test in tally.tests)
     filing = Filing(tally.source, tally.runs, counts["broken"], counts["flaky"], counts["noise"])
     groups = _groups(tally)
-    current = _open_issues(github) if github and groups else []
+    current = open_issues(github) if github and groups else []
     filing.open = len(current)
     titles = {issue["title"] for issue in current}
     analysis = github and CommitAnalysis(github, tally.scope.branch)
@@ -81,7 +81,7 @@ def file_all(filing: Filing, github: GitHub, on_filed: Callable[[Issue], None]) 
                 "/issues", {"title": issue.title, "body": issue.body, "labels": [LABEL]}
             )
         except Uncertain:
-            made = next((i for i in _open_issues(github) if i["title"] == issue.title), None)
+            made = next((i for i in open_issues(github) if i["title"] == issue.title), None)
             if made is None:
                 raise
         with github.service.expecting_its_format():
@@ -105,7 +105,7 @@ def _groups(tally: FlakeSurvey) -> dict[str, list[Failing]]:
     return groups
 
 
-def _open_issues(github: GitHub) -> list[dict[str, Any]]:
+def open_issues(github: GitHub) -> list[dict[str, Any]]:
     # Not asked for by label, since GitHub drops labels that a token may not set.
     with github.service.expecting_its_format():
         return [
