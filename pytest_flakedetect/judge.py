@@ -11,6 +11,7 @@ from pytest_flakedetect.model import (
     NO_CONDITIONS,
     Cause,
     Conditions,
+    Excuse,
     Execution,
     Failure,
     Finding,
@@ -103,6 +104,7 @@ class Evidence:
     least_runs: int = 1  # that a pass takes
     quarantined: bool = False
     explanation: Explanation | None = None
+    excuse: Excuse = field(default_factory=Excuse)  # what its quarantine covers
 
     @property
     def verdict(self) -> Verdict:
@@ -124,6 +126,7 @@ def judge(evidence: Evidence) -> Finding:
         failures += discounted
     else:
         runs -= discounted
+    uncovered = (each.kind for each in evidence.failures if not evidence.excuse.covers(each))
     return Finding(
         evidence.test,
         verdict,
@@ -133,6 +136,7 @@ def judge(evidence: Evidence) -> Finding:
         strip=strip,
         failed_attempts=evidence.failures,
         seconds=evidence.seconds / max(1, len(strip)),
+        unexcused=next(uncovered, ""),
         **vars(explanation),
     )
 
@@ -208,7 +212,8 @@ def apply_gate(
     failing = [
         finding
         for finding in report.findings + report.shared_failures
-        if finding.verdict in verdicts and not finding.quarantined and finding.test not in excused
+        if finding.verdict in verdicts and finding.test not in excused
+        if not report.quarantine_excuses(finding) and report.is_new(finding.test) is not False
     ]
     report.failing = {finding.test for finding in failing}
     seen = {finding.verdict for finding in failing}

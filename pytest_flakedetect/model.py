@@ -103,6 +103,20 @@ class Failure:
         return self.fingerprint, _PASSING_DETAIL.sub("", self.message.partition("\n")[0])
 
 
+@dataclass(frozen=True)
+class Excuse:
+    """The failures that a quarantine excuses. With neither field, it excuses all."""
+
+    raises: tuple[str, ...] = ()  # exception classes by name, since a failure outlives its process
+    match: str | None = None
+
+    def covers(self, failure: Failure) -> bool:
+        if self.raises and {failure.kind, *failure.bases.split()}.isdisjoint(self.raises):
+            return False
+        texts = (failure.message.removeprefix(f"{failure.kind}: "), failure.message)
+        return self.match is None or any(re.search(self.match, text) for text in texts)
+
+
 class Execution(NamedTuple):
     """One test's setup, call, subtests and teardown, reduced to one outcome."""
 
@@ -232,6 +246,14 @@ class Finding:
     strip: str = ""
     failed_attempts: tuple[Failure, ...] = ()
     seconds: float = 0.0  # mean of one execution
+    unexcused: str = ""  # the kind of a failure that its quarantine does not cover
+
+
+class Age(NamedTuple):
+    """Whether a finding came with the change, or was there at the merge base."""
+
+    is_new: bool
+    reason: Note
 
 
 @dataclass(frozen=True)
@@ -286,6 +308,18 @@ class Report:
     chosen: dict[str, str] = field(default_factory=dict)  # --flake-changed: test -> why
     unmapped_files: list[str] = field(default_factory=list)  # changed, and used by no test
     flaky_before: set[str] = field(default_factory=set)  # on the base branch, says the history
+    ages: dict[str, Age] = field(default_factory=dict)  # --flake-only-new: by finding
+    new_culprits: set[str] = field(default_factory=set)  # those that the merge base lacks
+    root: str = "."  # pytest's rootdir, as seen from where the report is printed
     probes: ProbeCounts = field(default_factory=ProbeCounts)
     notes: list[Note] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def is_new(self, test: str) -> bool | None:
+        """None where that was not asked."""
+        return self.ages[test].is_new if test in self.ages else None
+
+    def quarantine_excuses(self, finding: Finding) -> bool:
+        """No marker covers a test that the change has broken outright."""
+        broken_now = finding.verdict is Verdict.BROKEN and self.is_new(finding.test)
+        return finding.quarantined and not finding.unexcused and not broken_now

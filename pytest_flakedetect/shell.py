@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shlex
 import sys
@@ -18,11 +19,21 @@ _UNSET = "set this variable to the value that the option had"
 _WORD = re.compile(r"""(?:[^\s'";]|'[^']*'|"[^"]*")+""")
 
 
-def shell_line(words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+def shell_line(
+    words: Sequence[str], variables: Mapping[str, str] | None = None, folder: str = "."
+) -> str:
+    """The command runs in `folder`, and leaves the shell where it was."""
     if sys.platform == "win32":
-        return powershell_line(words, variables)
-    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in (variables or {}).items())
-    return settings + " ".join(map(_posix_word, words))
+        line = powershell_line(words, variables)
+        entering = f"Push-Location -LiteralPath {_literal(folder)}"
+        moved = f"& {{ {entering}; try {{ {line} }} finally {{ Pop-Location }} }}"
+    else:
+        given = (variables or {}).items()
+        line = "".join(f"{name}={shlex.quote(value)} " for name, value in given)
+        line += " ".join(map(_posix_word, words))
+        # With the leading dot, no CDPATH applies and no name is taken for an option.
+        moved = f"(cd {shlex.quote(posixpath.join('.', folder))} && {line})"
+    return line if folder == "." else moved
 
 
 def _posix_word(word: str) -> str:

@@ -17,6 +17,7 @@ from pytest_flakedetect.history import History, HistoryError
 from pytest_flakedetect.history import merge as merging
 from pytest_flakedetect.history.database import decoding
 from pytest_flakedetect.judge import FAILING
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.reports import ci, json_report, markdown, terminal
 from pytest_flakedetect.settings import from_ini
 from pytest_flakedetect.workflows.verdicts import joint_report
@@ -75,6 +76,7 @@ def verdicts(fail_on: str | None, markdown_path: str | None, db: str | None, as_
         code = checkout.provenance(leftovers)
         with decoding(history.path):
             report = joint_report(history, code.commit, code.fingerprint, fail_on, code.project)
+    report.root = relative_path(project.root, os.curdir).replace(os.sep, "/")
     ci.publish(report, "auto", project.root, partial(click.echo, err=as_json))
     if as_json:
         click.echo(json_report.to_json(report), nl=False)

@@ -22,6 +22,7 @@ def _rounded(seconds: float, usual: float, slow_from: float, step: int = 4) -> f
 
 class Costs:
     def __init__(self, engine: Engine) -> None:
+        self.spent = 0.0  # by all steps of a lab together
         self._engine = engine
         self._tests: dict[str, float] = {}
         self._fixtures: dict[str, dict[str, float]] = {}

@@ -112,6 +112,7 @@ class Lab:
             failed_when_provoked=test in observed.not_parallel_safe,
             least_runs=least,
             quarantined=test in self.project.quarantined,
+            excuse=self.project.quarantined.get(test, evidence.excuse),
         )
 
     def verdict(self, test: str) -> Verdict:
@@ -139,7 +140,9 @@ class Lab:
     def _charge(self, jobs: Iterable[Job]) -> None:
         if not self.has_time or self.work >= self.allowance:
             raise OutOfBudget
-        self.work += sum(map(self.costs.of, jobs))
+        cost = sum(map(self.costs.of, jobs))
+        self.work += cost
+        self.costs.spent += cost
         self.tick()
 
     def _whole(self, result: JobResult) -> JobResult:

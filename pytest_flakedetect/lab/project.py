@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.lab.leaks import Mentions
+from pytest_flakedetect.model import Excuse
 from pytest_flakedetect.suite import Suite
 
 
@@ -35,6 +36,6 @@ class Project:
     options: tuple[str, ...] = ()  # those of the user's that bear on outcomes
     # The factors that each file touches as it is imported. Those of conftest.py are under "".
     import_contacts: Mapping[str, Mapping[str, Contact]] = field(default_factory=dict)
-    quarantined: Collection[str] = ()
+    quarantined: Mapping[str, Excuse] = field(default_factory=dict)
     mentions: Mentions = _no_words
     traits: Callable[[str], Traits] = _no_traits

@@ -155,7 +155,7 @@ class EngineSession(abc.ABC):
             tuple(invocation.program),
             tuple(invocation.lasting_options(invocation.root)),
             self._import_contacts,
-            set(quarantine.active(config)),
+            {test: terms.excuse for test, terms in quarantine.active(config).items()},
             words_in(session.items, invocation.root),
             lambda test: traits_of(items[test]),
         )

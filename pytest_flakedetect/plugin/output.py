@@ -11,6 +11,7 @@ import pytest
 
 from pytest_flakedetect import text
 from pytest_flakedetect.model import Report
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.plugin import quarantine
 from pytest_flakedetect.plugin.options import path_setting, setting
 from pytest_flakedetect.quarantine import wording
@@ -21,6 +22,10 @@ from pytest_flakedetect.reports.progress import LiveProgress
 
 def reporter_of(config: pytest.Config) -> Any:
     return config.pluginmanager.get_plugin("terminalreporter")
+
+
+def root_from_here(config: pytest.Config) -> str:
+    return relative_path(config.rootpath, config.invocation_params.dir).replace(os.sep, "/")
 
 
 def live_progress(config: pytest.Config) -> LiveProgress:

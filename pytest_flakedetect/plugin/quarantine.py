@@ -22,9 +22,10 @@ def register(config: pytest.Config, role: str) -> None:
     """`role` is "ordinary", "detect", "round" or "replay"."""
     config.addinivalue_line(
         "markers",
-        "quarantine(until, reason=None, owner=None, issue=None, run=True, condition=True, "
-        "case=None, test=None): this test's failures do not fail the run until that day "
-        "(YYYY-MM-DD, UTC). After it, the run fails.",
+        "quarantine(until, raises=None, match=None, reason=None, owner=None, issue=None, "
+        "run=True, condition=True, case=None, test=None): this test's failures, or those that "
+        "raises and match name, do not fail the run until that day (YYYY-MM-DD, UTC). After it, "
+        "the run fails.",
     )
     config.pluginmanager.register(Lookout(config, role), NAME)
 

@@ -178,13 +178,20 @@ def _true_outcome(reports: list[pytest.TestReport], terms: Quarantine) -> tuple[
             message = failure["message"].partition("\n")[0][:200]
             notes.append(f"excused in {failure['phase']}: {message}  ({failure['location']})")
         elif report.failed:
-            fixture = shared_fixture_of(report)
-            why = f"the teardown of the shared fixture {fixture} failed" if fixture else None
-            notes.append(f"not excused: {why or 'see the failure above'}")
+            notes.append(f"not excused: {_why_not_excused(report, terms)}")
     if notes:
         return "failed", list(dict.fromkeys(notes))
     outcome = reduce_reports(reports)[0]
     return "not run" if outcome is Outcome.SKIPPED and not terms.run else outcome.name.lower(), []
+
+
+def _why_not_excused(report: pytest.TestReport, terms: Quarantine) -> str:
+    if fixture := shared_fixture_of(report):
+        return f"the teardown of the shared fixture {fixture} failed"
+    if terms.excuse.covers(failure := failure_of(report, with_traceback=False)):
+        return "see the failure above"
+    message = failure.message.partition("\n")[0][:200]
+    return f"{message}  (the marker covers only {wording.covered(terms.excuse)})"
 
 
 def _why(terms: Quarantine) -> str:
@@ -193,7 +200,7 @@ def _why(terms: Quarantine) -> str:
 
 
 class Excuser:
-    """SlotLocks a quarantined test's failures into expected ones, which every reporter knows."""
+    """Turns a quarantined test's failures into expected ones, which every reporter knows."""
 
     def __init__(self, config: pytest.Config, in_force: dict[pytest.Item, Quarantine]) -> None:
         self._in_force = in_force
@@ -206,8 +213,10 @@ class Excuser:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         terms = self._in_force.get(item)
-        if terms and report.failed and not shared_fixture_of(report):
-            setattr(report, TRUE_FAILURE, dataclasses.asdict(failure_of(report)))
+        if not terms or not report.failed or shared_fixture_of(report):
+            return report
+        if terms.excuse.covers(failure := failure_of(report)):
+            setattr(report, TRUE_FAILURE, dataclasses.asdict(failure))
             setattr(report, EXCUSED, True)
             report.outcome = "skipped"
             report.wasxfail = _why(terms)

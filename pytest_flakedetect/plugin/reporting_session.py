@@ -62,6 +62,7 @@ class ReportingSession(EngineSession):
         report, rounds = self.run_workflow(session, lab, history)
         progress.clear()
         self._run_uid, report.commit = history.run_uid, history.provenance.commit
+        report.root = output.root_from_here(config)
         report.notes += engine.notes
         for name in asked_to_provoke(config):
             if reason := FACTORS[name].unavailable():
@@ -94,6 +95,7 @@ class ReportingSession(EngineSession):
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self) -> None:
         if self._report is not None:
+            verbose = self.config.option.verbose > 0
             if self.config.option.tbstyle != "no":
-                output.show(self.config, terminal.tracebacks(self._report))
-            output.show(self.config, terminal.summary(self._report, self.config.option.verbose > 0))
+                output.show(self.config, terminal.tracebacks(self._report, verbose))
+            output.show(self.config, terminal.summary(self._report, verbose))

@@ -119,7 +119,7 @@ class Results:
     def _judge(self, report: Any, finding: Finding, shown: Output) -> None:
         """The same outcomes as in the JUnit file."""
         verdict, attempts = finding.verdict, finding.failed_attempts
-        summary, *lines = wording.account(finding)
+        summary, *lines = wording.account(self._report, finding)
         traceback = shown.traceback or next(
             (one.traceback for one in attempts if one.traceback), ""
         )
@@ -131,9 +131,12 @@ class Results:
         elif verdict is Verdict.XFAILED:
             report.outcome, report.longrepr = "skipped", story
             report.wasxfail = shown.reason if isinstance(shown.reason, str) else ""
-        elif finding.quarantined:
+        elif self._report.quarantine_excuses(finding):
             report.outcome, report.longrepr = "skipped", story
             report.wasxfail = f"quarantined, {summary}"
+        elif verdict is Verdict.BROKEN and self._report.is_new(finding.test) is False:
+            report.outcome, report.longrepr = "skipped", story
+            report.wasxfail = f"not new, {summary}"
         elif verdict is Verdict.BROKEN or finding.test in self._report.failing:
             report.outcome, report.longrepr = "failed", internals.failure_text(story, *here)
         elif verdict is Verdict.NOT_RUN:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pytest_flakedetect import text
 from pytest_flakedetect.judge import judge, tally
 from pytest_flakedetect.model import (
+    Excuse,
     Execution,
     Finding,
     Note,
@@ -15,9 +16,9 @@ from pytest_flakedetect.model import (
     Purpose,
     Report,
     Trace,
-    sentences,
 )
 from pytest_flakedetect.notes import (
+    AskWhy,
     RetriesFailed,
     RetryFailsAlone,
     RetryLeftovers,
@@ -28,13 +29,17 @@ from pytest_flakedetect.notes import (
 )
 from pytest_flakedetect.paths import is_inside, relative_path
 from pytest_flakedetect.reports import terminal
+from pytest_flakedetect.reports.grouping import grouped
+from pytest_flakedetect.reports.replay_command import own_command
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.workflows.retry import CONTROLS, REPLAYS, FailedTest, Ruling
 
 
-def finding_of(test: str, executions: Sequence[Execution], quarantined: bool) -> Finding:
+def finding_of(test: str, executions: Sequence[Execution], excuse: Excuse | None) -> Finding:
+    """`excuse` is that of its quarantine, if it has one."""
     trace = Trace(tuple(map(_without_shared_failure, executions)), Purpose.ORDINARY)
-    return judge(replace(tally([trace], [test])[test].evidence(test), quarantined=quarantined))
+    evidence = tally([trace], [test])[test].evidence(test)
+    return judge(replace(evidence, quarantined=True, excuse=excuse) if excuse else evidence)
 
 
 def _without_shared_failure(execution: Execution) -> Execution:
@@ -71,16 +76,22 @@ def summary(report: Report, retried: Collection[str], show_tracebacks: bool) -> 
     standing = [finding for finding in findings if finding.test in report.failing]
     if show_tracebacks:  # pytest prints those of the failures that stand
         yield from terminal.tracebacks(replace(report, findings=forgiven, shared_failures=[]))
-    for title, colour, group in (
+    for title, colour, some in (
         ("flaky tests that passed on retry", "yellow", forgiven),
         ("retried tests that fail the run", "red", standing),
     ):
-        if group:
+        if some:
             yield Line(title, colour, rule="=")
-        for finding in group:
+        for group in grouped(report, some):
             # The notes say all that is known of the cause.
-            yield from terminal.describe([replace(finding, cause=None, notes=())], colour)
-            yield from (
-                Line(f"  {text.one_line(each, 2_000)}") for each in sentences(finding.notes)
-            )
-    yield from (Line(f"flakedetect: {each}", "yellow") for each in sentences(report.notes))
+            bare = [replace(finding, cause=None, notes=()) for finding in group]
+            yield from terminal.describe(bare, colour, report)
+            for note in group[0].notes:
+                yield Line(f"  {text.one_line(_as_printed(note, report.root), 2_000)}")
+    yield from (Line(f"flakedetect: {note}", "yellow") for note in report.notes)
+
+
+def _as_printed(note: Note, root: str) -> str:
+    if isinstance(note, AskWhy):
+        return f"find the cause: {own_command(['why', *note.arguments], root)}"
+    return str(note)

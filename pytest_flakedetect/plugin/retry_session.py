@@ -32,11 +32,12 @@ from pytest_flakedetect.notes import AskWhy, FailsByOption
 from pytest_flakedetect.plugin import output, quarantine, retry_findings
 from pytest_flakedetect.plugin.engine_session import plan_of
 from pytest_flakedetect.plugin.new_files import NewFiles
-from pytest_flakedetect.plugin.options import setting
+from pytest_flakedetect.plugin.options import path_setting, setting
 from pytest_flakedetect.plugin.record import Recorder
 from pytest_flakedetect.plugin.retry_processes import FreshProcesses
 from pytest_flakedetect.plugin.tox_seed import drawn_by_tox
 from pytest_flakedetect.reports import junit
+from pytest_flakedetect.reports.replay_command import is_elsewhere
 from pytest_flakedetect.run_notes import NotRetried, RetriesCut
 from pytest_flakedetect.stats import is_outage
 from pytest_flakedetect.suite import Case, Suite
@@ -76,6 +77,7 @@ class RetrySession:
         self._status_from_conftest: int | None = None
         complete = all(self._executions.values())
         self._report = Report(None, self._plan.seed, 1, complete, [], isolation="spawn")
+        self._report.root = output.root_from_here(config)
 
     def run(self, ended_early: bool) -> None:
         if not self._own_failures:
@@ -227,13 +229,12 @@ class RetrySession:
 
     def _add_findings(self) -> None:
         report = self._report
-        quarantined = set(
-            map(self._finished.recorder.sequences.test_id, quarantine.active(self._config))
-        )
+        test_id, active = self._finished.recorder.sequences.test_id, quarantine.active(self._config)
+        excuses = {test_id(nodeid): terms.excuse for nodeid, terms in active.items()}
         for test, executions in self._executions.items():
             suspect = self._suspects.get(test)
             attempts = [*executions, *suspect.retries] if suspect else executions
-            finding = retry_findings.finding_of(test, attempts, test in quarantined)
+            finding = retry_findings.finding_of(test, attempts, excuses.get(test))
             report.findings.append(self._explained(finding, suspect) if suspect else finding)
         shared = defaultdict(list)
         for test, reports in self._finished.failed.items():
@@ -264,11 +265,15 @@ class RetrySession:
         return replace(finding, notes=tuple(notes))
 
     def _why_options(self) -> list[str]:
+        """As seen from the folder in which the printed command runs."""
         invocation = self._finished.invocation
-        path = self._config.option.flake_db
-        database = [f"--db={path}"] if path and "://" not in path else []  # no URL: passwords
-        options = invocation.lasting_options(invocation.folder)
-        return [*database, *options]
+        folder = invocation.root if is_elsewhere(self._report.root) else invocation.folder
+        path, options = self._config.option.flake_db, invocation.lasting_options(folder)
+        if not path or "://" in path:  # no URL: passwords
+            return options
+        if folder != invocation.folder:
+            path = path_setting(self._config, "flake_db")
+        return [f"--db={path}", *options]
 
     def show(self) -> None:
         with_tracebacks = self._config.option.tbstyle != "no"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_flakedetect.checkout.source.file import read_source, write_source
@@ -77,7 +77,13 @@ def _add_in_file(
 def _by_function(requests: Mapping[str, Request], survey: Survey) -> dict[str, Request]:
     """One marker serves a function of which every case is wanted."""
     spared = {function_of(test) for test in survey.tests if test not in requests}
-    return {
-        test if function_of(test) in spared or test not in survey.tests else function_of(test): each
-        for test, each in requests.items()
-    }
+    served: dict[str, list[Request]] = defaultdict(list)
+    for test, request in requests.items():
+        alone = function_of(test) in spared or test not in survey.tests
+        served[test if alone else function_of(test)].append(request)
+    return {test: _for_all(each) for test, each in served.items()}
+
+
+def _for_all(requests: list[Request]) -> Request:
+    raises = dict.fromkeys(name for each in requests for name in each.raises or ())
+    return replace(requests[-1], raises=tuple(raises) if all(r.raises for r in requests) else None)

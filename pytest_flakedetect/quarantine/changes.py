@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import difflib
+import functools
 import os
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -14,7 +16,7 @@ from pytest_flakedetect.checkout.source.file import Source, read_source, write_s
 from pytest_flakedetect.checkout.source.scopes import definitions
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.nodeid import find_test
-from pytest_flakedetect.quarantine import editor
+from pytest_flakedetect.quarantine import editor, layout
 from pytest_flakedetect.quarantine.marker import Marker, join_id, split_id
 from pytest_flakedetect.quarantine.policy import Policy, assess
 from pytest_flakedetect.quarantine.scan import Scan, Site, python_files
@@ -33,6 +35,8 @@ class Request:
     owner: str | None = None
     issue: str | None = None
     run: bool | None = None
+    raises: tuple[str, ...] | None = None  # the names of exceptions
+    match: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,15 +80,19 @@ class Target:
         return {test for marker in markers for test in marker.tests}
 
 
-def add(test: str, request: Request, folder: Path, dry_run: bool = False) -> MarkerEdit:
-    target = _resolve(test, folder)
+def add(
+    target: Target, request: Request, dry_run: bool = False, seen: tuple[str, ...] = ()
+) -> MarkerEdit:
+    """A new marker excuses the exceptions `seen`. A renewal never widens what one excuses."""
     warnings = confirm_exists(target)
-    source, sites = target.source, Scan(target.source).sites
+    source, sites, style = target.source, Scan(target.source).sites, layout.style_of(target.file)
     own = [site for site in sites if _is_exactly_on(target, site)]
     for site in _last_first(own):
-        source = editor.renew(source, site, _arguments(request, target.survey.policy))
-    if not own:
-        source = with_new_marker(target, request, source)
+        source = editor.renew(source, site, _arguments(request, target.survey.policy), style)
+    if own:
+        source = layout.fitted(target.source, source, style)
+    else:
+        source = with_new_marker(target, replace(request, raises=request.raises or seen), source)
     markers = _written(target, source, sites, own)
     if not dry_run:
         write_source(target.file, source)
@@ -94,7 +102,14 @@ def add(test: str, request: Request, folder: Path, dry_run: bool = False) -> Mar
 
 def remove(test: str, folder: Path) -> MarkerEdit:
     """Delete the markers that are on this test alone, or on parts of it."""
-    target = _resolve(test, folder)
+    target = resolve(test, folder)
+    own, others = own_sites(target)
+    write_source(target.file, editor.release(target.source, own))
+    return MarkerEdit("removed", target.id, [site.marker for site in own], others)
+
+
+def own_sites(target: Target) -> tuple[list[Site], list[str]]:
+    """The markers on it alone or on parts of it, and a warning for each that covers more."""
     own = [site for site in Scan(target.source).sites if _is_within(target, site)]
     others = _also_covered(target, own)
     if not own:
@@ -102,13 +117,7 @@ def remove(test: str, folder: Path) -> MarkerEdit:
             raise InputError(f"{target.id} has no marker of its own. {' '.join(others)}")
         confirm_exists(target)
         raise InputError(f"{target.id} is not quarantined. See `flakedetect quarantine list`.")
-    source = target.source
-    for site in _last_first(own):
-        # An edit gives a new tree, but leaves the places above it as they were.
-        fresh = next(one for one in Scan(source).sites if one.marker.place == site.marker.place)
-        source = editor.delete(source, fresh)
-    write_source(target.file, source)
-    return MarkerEdit("removed", target.id, [site.marker for site in own], others)
+    return own, others
 
 
 def _last_first(sites: list[Site]) -> list[Site]:
@@ -116,13 +125,22 @@ def _last_first(sites: list[Site]) -> list[Site]:
     return [distinct[place] for place in sorted(distinct, reverse=True)]
 
 
-def _resolve(test: str, folder: Path) -> Target:
+def resolve(test: str, folder: Path) -> Target:
+    return resolve_all([test], folder)[0]
+
+
+def resolve_all(tests: Iterable[str], folder: Path) -> list[Target]:
+    ask = functools.cache(ask_pytest)  # each file is collected once
+    return [_resolve(test, folder, ask) for test in tests]
+
+
+def _resolve(test: str, folder: Path, ask: Callable[..., Survey]) -> Target:
     path, name, case = split_id(test.strip())
     # pytest prints ids from the rootdir and takes them from the current folder: allow both.
     candidates = (base / path.replace("\\", "/") for base in (folder, *folder.parents))
     file = next((one for one in candidates if os.path.isfile(one)), None)
     if file is None and not name and not re.search(r"[/\\]|\.py$", path):
-        return _resolve_name(test.strip(), folder)
+        return _resolve_name(test.strip(), folder, ask)
     if file is None:
         raise InputError(
             f"There is no file {path!r}. Give a node id, such as tests/test_a.py::test_usd."
@@ -130,17 +148,17 @@ def _resolve(test: str, folder: Path) -> Target:
     if file.suffix != ".py":
         raise InputError(f"{path} is no Python file. {BY_HOOK}")
     file = file.parent.resolve() / file.name
-    survey = ask_pytest(folder, [file])
+    survey = ask(folder, (file,))
     root = survey.root.resolve()
     shown = (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
     return Target(file, read_source(file, shown), name, case, survey)
 
 
-def _resolve_name(name: str, folder: Path) -> Target:
-    survey = ask_pytest(folder)
+def _resolve_name(name: str, folder: Path, ask: Callable[..., Survey]) -> Target:
+    survey = ask(folder)
     functions = [join_id(*split_id(test)[:2], None) for test in survey.tests]
     known = dict.fromkeys(survey.tests if "[" in name else functions)
-    return _resolve(find_test(name, known, "that pytest collects"), survey.root)
+    return _resolve(find_test(name, known, "that pytest collects"), survey.root, ask)
 
 
 BY_HOOK = "Add the marker to its tests from pytest_collection_modifyitems in a conftest.py."
@@ -169,14 +187,14 @@ def confirm_exists(target: Target) -> list[str]:
 
 
 def _arguments(request: Request, policy: Policy) -> editor.Arguments:
-    return {"until": _end_date(request, policy).isoformat()} | {
+    return {"until": end_date(request, policy).isoformat()} | {
         name: value
-        for name in ("reason", "owner", "issue", "run")
-        if (value := getattr(request, name)) is not None
+        for name in ("raises", "match", "reason", "owner", "issue", "run")
+        if (value := getattr(request, name)) not in (None, ())
     }
 
 
-def _end_date(request: Request, policy: Policy) -> date:
+def end_date(request: Request, policy: Policy) -> date:
     days = min(DEFAULT_DAYS, policy.max_days or DEFAULT_DAYS)
     try:
         return request.until or policy.today + timedelta(
@@ -229,11 +247,13 @@ def with_new_marker(target: Target, request: Request, source: Source) -> Source:
         arguments["test"] = target.name
     if target.case is not None:
         arguments["case"] = target.case
+    style = layout.style_of(target.file)
     if holder:
         definition = definitions(source, ".".join(holder))[_collected_namesake(target, holder)]
-        source = editor.decorate(source, definition, arguments)
+        marked = editor.decorate(source, definition, arguments, style)
     else:
-        source = editor.mark_module(source, arguments)
+        marked = editor.mark_module(source, arguments, style)
+    source = layout.fitted(source, marked, style)
     _written(target, source, [], [])
     return source
 

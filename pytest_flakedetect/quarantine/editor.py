@@ -3,44 +3,50 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pytest_flakedetect.checkout.source import splice
 from pytest_flakedetect.checkout.source.file import Source
 from pytest_flakedetect.checkout.source.scopes import Definition, scoped_statements
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.quarantine.names import Names, assigned_names
-from pytest_flakedetect.quarantine.scan import Site
+from pytest_flakedetect.quarantine import layout
+from pytest_flakedetect.quarantine.layout import USUAL, Style
+from pytest_flakedetect.quarantine.names import Names, assigned_names, builtin_exception
+from pytest_flakedetect.quarantine.scan import Scan, Site
 
-# A marker's keywords and their values, in the order in which to write them.
-Arguments = Mapping[str, str | bool]
+# A marker's keywords and their values, in the order in which to write them. A tuple holds the
+# names of exceptions.
+Value = str | bool | tuple[str, ...]
+Arguments = Mapping[str, Value]
 
 
-def decorate(source: Source, definition: Definition, arguments: Arguments) -> Source:
+def decorate(
+    source: Source, definition: Definition, arguments: Arguments, style: Style = USUAL
+) -> Source:
     decorators = definition.decorator_list
     # pytest does not look for marks on a staticmethod or classmethod object.
     wrapped = any(ast.unparse(one) in ("staticmethod", "classmethod") for one in decorators)
     below = decorators[0] if decorators and not wrapped else definition
     line, _ = source.logical_line(below.lineno)
     mark = _mark_namespace(source, line)
-    call = _call(source, mark, arguments)
+    call = _call(source, mark, arguments, style)
     return _imported(splice.insert_line(source, line, f"{source.indent(line)}@{call}"), mark)
 
 
-def mark_module(source: Source, arguments: Arguments) -> Source:
+def mark_module(source: Source, arguments: Arguments, style: Style = USUAL) -> Source:
     assignments = [
         statement
         for scope, statement in scoped_statements(source.tree)
         if not scope and "pytestmark" in assigned_names(statement)
     ]
     if not assignments:
-        line = splice.line_after_imports(source)
-        mark = _mark_namespace(source, line)
-        text = f"pytestmark = [{_call(source, mark, arguments)}]"
-        return _imported(splice.insert_line(source, line, text), mark)
+        mark = _mark_namespace(source, splice.line_after_imports(source))
+        text = f"pytestmark = [{_call(source, mark, arguments, style)}]"
+        source = _imported(source, mark)
+        return layout.insert_statement(source, splice.line_after_imports(source), text)
     last = assignments[-1]
     mark = _mark_namespace(source, last.lineno)
-    return _imported(_extend_pytestmark(source, last, _call(source, mark, arguments)), mark)
+    return _imported(_extend_pytestmark(source, last, _call(source, mark, arguments, style)), mark)
 
 
 def _extend_pytestmark(source: Source, assignment: ast.stmt, call: str) -> Source:
@@ -80,19 +86,23 @@ def _mark_namespace(source: Source, line: int) -> str | None:
 def _imported(source: Source, mark: str | None) -> Source:
     if mark:
         return source
-    return splice.insert_line(source, splice.line_after_imports(source), "import pytest")
+    return layout.insert_statement(source, splice.line_after_imports(source), "import pytest")
 
 
-def _call(source: Source, mark: str | None, arguments: Arguments) -> str:
-    written = (f"{name}={_value(source, value)}" for name, value in arguments.items())
+def _call(source: Source, mark: str | None, arguments: Arguments, style: Style) -> str:
+    written = (f"{name}={_value(source, value, style)}" for name, value in arguments.items())
     return f"{mark or 'pytest.mark'}.quarantine({', '.join(written)})"
 
 
-def _value(source: Source, value: str | bool) -> str:
-    return splice.literal(value, source.encoding) if isinstance(value, str) else repr(value)
+def _value(source: Source, value: Value, style: Style) -> str:
+    if not isinstance(value, tuple):
+        return style.literal(value, source.encoding) if isinstance(value, str) else repr(value)
+    # Any other exception would need an import, so it is given as text.
+    names = [name if builtin_exception(name) else _value(source, name, style) for name in value]
+    return f"({', '.join(names)})" if names[1:] else names[0]
 
 
-def renew(source: Source, site: Site, arguments: Arguments) -> Source:
+def renew(source: Source, site: Site, arguments: Arguments, style: Style = USUAL) -> Source:
     """Set these arguments, and keep the marker's others."""
     start, end = source.span(site.node)
     if site.node is not site.call:
@@ -100,7 +110,7 @@ def renew(source: Source, site: Site, arguments: Arguments) -> Source:
         copy = _text(source, site.call) if site.call else f"{_text(source, site.node)}()"
         source = source.replace(start, end, copy)
     for name, value in arguments.items():
-        source = _set_argument(source, _call_at(source, start), name, _value(source, value))
+        source = _set_argument(source, _call_at(source, start), name, _value(source, value, style))
     return source
 
 
@@ -121,6 +131,24 @@ def _set_argument(source: Source, call: ast.Call, name: str, value: str) -> Sour
             f"Set {name}={value} there by hand."
         )
     return splice.append_argument(source, call, f"{name}={value}")
+
+
+def release(source: Source, sites: Iterable[Site]) -> Source:
+    """Delete these markers, and the import that only they needed."""
+    # An edit gives a new tree, but leaves the places above it as they were.
+    for place in sorted({(site.node.lineno, site.node.col_offset) for site in sites}, reverse=True):
+        fresh = next(one for one in Scan(source).sites if one.marker.place[1:] == place)
+        source = delete(source, fresh)
+    return without_unused_import(source)
+
+
+def without_unused_import(source: Source) -> Source:
+    if any(isinstance(node, ast.Name) and node.id == "pytest" for node in ast.walk(source.tree)):
+        return source
+    for statement in source.tree.body:
+        if source.lines[statement.lineno - 1].strip() == "import pytest":
+            return layout.delete_statement(source, statement.lineno)
+    return source
 
 
 def delete(source: Source, site: Site) -> Source:
@@ -150,7 +178,7 @@ def _delete(source: Source, node: ast.expr, parents: dict[ast.AST, ast.AST]) -> 
             return None
         if any(_is_pytestmark(one) and vars(one)["lineno"] > last for one in parents):
             return None  # later code builds on it
-        return splice.delete_logical_line(source, parent.lineno)
+        return layout.delete_statement(source, parent.lineno)
     if isinstance(parent, ast.keyword) and parent.arg == "marks":
         call = parents[parent]
         assert isinstance(call, ast.Call)

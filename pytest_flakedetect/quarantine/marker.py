@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
+from pathlib import Path
 from typing import Any
 
+from pytest_flakedetect.model import Excuse
+from pytest_flakedetect.paths import relative_path
+
 TEXT_FIELDS = ("reason", "owner", "issue", "case", "test")
-KEYWORDS = ("until", "run", "condition", *TEXT_FIELDS)
+KEYWORDS = ("until", "raises", "match", "run", "condition", *TEXT_FIELDS)
+_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 
 # Stands for an argument whose value only running the code can tell.
 COMPUTED = object()
@@ -27,6 +33,7 @@ class Quarantine:
     run: bool
     path: str
     line: int
+    excuse: Excuse
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Marker:
     issue: str | None = None
     case: str | None = None
     test: str | None = None
+    raises: tuple[str, ...] = ()  # the names of exception classes
+    match: str | None = None
     run: bool = True
     conditional: bool = False
     date_error: str | None = None
@@ -54,12 +63,22 @@ class Marker:
     def place(self) -> tuple[str, int, int | None]:
         return (self.path, self.line, self.column)
 
+    def seen_from(self, root: Path, other: Path) -> Marker:
+        """With paths that start at `other`, where they now start at `root`."""
+
+        def moved(address: str) -> str:
+            file, colons, names = address.partition("::")
+            return relative_path(root / file, other).replace(os.sep, "/") + colons + names
+
+        if root == other:
+            return self
+        return dataclasses.replace(self, path=moved(self.path), tests=tuple(map(moved, self.tests)))
+
     def terms(self) -> Quarantine | None:
         if self.until is None:
             return None
-        return Quarantine(
-            self.until, self.reason, self.owner, self.issue, self.run, self.path, self.line
-        )
+        texts, excuse = (self.reason, self.owner, self.issue), Excuse(self.raises, self.match)
+        return Quarantine(self.until, *texts, self.run, self.path, self.line, excuse)
 
     def could_be(self, other: Marker) -> bool:
         """Whether every argument that is known here has the same value there."""
@@ -81,6 +100,7 @@ class Marker:
         rich = {
             "until": plain["until"] and date.fromisoformat(plain["until"]),
             "tests": tuple(plain["tests"]),
+            "raises": tuple(plain["raises"]),
             "computed": tuple(plain["computed"]),
         }
         return cls(**{**plain, **rich})
@@ -109,6 +129,42 @@ def parse_date(value: object) -> date:
     raise ValueError(value)
 
 
+def exception_names(raises: object) -> tuple[str, ...]:
+    """Of classes, or of their names, which need no import. Raises ValueError."""
+    if raises is None:
+        return ()
+    names = [
+        _exception_name(one) for one in (raises if isinstance(raises, tuple | list) else [raises])
+    ]
+    if not names or not all(name.isidentifier() for name in names):
+        raise ValueError(
+            f"raises={raises!r}. Give an exception class or its name, or a tuple of them"
+        )
+    return tuple(names)
+
+
+def _exception_name(given: object) -> str:
+    if isinstance(given, type) and issubclass(given, BaseException):
+        return given.__name__
+    return given.rpartition(".")[2] if isinstance(given, str) else ""
+
+
+def pattern_text(match: object) -> str | None:
+    """A regular expression as text, which can pass between processes. Raises ValueError."""
+    if isinstance(match, re.Pattern) and isinstance(match.pattern, str):
+        flags = "".join(letter for letter, flag in _FLAGS.items() if match.flags & flag)
+        return f"(?{flags}){match.pattern}" if flags else match.pattern
+    if match is None:
+        return None
+    if not isinstance(match, str):
+        raise ValueError(f"match={match!r}. Give a regular expression, as text")
+    try:
+        re.compile(match)
+    except re.error as error:
+        raise ValueError(f"match={match!r}, which is no regular expression: {error}") from None
+    return match
+
+
 def read_marker(args: Sequence[object], kwargs: Mapping[str, object], path: str) -> Marker:
     """Interpret a marker's arguments. The caller fills in its line and tests."""
     given = {"until": args[0], **kwargs} if args else dict(kwargs)
@@ -124,6 +180,11 @@ def read_marker(args: Sequence[object], kwargs: Mapping[str, object], path: str)
             until = parse_date(known["until"])
         except ValueError:
             date_error = f'until={known["until"]!r} is not a date. Write it as "YYYY-MM-DD"'
+    error = _mistake(args, kwargs, known)
+    try:
+        excuse = Excuse(exception_names(known.get("raises")), pattern_text(known.get("match")))
+    except ValueError as problem:
+        excuse, error = Excuse(), error or f"has {problem}"
     return Marker(
         path,
         line=1,
@@ -131,7 +192,9 @@ def read_marker(args: Sequence[object], kwargs: Mapping[str, object], path: str)
         run=known.get("run") is not False,
         conditional="condition" in given,
         date_error=date_error,
-        error=_mistake(args, kwargs, known),
+        error=error,
+        raises=excuse.raises,
+        match=excuse.match,
         computed=tuple(name for name in given if name not in known),
         **texts,
     )

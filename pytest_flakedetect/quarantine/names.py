@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections import Counter, defaultdict
 from datetime import date
 
@@ -58,11 +59,14 @@ class Names:
         return "?"
 
     def value(self, node: ast.expr, depth: int = DEPTH) -> object:
-        """A literal, a constant bound once or a `date(...)` of those; else COMPUTED."""
+        """A literal, a constant bound once, a built-in exception or a `date()`; else COMPUTED."""
         if isinstance(node, ast.Name):
             if depth and self._bindings[node.id] == 1 and (assigned := self.assigned(node)):
                 return self.value(assigned, depth - 1)
-            return COMPUTED
+            return COMPUTED if self._bindings[node.id] else builtin_exception(node.id) or COMPUTED
+        if isinstance(node, ast.Tuple):
+            members = tuple(self.value(each, depth) for each in node.elts)
+            return COMPUTED if COMPUTED in members else members
         try:
             if isinstance(node, ast.Call):
                 return self._date(node, depth)
@@ -77,6 +81,11 @@ class Names:
             return COMPUTED
         named = {str(keyword.arg): self.value(keyword.value, depth) for keyword in call.keywords}
         return maker(*(self.value(arg, depth) for arg in call.args), **named)
+
+
+def builtin_exception(name: str) -> type[BaseException] | None:
+    found = getattr(builtins, name, None)
+    return found if isinstance(found, type) and issubclass(found, BaseException) else None
 
 
 def assigned_names(node: ast.AST) -> list[str]:

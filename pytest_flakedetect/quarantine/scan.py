@@ -66,11 +66,17 @@ def _unreadable(name: str, line: int, why: str) -> Marker:
     return Marker(name, line, tests=(name,), error=error, computed=KEYWORDS)
 
 
-def python_files(root: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
+def project_folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each with the names of its files."""
     for folder, folders, files in os.walk(root):
         here = Path(folder)
         folders[:] = sorted(name for name in folders if _is_project_folder(here / name, root))
-        for path in (here / name for name in sorted(files) if name.endswith(".py")):
+        yield here, files
+
+
+def python_files(root: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
+    for folder, files in project_folders(root):
+        for path in (folder / name for name in sorted(files) if name.endswith(".py")):
             if not is_excluded(path.relative_to(root).as_posix(), exclude):
                 yield path
 

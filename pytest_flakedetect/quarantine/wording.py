@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from pytest_flakedetect.model import Excuse
 from pytest_flakedetect.quarantine.marker import Marker, Quarantine
 from pytest_flakedetect.quarantine.policy import Assessment, Status
 from pytest_flakedetect.text import count, inert_line
 
 TESTS_NAMED = 10
 NEXT_STEPS = (
-    "Fixed?      flakedetect quarantine remove TEST",
-    "Not yet?    flakedetect quarantine add TEST --days N",
+    "Fixed?      flakedetect quarantine release TEST",
+    "Not yet?    flakedetect quarantine renew TEST --days N",
     "Old branch? --flake-expired=warn, or FLAKEDETECT_TODAY=YYYY-MM-DD",
 )
 
@@ -19,6 +20,12 @@ NEXT_STEPS = (
 def details(terms: Marker | Quarantine) -> list[str]:
     fields = {"owner": terms.owner, "issue": terms.issue, "reason": terms.reason}
     return [f"{name}: {text}" for name, text in fields.items() if text]
+
+
+def covered(excuse: Excuse | Marker) -> str:
+    """Such as "TimeoutError or OSError that matches 'gateway'"."""
+    matching = "" if excuse.match is None else f" that matches {excuse.match!r}"
+    return f"{' or '.join(excuse.raises) or 'any failure'}{matching}"
 
 
 def findings(assessments: Sequence[Assessment]) -> Iterator[tuple[str, str | None]]:

@@ -84,11 +84,12 @@ def _annotations(report: Report, root: str | os.PathLike[str]) -> Iterator[Annot
     if "incomplete" in report.exit_reasons:
         lines = ["planned rounds are missing", *map(text.one_line, report.warnings)]
         yield Annotation("error", "flake detection is incomplete", lines)
-    for finding in markdown.needing_attention(report):
+    for group in markdown.needing_attention(report):
+        finding = group[0]
         yield Annotation(
             "error" if finding.test in report.failing else "warning",
             f"{finding.verdict.value.upper()} {text.one_line(finding.test)}",
-            [markdown.standing(report, finding), *markdown.details(finding)],
+            [markdown.standing(report, group), *markdown.details(report, group)],
             *_place(report, finding, root),
         )
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_flakedetect.model import Finding, Report, sentences
+from pytest_flakedetect.model import TROUBLED, Cause, Finding, Report, sentences
+from pytest_flakedetect.reports import wording
+from pytest_flakedetect.reports.grouping import grouped
 from pytest_flakedetect.reports.replay_command import command
 
 SCHEMA = 1
@@ -45,6 +48,11 @@ ENTRY_FIELDS = {
     "outcomes": "By round: `.` passed, `F` failed, `s` skipped, `x` xfailed, `~` discounted.",
     "notes": "Conditions, rates and hints, in words.",
     "errors": "Each distinct failure's `message`, `location`, `phase` and `count`.",
+    "new": "With `--flake-only-new`: whether its finding [is new](gate.md). Otherwise null.",
+    "fails_run": "Whether it fails the session.",
+    "explanation": "Its cause, and why that does or does not count, in sentences.",
+    "group": "The test that stands for all with this one's cause, or null if it is clean.",
+    "breaks": "The tests that this one pollutes.",
 }
 _PROBE_COUNTS = ("planned", "done", "possible", "withheld")
 _KEYED_STATE = ("os.environ[", "sys.modules[")
@@ -89,6 +97,28 @@ def entry(finding: Finding) -> dict[str, Any]:
     }
 
 
+def _entries(report: Report, findings: Sequence[Finding]) -> Iterator[dict[str, Any]]:
+    """With what only the whole run can tell of each."""
+    troubled = [finding for finding in findings if finding.verdict in TROUBLED]
+    groups = {each.test: group for group in grouped(report, troubled) for each in group}
+    victims = defaultdict(list)
+    for finding in troubled:
+        for culprit in finding.culprits if finding.cause == Cause.POLLUTED else ():
+            victims[culprit].append(finding.test)
+    for finding in findings:
+        group = groups.get(finding.test)
+        words = (
+            [wording.blame(report, group), *wording.explanation(report, finding)] if group else []
+        )
+        yield entry(finding) | {
+            "new": report.is_new(finding.test),
+            "fails_run": finding.test in report.failing,
+            "explanation": list(filter(None, words)),
+            "group": group[0].test if group else None,
+            "breaks": victims.get(finding.test, []),
+        }
+
+
 def to_json(report: Report) -> str:
     head = {
         "schema": SCHEMA,
@@ -105,8 +135,8 @@ def to_json(report: Report) -> str:
         "chosen": report.chosen,
         "unmapped_files": report.unmapped_files,
         "flaky_before": sorted(report.flaky_before),
-        "shared_failures": [entry(finding) for finding in report.shared_failures],
+        "shared_failures": list(_entries(report, report.shared_failures)),
     }
     # One test a line: quick to write, and easy to grep.
-    tests = ",\n".join(f"  {json.dumps(entry(finding))}" for finding in report.findings)
+    tests = ",\n".join(f"  {json.dumps(each)}" for each in _entries(report, report.findings))
     return f'{json.dumps(head, indent=1)[:-2]},\n "tests": [\n{tests}\n ]\n}}\n'

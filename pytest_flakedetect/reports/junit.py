@@ -114,7 +114,7 @@ def add_verdicts(path: str, report: Report, run: str | None, prefix: str | None)
                 case = SubElement(suite, "testcase", case_names(finding.test, prefix))
                 case.set("time", f"{finding.seconds:.3f}")
                 _add_properties(case, finding, report.properties.get(finding.test, []))
-                _add_result(case, finding, finding.test in report.failing)
+                _add_result(case, finding, report)
     except (OSError, ElementTree.ParseError) as error:
         report.warnings.append(f"{path} has no verdicts: {error}. Give --junitxml another file.")
 
@@ -126,20 +126,24 @@ def _add_properties(case: Element, finding: Finding, users: list[tuple[str, str]
         SubElement(properties, "property", name=text.printable(name), value=text.printable(value))
 
 
-def _add_result(case: Element, finding: Finding, fails_session: bool) -> None:
+def _add_result(case: Element, finding: Finding, report: Report) -> None:
     verdict, attempts = finding.verdict, finding.failed_attempts
-    summary, *lines = wording.account(finding)
+    fails_session = finding.test in report.failing
+    summary, *lines = wording.account(report, finding)
     lines += [each.traceback for each in attempts if each.traceback][:1]
     story = text.printable("\n".join([summary, *lines]))
     if verdict in (Verdict.SKIPPED, Verdict.XFAILED):
         kind = "pytest.xfail" if verdict is Verdict.XFAILED else "pytest.skip"
         SubElement(case, "skipped", type=kind, message=verdict.value)
-    elif finding.quarantined and verdict is not Verdict.PASSED:
+    elif report.quarantine_excuses(finding) and verdict is not Verdict.PASSED:
         SubElement(
             case, "skipped", type="quarantine", message=f"quarantined, {summary}"
         ).text = story
     elif verdict is Verdict.NOT_RUN:
         SubElement(case, "error" if fails_session else "skipped", type="not-run", message=summary)
+    elif verdict is Verdict.BROKEN and report.is_new(finding.test) is False:
+        # A CI system that reads this file would otherwise fail the change after all.
+        SubElement(case, "skipped", type="not-new", message=f"not new, {summary}").text = story
     elif verdict is Verdict.BROKEN:
         message = text.printable(attempts[0].message) if attempts else summary
         SubElement(case, "failure", type="broken", message=message).text = story

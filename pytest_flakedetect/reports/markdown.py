@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
-from pytest_flakedetect.model import TROUBLED, Finding, Report, Verdict, sentences
+from pytest_flakedetect.model import TROUBLED, Report, Verdict, sentences
 from pytest_flakedetect.reports import terminal, wording
+from pytest_flakedetect.reports.grouping import Group, grouped
 from pytest_flakedetect.reports.markdown_text import (
     COMMENT_LIMIT,
     Section,
@@ -24,25 +25,32 @@ def to_markdown(report: Report, limit: int = COMMENT_LIMIT, markers: Sequence[st
     return fit(_head(report), list(_sections(report, markers)), limit)
 
 
-def needing_attention(report: Report) -> list[Finding]:
+def needing_attention(report: Report) -> list[Group]:
     """The findings that are not clean: those that fail the run first, then the worst first."""
     found = [f for f in report.findings + report.shared_failures if f.verdict in _UNCLEAN]
-    return sorted(
-        found,
-        key=lambda f: (f.test not in report.failing, f.quarantined, _UNCLEAN.index(f.verdict)),
+    found.sort(
+        key=lambda f: (f.test not in report.failing, f.quarantined, _UNCLEAN.index(f.verdict))
     )
+    return grouped(report, found)
 
 
-def standing(report: Report, finding: Finding) -> str:
-    """Such as "failed 3 of 20, flaky before this change"."""
-    before = ["flaky before this change"] if finding.test in report.flaky_before else []
-    quarantined = ["quarantined"] if finding.quarantined else []
-    return ", ".join([wording.tally(finding), *before, *quarantined])
+def standing(report: Report, group: Group) -> str:
+    """Such as "failed 3 of 20, quarantined"."""
+    first = group[0]
+    others = [f"with {text.count(len(group) - 1, 'other test')}"] if group[1:] else []
+    tally = "fails after other tests" if wording.blame(report, group) else wording.tally(first)
+    return ", ".join([tally, *others, *["quarantined"] * first.quarantined])
 
 
-def details(finding: Finding) -> list[str]:
-    """What the terminal prints under a test's name: cause, messages and commands."""
-    return [line.text.strip() for line in terminal.describe([finding], "")][1:]
+def details(report: Report, group: Group) -> list[str]:
+    """What the terminal prints of a finding: cause, messages and commands."""
+    others = [f"also: {text.one_line(text.some([f.test for f in group[1:]]), 1_000)}"]
+    return [
+        *(text.one_line(each, 600) for each in filter(None, [wording.blame(report, group)])),
+        *(others if group[1:] else ()),
+        *terminal.details(report, group),
+        *(line.text.strip() for line in terminal.fix_line(report, group)),
+    ]
 
 
 def _head(report: Report) -> str:
@@ -57,8 +65,8 @@ def _head(report: Report) -> str:
 
 def _sections(report: Report, markers: Sequence[str]) -> Iterator[Section]:
     troubled = needing_attention(report)
-    failing = [_entry(report, f) for f in troubled if f.test in report.failing]
-    others = [_entry(report, f) for f in troubled if f.test not in report.failing]
+    failing = [_entry(report, group) for group in troubled if group[0].test in report.failing]
+    others = [_entry(report, group) for group in troubled if group[0].test not in report.failing]
     yield Section("### Warnings\n", [_bullet(warning) for warning in report.warnings])
     yield Section("### Quarantine markers\n", [fenced(marker) for marker in markers])
     yield Section("### Failing the run", failing)
@@ -86,11 +94,11 @@ def _sections(report: Report, markers: Sequence[str]) -> Iterator[Section]:
     )
 
 
-def _entry(report: Report, finding: Finding) -> str:
-    name = f"**{finding.verdict.value.upper()}** {code(finding.test)}"
-    lines = details(finding)
+def _entry(report: Report, group: Group) -> str:
+    name = f"**{group[0].verdict.value.upper()}** {code(group[0].test)}"
+    lines = details(report, group)
     block = "\n" + fenced("\n".join(lines)) if lines else ""
-    return f"\n{name}: {standing(report, finding)}\n{block}"
+    return f"\n{name}: {standing(report, group)}\n{block}"
 
 
 def _bullet(words: str) -> str:
@@ -101,6 +109,8 @@ def _bullet(words: str) -> str:
 def _clean_lines(report: Report) -> list[str]:
     """The terminal's summary of the clean tests alone, which is counts and names no test."""
     clean = [f for f in report.findings if f.verdict is Verdict.PASSED and not f.quarantined]
+    polluters = wording.new_polluters(report)
+    clean = [finding for finding in clean if finding.test not in polluters]
     alone = Report(report.commit, report.seed, report.rounds, complete=True, findings=clean)
     alone.earlier_clean_runs = report.earlier_clean_runs
     return [line.text for line in terminal.summary(alone)]

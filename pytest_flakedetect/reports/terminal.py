@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_flakedetect import text
-from pytest_flakedetect.model import (
-    TROUBLED,
-    Cause,
-    Failure,
-    Finding,
-    Report,
-    Verdict,
-    sentences,
-)
-from pytest_flakedetect.nodeid import function_of, short_name
-from pytest_flakedetect.notes import FlakyBefore
+from pytest_flakedetect.model import TROUBLED, Failure, Finding, Report, Verdict, sentences
+from pytest_flakedetect.nodeid import short_name
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.replay_command import command
-from pytest_flakedetect.shell import shell_line
+from pytest_flakedetect.reports.grouping import Group, grouped
+from pytest_flakedetect.reports.replay_command import command, own_command
 
 STRIP_LIMIT = 60
 LIST_LIMIT = 10
 ERROR_LIMIT = 3
+# Without -v: the tests that a finding names, its tracebacks, and the findings that a section
+# describes. A broken test has no cause to tell of, and any plain run shows it.
+NAMES_LIMIT = 5
+TRACEBACK_LIMIT = 2
+FINDINGS_LIMIT, BROKEN_LIMIT = 25, 5
+_NO_REPORT = Report(None, 0, 0, True, [])
 COLOURS = {
     Verdict.FLAKY: "red",
     Verdict.BROKEN: "red",
@@ -40,52 +36,99 @@ class Line(NamedTuple):
     rule: str | None = None  # the character that pads a heading to the full width
 
 
+class Section(NamedTuple):
+    title: str
+    colour: str
+    groups: list[Group]
+
+    def described(self, verbose: bool) -> list[Group]:
+        all_broken = all(g[0].verdict is Verdict.BROKEN and not g[0].cause for g in self.groups)
+        limit = BROKEN_LIMIT if all_broken else FINDINGS_LIMIT
+        if verbose or len(self.groups) <= limit:
+            return self.groups
+        return sorted(self.groups, key=lambda group: (not group[0].cause, -len(group)))[:limit]
+
+
 def colour_of(verdict: Verdict) -> str:
     return COLOURS.get(verdict, "yellow")
 
 
 def totals(report: Report) -> list[tuple[str, str]]:
     """The words and colours of the closing line."""
-    excused = [f for f in report.findings if f.quarantined and f.verdict in TROUBLED]
-    counts = Counter(finding.verdict for finding in report.findings)
-    counts.subtract(finding.verdict for finding in excused)
+    counts, polluters = Counter[Verdict | str](), wording.new_polluters(report)
+    for finding in report.findings:
+        if finding.verdict in TROUBLED and report.quarantine_excuses(finding):
+            counts["quarantined"] += 1
+        elif finding.verdict is Verdict.PASSED and finding.test in polluters:
+            counts["polluter"] += 1
+        else:
+            counts[finding.verdict] += 1
     parts = [(f"{counts[v]} {v.value}", colour_of(v)) for v in wording.VERDICT_ORDER if counts[v]]
+    if counts["polluter"]:
+        parts.append((text.count(counts["polluter"], "new polluter"), "red"))
     if report.shared_failures:
         parts.append((text.count(len(report.shared_failures), "shared failure"), "red"))
-    return [*parts, (f"{len(excused)} quarantined", "yellow")] if excused else parts
+    if counts["quarantined"]:
+        parts.append((f"{counts['quarantined']} quarantined", "yellow"))
+    return parts
 
 
-def tracebacks(report: Report) -> Iterator[Line]:
-    """One traceback for each distinct failure."""
+def _sections(report: Report) -> list[Section]:
+    """Each finding is in the first that fits. What is new comes last, where a log is read."""
+    shared = {finding.test for finding in report.shared_failures}
+    old, new = ("not new, so not failing the run", "yellow"), ("new with this change", "red")
+    of_no_test = "failures that belong to no one test", "red"
+    quarantined = "quarantined tests", "yellow"
+    by_verdict = {each: (f"{each.value} tests", colour_of(each)) for each in TROUBLED}
+    found: dict[tuple[str, str], list[Finding]] = {
+        heading: [] for heading in (*by_verdict.values(), of_no_test, quarantined, old, new)
+    }
+    for finding in report.findings + report.shared_failures:
+        if report.quarantine_excuses(finding) and finding.test not in shared:
+            found[quarantined].append(finding)
+        elif finding.test in report.ages:
+            found[new if report.is_new(finding.test) else old].append(finding)
+        elif finding.test in shared:
+            found[of_no_test].append(finding)
+        elif finding.verdict in TROUBLED:
+            found[by_verdict[finding.verdict]].append(finding)
+    return [Section(*heading, grouped(report, some)) for heading, some in found.items() if some]
+
+
+def tracebacks(report: Report, verbose: bool = False) -> Iterator[Line]:
+    """One traceback for each distinct failure of the findings that the summary describes."""
     tests: dict[str, dict[str, None]] = defaultdict(dict)
     examples: dict[str, Failure] = {}
+    for group in (group for each in _sections(report) for group in each.described(verbose)):
+        if report.quarantine_excuses(group[0]) or report.is_new(group[0].test) is False:
+            continue
+        shown = [failure for _, failure in _distinct_errors(group)]
+        for failure in shown if verbose or not group[1:] else shown[:TRACEBACK_LIMIT]:
+            # A run formats each of a test's failures only once.
+            attempts = (each for finding in group for each in finding.failed_attempts)
+            alike = (each for each in attempts if _place(each) == _place(failure))
+            if example := next((each for each in alike if each.traceback), None):
+                examples.setdefault(_place(failure), example)
     for finding in report.findings + report.shared_failures:
-        for failure in () if finding.quarantined else finding.failed_attempts:
-            key = failure.fingerprint + (failure.message if failure.kind == "Crash" else "")
-            tests[key][finding.test] = None
-            if failure.traceback:
-                examples.setdefault(key, failure)
+        for failure in finding.failed_attempts:
+            tests[_place(failure)][finding.test] = None
     if examples:
         yield Line("distinct failures", rule="=")
-    for key, failure in examples.items():
-        yield Line(text.one_line(text.some(list(tests[key]), 1)), "red", rule="_")
+    for place, failure in examples.items():
+        yield Line(text.one_line(text.some(list(tests[place]), 1)), "red", rule="_")
         yield Line(failure.traceback)
+
+
+def _place(failure: Failure) -> str:
+    return failure.fingerprint + (failure.message if failure.kind == "Crash" else "")
 
 
 def summary(report: Report, verbose: bool = False) -> Iterator[Line]:
     yield from _chosen(report)
-    before = FlakyBefore()
-    noted = [
-        replace(f, notes=(*f.notes, before)) if f.test in report.flaky_before else f
-        for f in report.findings
-    ]
-    open_cases = [finding for finding in noted if not finding.quarantined]
-    for verdict in TROUBLED:
-        findings = [finding for finding in open_cases if finding.verdict is verdict]
-        yield from _section(f"{verdict.value} tests", findings, colour_of(verdict))
-    yield from _section("failures that belong to no one test", report.shared_failures, "red")
-    quarantined = [finding for finding in report.findings if finding.quarantined]
-    yield from _section("quarantined tests", quarantined, "yellow")
+    for section in _sections(report):
+        yield from _section(report, section, verbose)
+    polluters = wording.new_polluters(report)
+    open_cases = [f for f in report.findings if not f.quarantined and f.test not in polluters]
     not_run = [finding for finding in open_cases if finding.verdict is Verdict.NOT_RUN]
     if not_run:
         yield Line("tests with too few runs", "red", rule="=")
@@ -114,68 +157,94 @@ def _chosen(report: Report) -> Iterator[Line]:
         yield from [Line(f"  and {len(names) - LIST_LIMIT} more")] if names[LIST_LIMIT:] else []
 
 
-def _section(title: str, findings: list[Finding], colour: str) -> Iterator[Line]:
-    if findings:
-        yield Line(title, colour, rule="=")
-    if any(each.verdict is Verdict.FRAGILE and each.conditions for each in findings):
+def _section(report: Report, section: Section, verbose: bool) -> Iterator[Line]:
+    yield Line(section.title, section.colour, rule="=")
+    firsts = [group[0] for group in section.groups]
+    if any(each.verdict is Verdict.FRAGILE and each.conditions for each in firsts):
         yield Line(wording.PROVOKED)
-    groups: dict[object, list[Finding]] = defaultdict(list)
+    described = section.described(verbose)
+    for group in described:
+        if blame := wording.blame(report, group):
+            yield Line(text.one_line(blame, 600), section.colour)
+        yield from describe(group, section.colour, report, verbose)
+        yield from fix_line(report, group)
+    told = {group[0].test for group in described}
+    if rest := [each for group in section.groups if group[0].test not in told for each in group]:
+        yield from _names(report, rest[:NAMES_LIMIT], section.colour)
+        more = f"and {len(rest) - NAMES_LIMIT} more. " if rest[NAMES_LIMIT:] else ""
+        yield Line(f"{more}-v describes every test, and so does --flake-json", section.colour)
+
+
+def fix_line(report: Report, group: Group) -> Iterator[Line]:
+    if wording.may_be_repaired(group[0]):
+        yield Line(f"  fix:        {own_command(['fix', group[0].test], report.root)}")
+    elif wording.blame(report, group):
+        yield Line("  fix:        undo what it changes, with monkeypatch or a fixture's teardown")
+
+
+def _names(report: Report, findings: Sequence[Finding], colour: str) -> Iterator[Line]:
     for finding in findings:
-        groups[_story(finding)].append(finding)
-    for group in groups.values():
-        yield from describe(group, colour)
-        if wording.may_be_repaired(group[0]):
-            yield Line(f"  fix:        {shell_line(['flakedetect', 'fix', group[0].test])}")
-
-
-def _story(finding: Finding) -> object:
-    """Equal for the findings that one description serves."""
-    if finding.cause in (Cause.POLLUTED, Cause.BRITTLE):
-        return finding.cause, finding.culprits, finding.state, finding.notes
-    if finding.conditions and finding.where:
-        return finding.conditions, finding.where, finding.notes
-    if finding.failed_attempts and finding.verdict is not Verdict.FLAKY:
-        function = function_of(finding.test)
-        places = frozenset(failure.fingerprint for failure in finding.failed_attempts)
-        notes = () if finding.cause == Cause.NOT_IDEMPOTENT else finding.notes
-        return function, places, finding.verdict, finding.cause, notes
-    return finding.test
-
-
-def describe(group: list[Finding], colour: str) -> Iterator[Line]:
-    """Tests with one cause. The first stands for all in the details."""
-    for finding in group[:LIST_LIMIT]:
-        strip = finding.strip if len(finding.strip) <= STRIP_LIMIT else ""
         name = f"{finding.verdict.value.upper()} {text.one_line(finding.test)}"
-        strip = "" if finding.verdict is Verdict.FRAGILE and not finding.failures else strip
-        yield Line(f"{name}   {wording.tally(finding)}   {strip}".rstrip(), colour)
-    if group[LIST_LIMIT:]:
+        tally = wording.tally_in(report, finding)
+        only_provoked = finding.verdict is Verdict.FRAGILE and not finding.failures
+        is_telling = not only_provoked and tally == wording.tally(finding)
+        strip = finding.strip if is_telling and len(finding.strip) <= STRIP_LIMIT else ""
+        yield Line(f"{name}   {text.one_line(tally)}   {strip}".rstrip(), colour)
+
+
+def describe(
+    group: Group, colour: str, report: Report = _NO_REPORT, verbose: bool = False
+) -> Iterator[Line]:
+    """Tests with one cause. The first stands for all in the details."""
+    named = group if verbose else group[:NAMES_LIMIT]
+    yield from _names(report, named, colour)
+    if len(group) > len(named):
         alike = "with the same cause" if group[0].cause else "that fail at the same line"
-        yield Line(f"and {len(group) - LIST_LIMIT} more {alike}", colour)
+        yield Line(f"and {len(group) - len(named)} more {alike}", colour)
+    yield from (Line(f"  {line}") for line in details(report, group))
+
+
+def details(report: Report, group: Group) -> Iterator[str]:
+    """What follows the names of a finding's tests: cause, messages and commands."""
     first = group[0]
     if sentence := wording.cause_sentence(first):
         together = f"all {len(group)}: " if len(group) > 1 else ""
-        yield Line(f"  {together}{text.one_line(sentence, 600)}")
-    if advice := wording.advice(first):
-        yield Line(f"  {text.one_line(advice, 600)}")
-    yield from (Line(f"  {line}") for line in _errors(group))
-    yield from (Line(f"  {text.one_line(each, 600)}") for each in sentences(first.notes))
-    if first.quarantined and first.verdict is Verdict.BROKEN:
-        yield Line("  it never passed: it is broken, and the quarantine hides that")
+        yield f"{together}{text.one_line(sentence, 600)}"
+    if advice := wording.advice(*group):
+        yield text.one_line(advice, 600)
+    yield from _errors(group)
+    for each in (*sentences(first.notes), *wording.standing(report, first)):
+        yield text.one_line(each, 600)
     if first.replay:
-        yield Line(f"  replay:     {command(first.replay)}")
-    is_open = first.verdict is Verdict.FLAKY and not first.quarantined
+        yield f"replay:     {command(first.replay, report.root)}"
+    # What a change brings is for its author to fix, and its victims may be other people's tests.
+    is_the_changes = report.is_new(first.test) or not report.chosen.keys().isdisjoint(
+        first.culprits
+    )
+    is_open = first.verdict is Verdict.FLAKY and not first.quarantined and not is_the_changes
     if is_open and first.replay and wording.may_be_quarantined(first):
-        yield Line(f"  quarantine: {shell_line(['flakedetect', 'quarantine', 'add', first.test])}")
+        yield f"quarantine: {own_command(['quarantine', 'add', first.test], report.root)}"
 
 
-def _errors(group: list[Finding]) -> Iterator[str]:
-    """The first test's first error is the one that its cause and replay give."""
-    distinct: dict[object, tuple[str, Failure]] = {}
-    for finding in group:
+def _distinct_errors(group: Group) -> list[tuple[str, Failure]]:
+    """The first test's, which its cause and replay give, and then those that say something else."""
+    first, *others = group
+    own: dict[tuple[str, str], Failure] = {}
+    for failure in first.failed_attempts:
+        own.setdefault(failure.gist, failure)
+    errors = [(first.test, failure) for failure in own.values()]
+    said = {words for _, words in own}
+    for finding in others:
         for failure in finding.failed_attempts:
-            distinct.setdefault(failure.gist, (finding.test, failure))
-    for place, (test, failure) in enumerate(list(distinct.values())[:ERROR_LIMIT]):
+            if failure.gist[1] not in said:
+                said.add(failure.gist[1])
+                errors.append((finding.test, failure))
+    return errors
+
+
+def _errors(group: Group) -> Iterator[str]:
+    distinct = _distinct_errors(group)
+    for place, (test, failure) in enumerate(distinct[:ERROR_LIMIT]):
         if place == 0:
             yield wording.headline(failure)
         elif test == group[0].test:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.model import (
@@ -10,12 +10,16 @@ from pytest_flakedetect.model import (
     Failure,
     Finding,
     ProbeCounts,
+    Report,
     Verdict,
     sentences,
 )
+from pytest_flakedetect.nodeid import short_name
 from pytest_flakedetect.notes import (
+    FlakyBefore,
     LeavesGarbage,
     NeverStopped,
+    Rate,
     SharedSetUp,
     StillRunning,
     Unmarkable,
@@ -60,6 +64,63 @@ def tally(finding: Finding) -> str:
     return f"failed {finding.failures} of {finding.runs}"
 
 
+def tally_in(report: Report, finding: Finding) -> str:
+    """A change's rounds seldom hold the polluter, so their count would make it look harmless."""
+    is_about_a_change = finding.test in report.ages or finding.test in report.chosen
+    if is_about_a_change and finding.cause == Cause.POLLUTED and _is_certain(finding):
+        return f"fails every time after {_culprits(finding, short=True)}"
+    return tally(finding)
+
+
+def _is_certain(finding: Finding) -> bool:
+    return not any(isinstance(note, Rate) for note in finding.notes)
+
+
+def _culprits(finding: Finding, short: bool = False) -> str:
+    names = [short_name(each) if short else each for each in finding.culprits]
+    culprits = " then ".join(names[:4]) + (" and others" if names[4:] else "")
+    by_import = all("::" not in culprit for culprit in finding.culprits)
+    return f"the import of {culprits}" if by_import else culprits
+
+
+def new_polluters(report: Report) -> set[str]:
+    """The tests that pass, and with this change make others fail."""
+    victims = (f for f in report.findings if f.cause == Cause.POLLUTED and report.is_new(f.test))
+    return {culprit for victim in victims for culprit in victim.culprits}
+
+
+def blame(report: Report, group: Sequence[Finding]) -> str | None:
+    """What the author of a change must hear first, where the failing tests are not at fault."""
+    first = group[0]
+    if first.cause != Cause.POLLUTED or not report.is_new(first.test):
+        return None
+    is_added = len(first.culprits) == 1 and first.culprits[0] in report.new_culprits
+    who = f"{'your new' if is_added else 'with this change,'} {_culprits(first, short=True)}"
+    when = "whenever" if _is_certain(first) else "at times when"
+    them = "them" if group[1:] else short_name(first.test)
+    return f"{who} breaks {count(len(group), 'test')} {when} it runs before {them}"
+
+
+def explanation(report: Report, finding: Finding) -> list[str]:
+    """What is known of the cause, without notes, messages and commands."""
+    words = [cause_sentence(finding), advice(finding), *standing(report, finding)]
+    return list(filter(None, words))
+
+
+def standing(report: Report, finding: Finding) -> Iterator[str]:
+    """Why a finding does or does not count against the run."""
+    if finding.unexcused:
+        yield f"its quarantine does not cover this {finding.unexcused}: see raises= and match="
+    elif finding.quarantined and not report.quarantine_excuses(finding):
+        yield "the change has broken it outright, and no quarantine excuses that"
+    elif finding.quarantined and finding.verdict is Verdict.BROKEN:
+        yield "it never passed: it is broken, and the quarantine hides that"
+    if age := report.ages.get(finding.test):
+        yield f"{'new' if age.is_new else 'not new'}: {age.reason}"
+    elif finding.test in report.flaky_before:
+        yield str(FlakyBefore())
+
+
 def also_tried(probes: ProbeCounts, tests: Sequence[str]) -> str:
     """What else the clean tests went through."""
     alone = sum(test in probes.alone for test in tests)
@@ -69,12 +130,12 @@ def also_tried(probes: ProbeCounts, tests: Sequence[str]) -> str:
     return "".join(f", nor {part}" for part in parts)
 
 
-def advice(finding: Finding) -> str | None:
-    """The line that touches the factor, and the usual honest repair."""
-    for factor, _ in factors.known(finding.conditions):
-        line = (
-            f"{finding.where} {factor.words.verb}; " if finding.where and factor.words.verb else ""
-        )
+def advice(*group: Finding) -> str | None:
+    """The lines that touch the factor, and the usual honest repair."""
+    lines = list(dict.fromkeys(each.where for each in group if each.where))
+    for factor, _ in factors.known(group[0].conditions):
+        where = f"each of {some(lines)}" if lines[1:] else "".join(lines)
+        line = f"{where} {factor.words.verb}; " if where and factor.words.verb else ""
         return f"{line}usual repair: {factor.words.advice}"
     return None
 
@@ -94,20 +155,18 @@ def may_be_quarantined(finding: Finding) -> bool:
     return markable and not any(map(is_complaint, finding.failed_attempts))
 
 
-def account(finding: Finding) -> list[str]:
+def account(report: Report, finding: Finding) -> list[str]:
     """What a JUnit file or another reporter says of a test that is in trouble."""
-    lines = [f"{finding.verdict.value}: {tally(finding)}", cause_sentence(finding)]
-    lines += sentences(finding.notes)
-    lines.append(f"replay: {command(finding.replay)}" if finding.replay else None)
+    lines = [f"{finding.verdict.value}: {tally_in(report, finding)}", cause_sentence(finding)]
+    lines += [*sentences(finding.notes), *standing(report, finding)]
+    lines.append(f"replay: {command(finding.replay, report.root)}" if finding.replay else None)
     return list(filter(None, lines))
 
 
 def cause_sentence(finding: Finding) -> str | None:
     if known := factors.known(finding.conditions):
         return " and ".join(factor.describe(value) for factor, value in known)
-    culprits = " then ".join(finding.culprits[:4]) + (" and others" if finding.culprits[4:] else "")
-    if all("::" not in culprit for culprit in finding.culprits):
-        culprits = f"the import of {culprits}"
+    culprits = _culprits(finding)
     state, at = some(finding.state), f" at {finding.where}" if finding.where else ""
     left = next((_LEFT[type(each)] for each in finding.notes if type(each) in _LEFT), "changed")
     match finding.cause:
