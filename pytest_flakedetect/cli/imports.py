@@ -13,7 +13,7 @@ import click
 
 from pytest_flakedetect import text
 from pytest_flakedetect.checkout.vcs.ci import current_build
-from pytest_flakedetect.checkout.vcs.naming import commit_named, repo_name
+from pytest_flakedetect.checkout.vcs.naming import branch_at, commit_named, project_name, repo_name
 from pytest_flakedetect.checkout.vcs.worktree import Worktree
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import Project, db_option, find_project, json_option
@@ -98,7 +98,7 @@ class ImportTotals:
 @click.command("import")
 @click.argument("files", nargs=-1)
 @click.option("--commit", metavar="SHA", help="For reports that name none. Default: from CI.")
-@click.option("--branch", metavar="NAME", help="Default: from CI.")
+@click.option("--branch", metavar="NAME", help="Default: from CI, or that of --commit HEAD.")
 @click.option("--run", metavar="ID", help="The CI run, to tell identical reports apart.")
 @click.option("--pipeline", metavar="NAME", help="Default: from CI.")
 @click.option("--repo", metavar="NAME", help="Default: the name that pytest runs here get.")
@@ -181,6 +181,8 @@ def report_origin(
     commit, branch, run, pipeline = (
         options.get(name) or build[name] for name in ("commit", "branch", "run", "pipeline")
     )
+    if options["commit"] and not branch:
+        branch = branch_at(root, options["commit"])
     if not repo:
         tree = Worktree(root)
         ours = repo_name(tree)
@@ -189,4 +191,5 @@ def report_origin(
             say(f"warning: the repository is named {repo}, after its folder.{refusal}")
         if history is not None:
             repo = ours.as_stored(history.repos, commit, is_inside(history.path, root))
-    return Provenance(repo, commit, branch, "", env, env, run, pipeline)
+    folder = project_name(root) if project.has_settings else None
+    return Provenance(repo, commit, branch, "", env, env, run, pipeline, folder)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_flakedetect.checkout.vcs.owners import Authorship
-from pytest_flakedetect.cli.project import other_histories
+from pytest_flakedetect.cli.project import find_project, other_histories
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.database import decoding
+from pytest_flakedetect.history.scope import only_scope
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.model import Cause, Finding, Verdict
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.changes import Request
-from pytest_flakedetect.team.scores.board import chosen_repos
 from pytest_flakedetect.workflows.verdicts import joint_report
 
 
@@ -33,17 +33,16 @@ class LastRun(NamedTuple):
 def last_run(history: History, repo: str | None) -> LastRun:
     """The newest detection that finished, or a later run in which a retry passed.
 
-    Runs that the history has set aside are passed over.
+    Runs of other projects and branches, and those that the history has set aside, are passed over.
     """
-    repos = chosen_repos(history, repo)
-    if len(repos) > 1:
-        raise InputError(f"The history has several repositories. Give --repo: {', '.join(repos)}.")
+    scope = only_scope(history, repo, find_project().root)
     passed_over: list[str] = []
     with decoding(history.path):
-        timelines = (Timeline(history, name, None, None) for name in repos)
-        set_aside = {each.run.uid: each.reason for one in timelines for each in one.dropped}
+        timeline = Timeline(history, scope.repo, None, None, scope=scope)
+        ours = {run.uid for run in timeline.runs}
+        set_aside = {each.run.uid: each.reason for each in timeline.dropped}
         for run in reversed(history.runs()):
-            if run.provenance.repo in repos and run.finished_at and run.kind in _OPTIONS:
+            if run.uid in ours and run.finished_at and run.kind in _OPTIONS:
                 found = _read(history, run)
                 if run.kind != "detect" and not found.with_verdict(Verdict.FLAKY):
                     continue
@@ -53,9 +52,10 @@ def last_run(history: History, repo: str | None) -> LastRun:
                 passed_over.append(f"{found.name} is set aside, because {reason}")
     if passed_over:
         raise InputError(f"{passed_over[0]}. Run `pytest --flake-detect=20` again.")
+    place = " for this branch" if timeline.on_other_branches else ""
     raise InputError(
-        f"The history {history.path} has no finished detection. Run `pytest --flake-detect=20`. "
-        + other_histories(history.path)
+        f"The history {history.path} has no finished detection{place}. "
+        f"Run `pytest --flake-detect=20`. {other_histories(history.path)}"
     )
 
 

@@ -36,6 +36,7 @@ _ROOT_SIGNS = (".flakedetect", "pyproject.toml", "setup.py", ".git")
 class Project:
     root: Path
     settings: dict[str, Any]  # pytest's ini values, as written
+    has_settings: bool = True  # or the root is only a guess
 
     def _db_flag(self) -> str | None:
         """The last --flake-db in addopts and PYTEST_ADDOPTS."""
@@ -63,9 +64,10 @@ class Project:
         return History(path or default_path(self.root), own_folder=path is None)
 
 
-def find_project() -> Project:
+def find_project(start: Path | None = None) -> Project:
     """Without importing pytest, which would double the time that a query takes."""
-    folders = (Path.cwd(), *Path.cwd().parents)
+    start = start or Path.cwd()
+    folders = (start, *start.parents)
     top = next((folder for folder in folders if (folder / ".git").exists()), folders[-1])
     if found := _nearest_settings(folders[: folders.index(top) + 1]):
         path, settings = found
@@ -78,7 +80,7 @@ def find_project() -> Project:
                 f"keeps another history there. Add an empty pytest.ini to {top}"
             )
     roots = (folder for folder in folders if any((folder / sign).exists() for sign in _ROOT_SIGNS))
-    return Project(next(roots, folders[0]), {})
+    return Project(next(roots, folders[0]), {}, has_settings=False)
 
 
 def _nearest_settings(folders: Iterable[Path]) -> tuple[Path, dict[str, Any]] | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_flakedetect.checkout.vcs.lineage import Lineage
 from pytest_flakedetect.history.packing import FAILED_CELLS
 from pytest_flakedetect.model import Cause, Outcome, Verdict
 from pytest_flakedetect.stats import OUTAGE_MIN_TESTS
@@ -18,9 +20,24 @@ DIAGNOSING_KINDS = ("verify", "diagnosis")
 CONTROLLED_KINDS = ("detect", "why")
 
 Code = tuple[str | None, str, str]  # commit, fingerprint and environment, within one repository
+Source = tuple[str | None, str]  # the first two
 
 _PASS, _FAIL = int(Outcome.PASSED), int(Outcome.FAILED)
 _COUNTS = bytes(c == _PASS or c in FAILED_CELLS for c in range(256))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The runs that an answer rests on. `history.scope` finds those that a checkout means."""
+
+    repo: str
+    name: str  # the repository's, or REPO:FOLDER where it has several projects
+    projects: tuple[str, ...] | None = None  # the project's folder, then its earlier ones
+    lineage: Lineage | None = None  # None takes every branch
+    source: Callable[[], Source] | None = None  # of the checkout. Asking takes a look at its files
+
+    def has_project(self, project: str | None) -> bool:
+        return self.projects is None or project is None or project in self.projects
 
 
 class StoredTrace(NamedTuple):

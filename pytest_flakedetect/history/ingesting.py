@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_flakedetect.history.importing import Batch
+from pytest_flakedetect.history.spellings import unify
 from pytest_flakedetect.history.store import History
 from pytest_flakedetect.history.traces import write_columns
 from pytest_flakedetect.model import Execution, Finding, Provenance, Purpose
@@ -39,7 +40,9 @@ def ingest(history: History, provenance: Provenance, key: str, results: Iterable
     with history.writing():
         if database.value("SELECT id FROM runs WHERE uid = ?", f"{digest}-0") is not None:
             return 0
-        names = history.bulk_names(history.intern_repo(provenance.repo))
+        repo = history.intern_repo(provenance.repo)
+        node_ids = unify(history, repo, {result.execution.test for result in ordered})
+        names = history.bulk_names(repo)
         for number, traces in enumerate(runs):
             uid = f"{digest}-{number}"
             began = min(trace[0].ran_at for trace in traces)
@@ -48,7 +51,8 @@ def ingest(history: History, provenance: Provenance, key: str, results: Iterable
             for position, trace in enumerate(traces):
                 tests, cells, seconds, failures = Batch.of([result.execution for result in trace])
                 place = (run, f"{uid}-{position}", position, trace[0].purpose)
-                write_columns(database, *place, names.intern(tests), cells, seconds, failures)
+                numbers = names.intern([node_ids.get(test, test) for test in tests])
+                write_columns(database, *place, numbers, cells, seconds, failures)
             ended = max(trace[-1].ran_at for trace in traces)
             database.execute("UPDATE runs SET finished_at = ? WHERE id = ?", ended, run)
     return len(ordered)
@@ -65,6 +69,7 @@ def add_findings(
     """Add them to the run that `key` brought, or to one of their own. Returns how many are new."""
     digest = _digest(provenance, key)
     with history.writing():
+        unify(history, history.intern_repo(provenance.repo), [one.test for one in findings])
         uid = f"{digest}-0"
         if not counts or history.database.value("SELECT id FROM runs WHERE uid = ?", uid) is None:
             kind = KIND if counts else "diagnosis"

@@ -28,6 +28,11 @@ def give_findings_one_form(database: Database) -> None:
             database.execute("UPDATE runs SET details = ? WHERE id = ?", json.dumps(details), run)
 
 
+def forget_unknown_branches(database: Database) -> None:
+    """The server took the word that `push` sends in the place of a branch for a branch."""
+    database.execute("UPDATE runs SET branch = NULL WHERE branch = '(unknown)'")
+
+
 def _finding(body: bytes) -> bytes:
     fields = unpack_json(body)
     fields["replay"] = _replay(fields["replay"])

@@ -85,6 +85,10 @@ class BulkNames:
         numbers.update(self._add(new))
         return list(map(numbers.__getitem__, tests))
 
+    def surely_has(self, test: str) -> bool:
+        """Without a query, so the answer is False for the names beyond those in memory."""
+        return test in self._numbers
+
     def _add(self, tests: list[str]) -> zip[tuple[str, int]]:
         first = self.count
         for start in range(0, len(tests), _PER_STATEMENT):

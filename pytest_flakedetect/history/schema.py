@@ -128,6 +128,11 @@ MIGRATIONS: tuple[tuple[str | Callable[[Database], None], ...], ...] = (
             COALESCE('random-seed=' || random_seed, '')
             WHERE hash_seed IS NOT NULL OR random_seed IS NOT NULL""",
     ),
-    (migrations.give_findings_one_form,),
+    (
+        migrations.give_findings_one_form,
+        # pytest's rootdir, from the top of the checkout. A run without one counts for every project.
+        "ALTER TABLE runs ADD COLUMN project TEXT",
+        migrations.forget_unknown_branches,
+    ),
 )
 # fmt: on

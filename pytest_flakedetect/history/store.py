@@ -13,7 +13,7 @@ from pytest_flakedetect import extras
 from pytest_flakedetect.history import packing
 from pytest_flakedetect.history.database import Database, HistoryError, is_url
 from pytest_flakedetect.history.database_sqlite import SqliteDatabase
-from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS
+from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS, Scope
 from pytest_flakedetect.history.names import BulkNames, Names
 from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.history.traces import delete_trace, read_trace, write_trace
@@ -61,7 +61,7 @@ class History:
         return self._database
 
     def close(self) -> None:
-        self._forget_names()
+        self.forget_names()
         self._database.close()
 
     def wait_for_locks(self, seconds: float) -> None:
@@ -93,6 +93,7 @@ class History:
                     environment_label=provenance.environment_label,
                     ci_run=provenance.ci_run,
                     pipeline=provenance.pipeline,
+                    project=provenance.project,
                     details=json.dumps(dict(details or {})),
                 )
         return uid
@@ -197,12 +198,34 @@ class History:
         )
         return [name for (name,) in rows]
 
-    def runs(self) -> list[Run]:
+    def projects(self, repo: str) -> list[str]:
+        """The folders of the pytest roots that have runs."""
+        return self._distinct("project", repo)
+
+    def branches(self, repo: str) -> list[str]:
+        return self._distinct("branch", repo)
+
+    def commits(self, repo: str, branch: str | None = None) -> list[str]:
+        return self._distinct("commit_sha", repo, branch)
+
+    def _distinct(self, column: str, repo: str, branch: str | None = None) -> list[str]:
+        where, values = ("AND branch = ?", [branch]) if branch else ("", [])
+        rows = self._query(
+            f"SELECT DISTINCT {column} FROM runs JOIN repos ON repos.id = repo WHERE name = ?"
+            f" AND kind <> 'log' AND {column} IS NOT NULL {where} ORDER BY {column}",
+            repo,
+            *values,
+        )
+        return [value for (value,) in rows]
+
+    def runs(self, kind: str | None = None) -> list[Run]:
         """Every run, oldest first. Those with one time keep their order, as in the timeline."""
+        where, values = ("WHERE kind = ?", [kind]) if kind else ("", [])
         rows = self._query(
             "SELECT uid, kind, started_at, finished_at, details, code_changed, name, commit_sha,"
-            " branch, fingerprint, environment, environment_label, ci_run, pipeline"
-            " FROM runs JOIN repos ON repos.id = repo ORDER BY started_at, runs.id"
+            " branch, fingerprint, environment, environment_label, ci_run, pipeline, project"
+            f" FROM runs JOIN repos ON repos.id = repo {where} ORDER BY started_at, runs.id",
+            *values,
         )
         return [
             Run(uid, kind, Provenance(*origin), began, ended, json.loads(details), bool(changed))
@@ -238,8 +261,11 @@ class History:
         return timeline.clean_rounds(except_run)
 
     def known_flaky(self, provenance: Provenance, branch: str | None = None) -> set[str]:
-        """The tests that this repository's runs, or those of one branch, hold as flaky."""
-        return Timeline(self, provenance.repo, None, branch).held_as_flaky(provenance.code[1:])
+        """The tests that this project's runs, or those of one branch, hold as flaky."""
+        repo, project = provenance.repo, provenance.project
+        projects, source = (project,) if project else None, provenance.code[1:3]
+        scope = Scope(repo, repo, projects, source=lambda: source)
+        return Timeline(self, repo, None, branch, scope=scope).held_as_flaky()
 
     def latest_findings(self, provenance: Provenance) -> dict[str, Finding]:
         """Each test's newest finding on this code. `not-run` never hides an older one."""
@@ -279,10 +305,11 @@ class History:
             cells = ", ".join(map(str, packing.FAILED_CELLS))
             ids = self._database.rows(
                 "SELECT traces.id FROM traces JOIN runs ON runs.id = run"
-                " WHERE repo = ? AND purpose <> ? AND traces.id IN"
+                " WHERE repo = ? AND ? IN ('', COALESCE(project, ?)) AND purpose <> ? AND traces.id IN"
                 f" (SELECT trace FROM failed_executions WHERE test = ? AND cell IN ({cells}))"
                 f" ORDER BY {_SAME_CODE} DESC, started_at DESC, runs.uid, position DESC LIMIT ?",
                 names.repo,
+                *[provenance.project or ""] * 2,
                 Purpose.RETRY.value,
                 names.numbers[test],
                 *_code(provenance),
@@ -308,10 +335,11 @@ class History:
             with self._database.writing():
                 yield
         except BaseException:
-            self._forget_names()  # they may hold numbers that were rolled back
+            self.forget_names()  # they may hold numbers that were rolled back
             raise
 
-    def _forget_names(self) -> None:
+    def forget_names(self) -> None:
+        """For this package's modules, once the stored names may differ from those kept here."""
         self._names.clear()
         self._bulk_names = None
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pytest_flakedetect.history import evidence, packing
 from pytest_flakedetect.history.database import Database
-from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, StoredTrace, failures_in
+from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, Scope, Source, StoredTrace, failures_in
 from pytest_flakedetect.history.names import Names
 from pytest_flakedetect.judge import verdict_of
 from pytest_flakedetect.model import Finding, Outcome, Purpose, Verdict
@@ -43,6 +43,18 @@ class RunFacts(NamedTuple):
     pipeline: str | None
     ci_run: str | None
     code_changed: int
+    project: str | None
+
+    @property
+    def source(self) -> Source:
+        return self.commit, self.fingerprint
+
+
+class StoredFinding(NamedTuple):
+    run: RunFacts
+    verdict: str
+    cause: str | None
+    body: bytes
 
 
 class Row(NamedTuple):
@@ -85,14 +97,18 @@ class Timeline:
         since: float | None,
         branch: str | None,
         code: Code | None = None,
+        scope: Scope | None = None,
     ) -> None:
+        self.scope = scope or Scope(repo, repo)
+        self.runs: list[RunFacts] = []  # oldest first, also those that are no evidence
+        self.on_other_branches: list[RunFacts] = []
         self.rows: list[Row] = []
         self.tests: list[str] = []
         self.numbers: dict[str, int] = {}
         self.dropped: list[DroppedRun] = []
         self.scattered: dict[int, list[tuple[int, int]]] = defaultdict(list)  # rows and cells
         self._lines: list[bytes] = []
-        self._findings: dict[int, tuple[bool, RunFacts, bytes]] = {}
+        self.findings: dict[int, list[StoredFinding]] = {}  # by test, oldest first
         self._database = history.database
         with history.reading(repo) as names:
             if names is not None:
@@ -155,15 +171,36 @@ class Timeline:
                     return index
         return None
 
-    def held_as_flaky(self, current: Code) -> set[str]:
-        """The tests that flaked and are not released, or that flaked on this very code."""
-        held = set()
-        for test in self.failed_tests():
-            flakes = self.flakes(column := self.column(test))
-            here = any(self.rows[index].code == current for index in flakes)
-            if here or (flakes and self.release(column, flakes) is None):
-                held.add(self.tests[test])
-        return held
+    def resolved(self, column: bytes, flakes: Sequence[int]) -> int | None:
+        """The row at which it earned release, unless the checkout is back at code that flaked."""
+        row = self.release(column, flakes)
+        if row is None or any(self.is_checked_out(self.rows[index].run) for index in flakes):
+            return None
+        return row
+
+    def is_checked_out(self, run: RunFacts) -> bool:
+        lineage, source = self.scope.lineage, self.scope.source
+        may_be = lineage is None or lineage.head in (None, run.commit)
+        return may_be and source is not None and source() == run.source
+
+    def is_held(self, test: int) -> bool:
+        """Whether it flaked, and has not earned release since."""
+        column = self.column(test)
+        if flakes := self.flakes(column):
+            return self.resolved(column, flakes) is None
+        if (run := self.flaked_in_a_copy(test)) is None:
+            return False
+        later = (n for n, row in enumerate(self.rows) if row.detection and row.run.at > run.at)
+        return sum(column[index] == PASS for index in later) < PASSES_TO_RELEASE
+
+    def flaked_in_a_copy(self, test: int) -> RunFacts | None:
+        """The last `verify` or `fix` that saw it flake. Their executions are in no row."""
+        found = reversed(self.findings.get(test, ()))
+        flaky = (one.run for one in found if one.verdict == Verdict.FLAKY.value)
+        return next((run for run in flaky if run.kind in evidence.DIAGNOSING_KINDS), None)
+
+    def held_as_flaky(self) -> set[str]:
+        return {self.tests[t] for t in {*self.failed_tests(), *self.findings} if self.is_held(t)}
 
     def clean_rounds(self, except_run: str | None) -> dict[str, int]:
         """Passes in rounds, for each test that has some and never failed."""
@@ -179,15 +216,15 @@ class Timeline:
 
     def finding(self, test: int) -> tuple[RunFacts, Finding] | None:
         """The newest finding worth showing. One without a cause never hides a diagnosed one."""
-        if test not in self._findings:
-            return None
-        _, run, body = self._findings[test]
-        return run, packing.unpack_finding(self.tests[test], body)
+        found = self.findings.get(test, [])
+        for one in reversed([one for one in found if evidence.names_cause(one.cause)] or found):
+            return one.run, packing.unpack_finding(self.tests[test], one.body)
+        return None
 
     def _load(self, where: str, *values: Any) -> None:
         rows = self._database.rows
         verdicts: dict[int, dict[int, str]] = defaultdict(dict)
-        findings: dict[int, list[tuple[int, str | None, bytes]]] = defaultdict(list)
+        findings: dict[int, list[tuple[int, str, str | None, bytes]]] = defaultdict(list)
         for run, test, verdict, cause, body in rows(
             "SELECT run, test, verdict, cause, body FROM findings JOIN runs ON runs.id = run"
             f" WHERE {where}",
@@ -195,7 +232,7 @@ class Timeline:
         ):
             verdicts[run][test] = verdict
             if evidence.is_worth_showing(verdict, cause):
-                findings[run].append((test, cause, body))
+                findings[run].append((test, verdict, cause, body))
         traces: dict[int, list[StoredTrace]] = defaultdict(list)
         for run, _, *columns in sorted(
             rows(
@@ -209,17 +246,22 @@ class Timeline:
             traces[run].append(StoredTrace(*columns))
         for columns_of_run in rows(
             "SELECT id, uid, kind, started_at, finished_at, commit_sha, fingerprint, environment,"
-            f" branch, pipeline, ci_run, code_changed FROM runs WHERE {where}"
+            f" branch, pipeline, ci_run, code_changed, project FROM runs WHERE {where}"
             " ORDER BY started_at, id",
             *values,
         ):
             facts = RunFacts(*columns_of_run)
+            if not self.scope.has_project(facts.project):
+                continue
+            if self.scope.lineage and not self.scope.lineage.includes(facts):
+                self.on_other_branches.append(facts)
+                continue
+            self.runs.append(facts)
             only_diagnoses = facts.kind in evidence.DIAGNOSING_KINDS
             if only_diagnoses or self._add_run(facts, traces[facts.id], verdicts[facts.id]):
-                for test, cause, body in findings[facts.id]:
-                    diagnosed = evidence.names_cause(cause)
-                    if diagnosed or not self._findings.get(test, (False,))[0]:
-                        self._findings[test] = (diagnosed, facts, body)
+                for test, verdict, cause, body in findings[facts.id]:
+                    stored = StoredFinding(facts, verdict, cause, body)
+                    self.findings.setdefault(test, []).append(stored)
 
     def _add_run(self, run: RunFacts, traces: list[StoredTrace], verdicts: dict[int, str]) -> bool:
         """Add the run's rows, and say whether it is evidence."""

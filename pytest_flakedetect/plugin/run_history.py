@@ -7,6 +7,8 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pytest
@@ -23,6 +25,8 @@ from pytest_flakedetect.history import (
     is_url,
     red_runs,
 )
+from pytest_flakedetect.history.scope import checkout_scope
+from pytest_flakedetect.history.timeline import Timeline
 from pytest_flakedetect.lab.surroundings import Memory
 from pytest_flakedetect.model import Finding, Provenance, Purpose, Trace, new_uid
 from pytest_flakedetect.nodeid import file_of
@@ -146,7 +150,16 @@ class RunHistory(Memory):
         return self._read(partial(self._history.clean_rounds, self.provenance, self._run), {})
 
     def known_flaky(self, branch: str | None = None) -> set[str]:
-        return self._read(partial(self._history.known_flaky, self.provenance, branch), set())
+        """By the runs of one branch, or else by those that bear on the checkout."""
+        history, code = self._history, self.provenance
+
+        def on_this_branch() -> set[str]:
+            scope = checkout_scope(history, code.repo, Path(self._root))
+            scope = replace(scope, source=lambda: (code.commit, code.fingerprint))
+            return Timeline(history, code.repo, None, None, scope=scope).held_as_flaky()
+
+        query = partial(history.known_flaky, code, branch) if branch else on_this_branch
+        return self._read(query, set())
 
     def known_tests(self) -> set[str]:
         return self._read(partial(self._history.known_tests, self.provenance.repo), set())

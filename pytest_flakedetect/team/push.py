@@ -23,7 +23,6 @@ from pytest_flakedetect.team.server import findings, protocol
 
 # A request's id depends on how its run was split, so changing this would send large runs twice.
 PART_BYTES = 4 * 2**20
-UNKNOWN = "(unknown)"
 _ADVICE = {
     401: f"Set {protocol.KEY_VARIABLE} to the key that the server has.",
     404: "Check that --url is the address of `flakedetect serve`.",
@@ -167,12 +166,13 @@ def _head(parcel: Parcel, part: int) -> Payload:
     origin = parcel.provenance
     labels = {
         "repo": origin.repo,
-        "branch": origin.branch or UNKNOWN,
+        "branch": origin.branch or protocol.NO_BRANCH,
         "commit_sha": origin.commit,
         "ci_run_id": origin.ci_run or "local",
         "fingerprint": origin.fingerprint,
         "environment": origin.environment,
         "pipeline": origin.pipeline,
+        "project": origin.project,
     }
     head = {name: _fit(value) for name, value in labels.items() if value}
     identity = sha256(parcel.identity.encode()).hexdigest()

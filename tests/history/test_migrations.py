@@ -28,6 +28,7 @@ def store_in_schema_2(path, body):
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("UPDATE findings SET body = ?", [body])
         database.execute("UPDATE runs SET details = ?", [details])
+        database.execute("ALTER TABLE runs DROP COLUMN project")
         database.execute("PRAGMA user_version = 2")
 
 

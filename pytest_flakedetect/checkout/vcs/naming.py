@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pytest_flakedetect.checkout.vcs.ci import current_build
-from pytest_flakedetect.checkout.vcs.git import Git, hosted_name
+from pytest_flakedetect.checkout.vcs.git import Git, GitError, hosted_name
+from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.checkout.vcs.worktree import Worktree
 from pytest_flakedetect.errors import InputError
 
@@ -43,6 +45,22 @@ def repo_name(tree: Worktree) -> RepoName:
         return RepoName(name, is_guess=False)
     folder = (origin or tree.top).rstrip("/\\").removesuffix(".git").rstrip("/\\")
     return RepoName(os.path.basename(folder) or "project", is_guess=True)
+
+
+def project_name(root: str | Path) -> str | None:
+    """A rootdir's folder within its checkout: "." at the top, and None outside any."""
+    folder = Path(os.path.realpath(root))
+    top = top_of(folder)
+    return folder.relative_to(top).as_posix() if (top / ".git").exists() else None
+
+
+def branch_at(root: str, commit: str) -> str | None:
+    """The branch that is checked out, if this commit is its newest."""
+    try:
+        head, ref = Git().run(root, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split()
+    except (GitError, ValueError):
+        return None
+    return ref.removeprefix("refs/heads/") if head == commit and ref != "HEAD" else None
 
 
 def hosted_as_stored(name: str, known: Sequence[str], adopt_folder: bool) -> str:

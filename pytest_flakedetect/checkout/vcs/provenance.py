@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pytest_flakedetect.checkout.vcs.ci import current_build
 from pytest_flakedetect.checkout.vcs.environment import digest_of, environment_digest
 from pytest_flakedetect.checkout.vcs.git import NoCheckout
-from pytest_flakedetect.checkout.vcs.naming import repo_name
+from pytest_flakedetect.checkout.vcs.naming import project_name, repo_name
 from pytest_flakedetect.checkout.vcs.outputs import ANY_CONTENT, UNCHANGED, Leftovers, is_source
 from pytest_flakedetect.checkout.vcs.worktree import MAX_FILES, Snapshot, Worktree
 from pytest_flakedetect.model import Provenance, new_uid
@@ -37,6 +37,7 @@ class Checkout:
         self._outputs = {*map(tree.relative, outputs), *self._before.redirects}
         self._label = label
         # Two projects in one repository may use the same test ids.
+        self._project = project_name(root)
         self._environment = environment_digest(label, tree.relative(root))
         self._unique = new_uid()
         self.build = current_build()
@@ -77,6 +78,7 @@ class Checkout:
             environment_label=self._label,
             ci_run=self.build.run,
             pipeline=self.build.pipeline,
+            project=self._project,
         )
 
     def aftermath(self, leftovers: Leftovers) -> Aftermath:

@@ -21,6 +21,7 @@ from pytest_flakedetect.team.importers.values import MAX_SECONDS, failure_of
 T = TypeVar("T")
 
 KEY_HEADER, KEY_VARIABLE = "X-API-Key", "INGEST_API_KEY"
+NO_BRANCH = "(unknown)"  # for a sender that cannot tell, since the field is required
 MAX_BODY_BYTES = 16 * 2**20
 MAX_LABEL_BYTES = 500  # three of them share an entry in an index of PostgreSQL's
 STATUSES = {"passed": Outcome.PASSED, "failed": Outcome.FAILED, "skipped": Outcome.SKIPPED}
@@ -63,14 +64,16 @@ def body_of(body: bytes) -> Fields:
 
 def provenance_of(fields: Fields) -> Provenance:
     fields.number_to_text("ci_run_id")  # CI systems count their runs
+    repo, branch = fields.label("repo"), fields.label("branch")
     return Provenance(
-        repo=fields.label("repo"),
-        branch=fields.label("branch"),
+        repo=repo,
+        branch=None if branch == NO_BRANCH else branch,
         commit=fields.label("commit_sha"),
         ci_run=fields.label("ci_run_id"),
         fingerprint=fields.optional_label("fingerprint"),
         environment=fields.optional_label("environment"),
         pipeline=fields.optional_label("pipeline") or None,
+        project=fields.optional_label("project") or None,
     )
 
 
@@ -101,7 +104,9 @@ def _moment(written: str) -> float | None:
 
 def _digest(provenance: Provenance, results: list[Result]) -> str:
     """Resending must add nothing after an upgrade too, so what goes in here never changes."""
-    origin = [*provenance.code, provenance.branch, provenance.ci_run, provenance.pipeline]
+    branch = provenance.branch or NO_BRANCH
+    origin = [*provenance.code, branch, provenance.ci_run, provenance.pipeline]
+    origin += [provenance.project] if provenance.project else []
     rows = [(at, one.test, one.outcome, one.seconds, why.value) for at, one, why in results]
     return hashlib.sha256(json.dumps([origin, rows]).encode()).hexdigest()
 
