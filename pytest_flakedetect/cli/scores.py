@@ -22,21 +22,25 @@ from pytest_flakedetect.cli.project import (
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, is_url
+from pytest_flakedetect.checkout.vcs.top import top_of
+from pytest_flakedetect.history.evidence import Scope
+from pytest_flakedetect.history.scope import only_scope, scopes
 from pytest_flakedetect.nodeid import find_test
-from pytest_flakedetect.quarantine.policy import today
+from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.team import scoreboard
-from pytest_flakedetect.team.plain import plain
+from pytest_flakedetect.team.plain import with_state
 from pytest_flakedetect.team.scores import (
     Filters,
     LocalProject,
     Scoreboard,
     Thresholds,
     ranked,
-    scoreboards,
+    Triage,
 )
 from pytest_flakedetect.team.scores.formulas import DAY
 from pytest_flakedetect.team.scores.results import moment
+from pytest_flakedetect.team.scores.triage import Problem
 
 ROWS_SHOWN = 20
 
@@ -47,6 +51,12 @@ def no_runs_in(path: str) -> str:
         f"The history {path} has no runs yet{missing}. Fill it with pytest --flake-detect=20, "
         f"pytest --flake-record or flakedetect import. {other_histories(path)}"
     )
+
+
+def no_run_counts(path: str, filters: Filters) -> str:
+    if filters.days or filters.branch:
+        return "No run matches. Widen --days or --branch."
+    return f"The history {path} has no run of this project and branch. Try pytest --flake-detect=20."
 
 
 def now() -> float:
@@ -60,15 +70,31 @@ def filter_options(command: Command) -> Command:
     days = click.option(
         "--days", type=click.IntRange(1, 100_000), metavar="N", help="Only the last N days."
     )
-    branch = click.option("--branch", metavar="NAME", help="Only this branch.")
-    repo = click.option("--repo", metavar="NAME", help="Only this repository.")
+    branch = click.option("--branch", metavar="NAME", help="Only this branch, or '*' for all. Default: the current one and its base.")
+    repo = click.option("--repo", metavar="NAME", help="Only this repository, or REPO:FOLDER for one of its roots.")
     return days(branch(repo(command)))
 
 
 def project_boards(project: Project, history: History, filters: Filters) -> list[Scoreboard]:
-    """With the project's thresholds, checkout and date."""
+    """One for each repository or pytest root that is meant; none for an empty history."""
+    found = scopes(history, filters.repo, project.root)
+    return [_board(project, history, filters, scope) for scope in found]
+
+
+def project_board(project: Project, history: History, filters: Filters) -> Scoreboard:
+    """Raises `InputError` where several are meant."""
+    return _board(project, history, filters, only_scope(history, filters.repo, project.root))
+
+
+def _board(project: Project, history: History, filters: Filters, scope: Scope) -> Scoreboard:
+    """With the settings, checkout and date of the project that the runs belong to."""
+    if scope.projects and scope.source:
+        folder = top_of(project.root) / scope.projects[0]
+        if folder != project.root and folder.is_dir():
+            project = find_project(folder)
     limits = Thresholds.from_settings(project.settings)
-    return scoreboards(history, filters, limits, workspace=LocalProject(project.root), now=now())
+    workspace = LocalProject(project.root, policy=Policy.from_settings(today(), project.settings))
+    return Scoreboard(history, filters, limits, workspace=workspace, now=now(), scope=scope)
 
 
 @contextmanager
@@ -105,6 +131,9 @@ def top(
         lists = [b.top(include_clean=include_clean, limit=limit and limit + 1) for b in boards]
         scores = ranked(score for found in lists for score in found)
         is_cut = limit is not None and len(scores) > limit
+        triages = {board.repo: Triage(board) for board in boards}
+        listed = [(one, triages[one.repo].state(one.id)) for one in scores[:limit]]
+        problems = [] if as_json else [one for each in triages.values() for one in each.problems]
         notes = [
             line
             for board, found in zip(boards, lists, strict=True)
@@ -113,21 +142,19 @@ def top(
             )
         ]
     if as_json:
-        click.echo(json.dumps(plain(scores[:limit])))
+        click.echo(json.dumps([with_state(*pair) for pair in listed]))
         echo_lines(notes, err=True)
         return
     runs = sum(board.runs for board in boards)
     if scores:
-        echo_lines(scoreboard.table(scores[:limit], with_repo=len(boards) > 1))
+        echo_lines(scoreboard.table(listed, with_repo=len(boards) > 1))
     elif runs:
         echo_lines([Line(f"No flaky or failing test in {text.count(runs, 'run')}.")])
-    elif boards:
-        echo_lines([Line("No run matches. Widen --days or --branch.")])
-    else:
-        echo_lines([Line(no_runs_in(path))])
+    elif not problems:
+        echo_lines([Line(no_run_counts(path, Filters(days, branch, repo)) if boards else no_runs_in(path))])
     if is_cut:
         echo_lines([Line(f"These are the worst {limit}. --limit lists more.")])
-    echo_lines(notes)
+    echo_lines([*scoreboard.fix_first(sorted(problems, key=Problem.rank)), *notes])
 
 
 @click.command()
@@ -142,14 +169,17 @@ def show(
     with _opened(db, Filters(days, branch, repo)) as (path, boards):
         if not boards:
             raise InputError(no_runs_in(path))
-        known = dict.fromkeys(name for board in boards for name in board.tests)
-        test = find_test(test, known, "in the history")
-        board, *others = [board for board in boards if test in board.tests]
+        known = [(name, board) for board in boards for name in board.tests]
+        ours = [(name, board) for name, board in known if test in name and board.has_news_of(name)]
+        is_exact = any(name == test for name, _ in known)
+        test = test if is_exact else find_test(test, dict(ours or known), "in the history")
+        having = [board for name, board in ours if name == test]
+        board, *others = having or [board for name, board in known if name == test][:1]
         if others:
             names = ", ".join(one.repo for one in (board, *others))
             raise InputError(f"{test} is in {names}. Choose one with --repo.")
-        detail = board.detail(test)
+        detail, state = board.detail(test), Triage(board).state(test)
     if as_json:
-        click.echo(json.dumps(plain(detail), indent=2))
+        click.echo(json.dumps(with_state(detail, state), indent=2))
     else:
-        echo_lines(scoreboard.closeup(detail))
+        echo_lines(scoreboard.closeup(detail, state))

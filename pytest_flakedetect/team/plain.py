@@ -8,9 +8,22 @@ from typing import Any
 
 from pytest_flakedetect.model import Finding, Note, Replay
 from pytest_flakedetect.reports.replay_command import command
-from pytest_flakedetect.team.scores.results import Detail
+from pytest_flakedetect.team.scores.results import Detail, Score
+from pytest_flakedetect.team.scores.states import State
 
 _PLAIN = (str, int, float, type(None))
+
+
+def with_state(figures: Score | Detail, state: State) -> dict[str, Any]:
+    """An entry of `top`, or all of `show`."""
+    fields: dict[str, Any] = plain(figures)
+    return fields | state_fields(state)
+
+
+def state_fields(state: State) -> dict[str, Any]:
+    names = ("state", "summary", "advice", "steps", "patch", "failing_now", "victims")
+    fields = {name: plain(getattr(state, name)) for name in (*names, "predates_change")}
+    return fields | {"quarantine_status": state.quarantine}
 
 
 def plain(value: Any) -> Any:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pytest_flakedetect import text
 from pytest_flakedetect.model import sentences
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.team.scores.results import (
     Detail,
@@ -17,22 +16,19 @@ from pytest_flakedetect.team.scores.results import (
     Score,
     SeenAt,
 )
+from pytest_flakedetect.team.scores.states import FIXED, State
+from pytest_flakedetect.team.scores.triage import Problem
 
-NOTES_SHOWN = 5
+NOTES_SHOWN = PROBLEMS_SHOWN = 5
 _WHOLE = 100_000
 _HEADINGS = ("score", "flips", "failed", "priority", "advice", "state", "recent", "test")
 _NUMBERS = 4  # the first columns, which are aligned to the right
 _MARKS = {"passed": ".", "failed": "F", "skipped": "s", "left-out": "~"}
-_STATUSES = {
-    "flaky": "flaky: it passed and failed on the same code",
-    "broken": "broken: it never passed",
-    "failed": "it has failed, but never on code on which it is known to have passed",
-    "no-evidence": "no pass or failure counts",
-}
 
 
-def table(scores: Sequence[Score], with_repo: bool = False) -> Iterator[Line]:
-    rows = [_HEADINGS, *(_cells(score, with_repo) for score in scores)]
+def table(listed: Sequence[tuple[Score, State]], with_repo: bool = False) -> Iterator[Line]:
+    scores = [score for score, _ in listed]
+    rows = [_HEADINGS, *(_cells(score, state, with_repo) for score, state in listed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for score, (*cells, test) in zip([None, *scores], rows, strict=True):
         padded = [
@@ -40,9 +36,6 @@ def table(scores: Sequence[Score], with_repo: bool = False) -> Iterator[Line]:
             for index, cell in enumerate(cells)
         ]
         yield Line("  ".join([*padded, test]), "red" if score and score.flagged else None)
-        if score and score.replay:
-            replay = text.one_line(command(score.replay) or "", _WHOLE)
-            yield Line(f"{'':{widths[0] + 2}}cause: {score.cause or 'unknown'}; replay: {replay}")
     if any(score.flagged for score in scores):
         yield Line("! flagged. The score is the share of commits on which a test was flaky.")
     if any(score.basis == "rounds" for score in scores):
@@ -51,15 +44,41 @@ def table(scores: Sequence[Score], with_repo: bool = False) -> Iterator[Line]:
         yield Line("A flaky test with no failure counted was exposed by a probe: see `show`.")
 
 
-def _cells(score: Score, with_repo: bool) -> tuple[str, ...]:
+def fix_first(problems: Sequence[Problem]) -> Iterator[Line]:
+    to_fix = [one for one in problems if one.state != FIXED]
+    if to_fix:
+        yield Line("Fix first, by cause:")
+    for number, one in enumerate(to_fix[:PROBLEMS_SHOWN], 1):
+        yield Line(f"  {number}. {text.one_line(one.subject, _WHOLE)}")
+        tests = "" if one.tests in ((), (one.subject,)) else text.count(len(one.tests), "test")
+        facts = "; ".join(filter(None, (one.state, f"cause: {one.cause}", tests, cost(one))))
+        lines = [facts, one.summary]
+        if step := one.next_step:
+            lines.append(f"{step.name.lower()}: {step.command}")
+        yield from (Line(f"     {text.one_line(line, _WHOLE)}") for line in lines)
+    if more := to_fix[PROBLEMS_SHOWN:]:
+        yield Line(f"  And {len(more)} more, which `flakedetect report` lists.")
+
+
+def cost(problem: Problem) -> str:
+    ordinary, in_rounds = problem.failures, problem.round_failures
+    if ordinary:
+        rounds = f", and {in_rounds} in detection rounds" if in_rounds else ""
+        return f"{text.count(ordinary, 'failure')}{rounds}"
+    if in_rounds:
+        return f"{text.count(in_rounds, 'failure')} in detection rounds"
+    return "no failure outside our experiments yet"
+
+
+def _cells(score: Score, state: State, with_repo: bool) -> tuple[str, ...]:
     name = f"{score.id}  ({score.repo})" if with_repo else score.id
     return (
         f"{score.score:.2f}{'!' if score.flagged else ' '}",
         f"{score.flip_rate:.2f}",
         f"{score.failures}/{score.runs}{'*' if score.basis == 'rounds' else ''}",
         str(score.priority),
-        score.advice or "-",
-        score.life or score.status,
+        state.advice or "-",
+        "; ".join(filter(None, (state.state, state.quarantine))),
         score.strip[-10:],
         text.one_line(name, _WHOLE),
     )
@@ -87,13 +106,24 @@ def left_out(found: LeftOut) -> Iterator[Line]:
     if found.runs_without_commit:
         lacking = text.count(found.runs_without_commit, "run")
         yield Line(f"Left out: from the score, {lacking} with no commit.", "yellow")
+    if found.runs_on_other_branches:
+        others = f"Left out: {other_branches(found)}. --branch '*' takes them in."
+        yield Line(text.one_line(others, _WHOLE), "yellow")
 
 
-def closeup(detail: Detail) -> Iterator[Line]:
+def other_branches(found: LeftOut) -> str:
+    names = f" ({text.some(found.other_branches)})" if found.other_branches else ""
+    return f"{text.count(found.runs_on_other_branches, 'run')} that this branch does not build on{names}"
+
+
+def closeup(detail: Detail, state: State) -> Iterator[Line]:
     yield Line(text.one_line(detail.score.id, _WHOLE), "red" if detail.score.flagged else None)
-    for label, value in (*_figures(detail.score), *_facts(detail)):
+    for label, value in (*_answers(state), *_figures(detail.score), *_facts(detail)):
         if value:
             yield Line(f"  {label:<14}{text.one_line(value, _WHOLE)}")
+    if state.patch:
+        yield Line("Patch:")
+        yield from (Line(f"  {text.one_line(line, _WHOLE)}") for line in state.patch.splitlines())
     if detail.messages:
         yield Line("Commonest failures:")
     for message in detail.messages:
@@ -118,18 +148,28 @@ def durations(times: Durations) -> str:
     return "mean {}, deviation {}, {} to {}".format(*words)
 
 
+def _answers(state: State) -> Iterator[tuple[str, str | None]]:
+    yield "state", f"{state.state}: {state.summary}"
+    yield "your changes", state.change_note
+    yield "marker", state.quarantine and f"{state.quarantine}: {state.quarantine_note}"
+    if state.diagnosis:
+        yield "cause", wording.cause_sentence(state.diagnosis)
+        yield "repair", wording.advice(state.diagnosis)
+        yield from (("note", note) for note in sentences(state.diagnosis.notes))
+    yield "advice", state.advice or "none: too few executions"
+    for number, step in enumerate(state.steps):
+        yield step.name.lower() if number else "next", step.command
+
+
 def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
-    yield "status", _STATUSES.get(score.status) or wording.no_failure_in(score.runs)
-    yield "life", score.life
-    if score.fragility == "current":
-        yield "fragile", "it fails under a condition that we set, which counts in no rate"
-    commits = f"flaky on {score.flaky_commits} of {text.count(score.commits, 'commit')}"
-    yield "score", f"{score.score:.2f}, {commits}{', flagged' if score.flagged else ''}"
+    if score.commits:
+        commits = f"flaky on {score.flaky_commits} of {text.count(score.commits, 'commit')}"
+        yield "score", f"{score.score:.2f}, {commits}{', flagged' if score.flagged else ''}"
     if score.runs:
         low, high = score.failure_rate_interval
         runs = text.count(score.runs, "detection round" if score.basis == "rounds" else "execution")
         rate = f"{score.failure_rate:.1%}, {score.failures} of {runs}"
-        # A clean test's status has its one-sided bound already.
+        # A clean test's state has its one-sided bound already.
         interval = "" if score.status == "clean" else f" (95% interval {low:.1%} to {high:.1%})"
         yield "failure rate", rate + interval
         yield "flip rate", f"{score.flip_rate:.2f}, {text.count(score.flips, 'flip')}"
@@ -138,8 +178,7 @@ def _figures(score: Score) -> Iterator[tuple[str, str | None]]:
     if score.probe_findings:
         runs = text.count(score.probe_findings, "run")
         yield "probes", f"only a probe made it fail in {runs}; the rates leave probes out"
-    advice = score.advice or "none: too few executions"
-    yield "advice", advice + ("; it often needs a retry" if score.retry_heavy else "")
+    yield "retries", "it often needs one" if score.retry_heavy else None
     yield "priority", f"{score.priority}, {score.urgency}"
 
 
@@ -155,11 +194,6 @@ def _facts(detail: Detail) -> Iterator[tuple[str, str | None]]:
         ("resolved", detail.resolved),
     ):
         yield label, _where(sighting) if sighting else None
-    if detail.diagnosis:
-        yield "cause", wording.cause_sentence(detail.diagnosis)
-        yield "repair", wording.advice(detail.diagnosis)
-        yield from (("note", note) for note in sentences(detail.diagnosis.notes))
-    yield "replay", command(detail.score.replay)
     if detail.owner:
         yield "owner", f"{detail.owner.name} ({detail.owner.source})"
     if state := detail.quarantine:

@@ -6,13 +6,12 @@ import hashlib
 from collections.abc import Mapping, Sequence
 
 from pytest_flakedetect import text
-from pytest_flakedetect.model import Finding
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.markdown_text import Section, code, fenced, fit
-from pytest_flakedetect.reports.replay_command import command
 from pytest_flakedetect.team.github.actions import matrix_values
 from pytest_flakedetect.team.github.tally import Failing, FlakeSurvey
 from pytest_flakedetect.team.moments import stamp
+from pytest_flakedetect.team.scores.states import State
 
 LABEL = "flaky-test"
 PREFIX = f"[{LABEL}] "
@@ -39,7 +38,7 @@ def describe(tally: FlakeSurvey) -> str:
 
 
 def body_of(
-    tests: Sequence[Failing], tally: FlakeSurvey, commits: str, findings: Mapping[str, Finding]
+    tests: Sequence[Failing], tally: FlakeSurvey, commits: str, states: Mapping[str, State]
 ) -> str:
     """Each part has a bound of its own, so that all five fit GitHub's limit."""
     opening = f"From {describe(tally)}. A test counts once per run."
@@ -47,8 +46,8 @@ def body_of(
         unread = text.count(tally.unread_logs, "log")
         opening += f" {unread} of failed jobs could not be read, so the counts may be low."
     sections = {
-        "Broken Tests": _listing([t for t in tests if t.verdict == "broken"], findings),
-        "Flaky Tests": _listing([t for t in tests if t.verdict == "flaky"], findings),
+        "Broken Tests": _listing([t for t in tests if t.verdict == "broken"], states),
+        "Flaky Tests": _listing([t for t in tests if t.verdict == "flaky"], states),
         "Commit Analysis": commits,
         "Sample Failure Output": _sample(max(tests, key=_useful_lines)),
         "Affected Versions": _versions(tests),
@@ -56,21 +55,25 @@ def body_of(
     return f"{opening}\n" + "".join(f"\n## {name}\n\n{part}" for name, part in sections.items())
 
 
-def _listing(tests: Sequence[Failing], findings: Mapping[str, Finding]) -> str:
-    entries = [_entry(test, findings.get(test.test)) for test in tests]
+def _listing(tests: Sequence[Failing], states: Mapping[str, State]) -> str:
+    entries = [_entry(test, states.get(test.test)) for test in tests]
     return fit("", [Section("", entries)], _LIST_BYTES).lstrip("\n") or "None.\n"
 
 
-def _entry(test: Failing, finding: Finding | None) -> str:
+def _entry(test: Failing, state: State | None) -> str:
     # Only a test that failed in every run shows 100%.
     percent = min(round(100 * test.failures / test.runs), 100 - (test.failures < test.runs))
     entry = f"- {code(test.test)}: failed in {test.failures}/{test.runs} runs ({percent}%)"
     if test.failures == test.runs and test.passed_too:
         entry += ", and also passed on the same code"
-    if finding and (cause := wording.cause_sentence(finding)):
-        entry += f"\n  - Cause: {code(cause, 500)}"
-    if finding and finding.replay:
-        entry += f"\n  - Replay: {code(command(finding.replay) or '', 4000)}"
+    if state:
+        words = "; ".join(filter(None, (state.state, state.quarantine)))
+        entry += f"\n  - State: {words}. {code(state.summary, 500)}"
+        if cause := state.diagnosis and wording.cause_sentence(state.diagnosis):
+            entry += f"\n  - Cause: {code(cause, 500)}"
+        for number, step in enumerate(state.steps):
+            if number == 0 or step.name == "Replay":
+                entry += f"\n  - {step.name}: {code(step.command, 4000)}"
     return f"{entry}\n"
 
 

@@ -5,34 +5,40 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, details
-from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS
+from pytest_flakedetect.history.evidence import Scope
 from pytest_flakedetect.history.old_secrets import learn_secrets
-from pytest_flakedetect.history.timeline import FAIL, PASS, RunFacts, Timeline
+from pytest_flakedetect.history.scope import only_scope
+from pytest_flakedetect.history.timeline import FAIL, PASS, Timeline
 from pytest_flakedetect.model import Finding
 from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.team.scores import closeup, results, scoring, trend
 from pytest_flakedetect.team.scores.formulas import DAY, Thresholds, share
 from pytest_flakedetect.team.scores.records import FLAKY, Layout, Record
+from pytest_flakedetect.team.scores.repairs import Repairs
 from pytest_flakedetect.team.scores.results import Detail, LeftOut, Score, SeenAt, moment
-from pytest_flakedetect.team.scores.workspace import LocalProject, lies_under
+from pytest_flakedetect.team.scores.workspace import LocalProject
+from pytest_flakedetect.team.scores.markers import lies_under
 
 
 class Filters(NamedTuple):
     days: int | None = None
-    branch: str | None = None
+    branch: str | None = None  # None is the checkout's, with what it builds on
     repo: str | None = None  # needed only where the history has several
 
 
+EVERY_BRANCH = "*"  # which git allows in no branch's name
 ALL_RUNS, DEFAULT_THRESHOLDS = Filters(), Thresholds.from_settings({})
 
 
 class Scoreboard:
-    """One repository's record as it was when this was made. Make a new one to see new runs.
+    """One project's record as it was when this was made. Make a new one to see new runs.
 
     The history must stay open. Without a `workspace` there are no owners or quarantines, and no
     failure is put down to an edit. A `name` is an id or a unique part of one; any other raises
@@ -47,26 +53,44 @@ class Scoreboard:
         *,
         workspace: LocalProject | None = None,
         now: float | None = None,
+        scope: Scope | None = None,
     ) -> None:
-        self.repo = _only(chosen_repos(history, filters.repo))
-        self.filters, self.thresholds = filters, thresholds
+        self.history, self.filters, self.thresholds = history, filters, thresholds
+        self.workspace = workspace or LocalProject(None)
+        self.scope = scope or only_scope(history, filters.repo, self.workspace.root)
+        self.repo = self.scope.name
         self.now = time.time() if now is None else now
-        since = None if filters.days is None else self.now - filters.days * DAY
-        self._history = history
+        self.since = None if filters.days is None else self.now - filters.days * DAY
         learn_secrets(history.database)
-        self._workspace = workspace or LocalProject(None)
-        self._timeline = Timeline(history, self.repo, since, filters.branch)
-        self._layout = Layout(self._timeline)
+        scope = replace(self.scope, lineage=None) if filters.branch else self.scope
+        branch = None if filters.branch == EVERY_BRANCH else filters.branch
+        self.timeline = Timeline(history, scope.repo, self.since, branch, scope=scope)
+        self.whole: Scoreboard = self  # the same, with no limit in time
+        if self.since is not None:
+            self.whole = self.narrowed(filters._replace(days=None))
+            self.timeline.findings = self.whole.timeline.findings  # a cause does not age
+        self._layout = Layout(self.timeline)
         self._records: dict[int, Record] = {}
+        self._scores: dict[int, Score] = {}
+
+    def narrowed(self, filters: Filters) -> Scoreboard:
+        """The same project, over another period or branch."""
+        return Scoreboard(self.history, filters, self.thresholds, workspace=self.workspace, now=self.now, scope=self.scope)
+
+    @cached_property
+    def repairs(self) -> Repairs:
+        if self.whole is not self:
+            return self.whole.repairs
+        return Repairs(self.history, self.timeline, self.workspace)
 
     @property
     def tests(self) -> list[str]:
         """Every id that the repository has ever had, whatever the filters."""
-        return self._timeline.tests
+        return self.timeline.tests
 
     @property
     def runs(self) -> int:
-        return len({row.run.id for row in self._timeline.rows})
+        return len({row.run.id for row in self.timeline.rows})
 
     def top(self, *, include_clean: bool = False, limit: int | None = None) -> list[Score]:
         """Worst first: by score, then by flip rate. A test with no evidence is never listed."""
@@ -82,38 +106,47 @@ class Scoreboard:
         return ranked(one for one in scores if include_clean or one.status != "clean")[:limit]
 
     def find(self, name: str) -> str:
-        return find_test(name, self._timeline.numbers, "in the history")
+        if name in self.timeline.numbers:
+            return name
+        # The ids of other branches and projects come second, or they would make a name ambiguous.
+        ours = [test for test in self.tests if name in test and self.has_news_of(test)]
+        return find_test(name, ours or self.timeline.numbers, "in the history")
+
+    def has_news_of(self, test: str) -> bool:
+        """Whether a run that the filters let through has run or diagnosed it."""
+        if (number := self.timeline.numbers.get(test)) is None:
+            return False
+        found = self.timeline.findings.get(number, ())
+        is_diagnosed = any(one.run.at >= (self.since or 0) for one in found)
+        return is_diagnosed or any(self.timeline.column(number))
+
+    def failed_tests(self) -> list[str]:
+        return [record.id for record in self._load(self._layout.tests_with(FAIL))]
 
     def score(self, name: str) -> Score:
-        return self._score(self._record(name))
+        return self._score(self.record(name))
 
     def diagnosis(self, name: str) -> Finding | None:
-        _, finding = self._timeline.finding(self._record(name).number) or (None, None)
+        _, finding = self.timeline.finding(self.record(name).number) or (None, None)
         return finding
-
-    def failing_runs(self, name: str) -> list[RunFacts]:
-        """With the one that last provoked a failure, which is in no rate."""
-        record = self._record(name)
-        runs = [self._timeline.rows[row].run for row in record.failures]
-        diagnosing, _ = self._timeline.finding(record.number) or (None, None)
-        return runs + (
-            [diagnosing] if diagnosing and diagnosing.kind not in DIAGNOSING_KINDS else []
-        )
 
     def executions(self, name: str, limit: int = 20) -> list[results.PastExecution]:
         """Newest first, with skips and what was left out."""
-        return closeup.executions(self._history, self._record(name), limit)
+        return closeup.executions(self.history, self.record(name), limit)
 
     def standing(self, name: str) -> results.Standing:
         """Whether the test, if quarantined, could be released."""
-        record = self._record(name)
-        return closeup.standing(self._history, record, self._score(record))
+        record = self.whole.record(name)
+        fix = self.repairs.holding(record.id)
+        if fix and record.id in fix.evidence.tests:
+            return results.Standing("earned-release", "has earned release: a fix was verified")
+        return closeup.standing(self.history, record, self.whole.score(record.id))
 
     def marker_standing(self, marker: Marker) -> results.Standing:
         """The same for all the tests under a marker: the one furthest from release decides."""
         found = []
         for name in marker.tests:
-            tests = [name] if name in self._timeline.numbers else self._tests_under(name)
+            tests = [name] if name in self.timeline.numbers else self._tests_under(name)
             found += [(test, self.standing(test)) for test in tests] or [(name, closeup.UNSEEN)]
         if not found:
             return closeup.UNSEEN
@@ -126,29 +159,29 @@ class Scoreboard:
 
     def detail(self, name: str, limit: int = 50) -> Detail:
         """`limit` is the number of recent executions, over which the durations are taken too."""
-        record = self._record(name)
+        record = self.record(name)
         score = self._score(record)
-        recent = closeup.executions(self._history, record, limit)
+        recent = closeup.executions(self.history, record, limit)
         return Detail(
             score,
             executions=tuple(recent),
-            messages=tuple(closeup.messages(self._history, record)),
+            messages=tuple(closeup.messages(self.history, record)),
             durations=closeup.durations(recent),
             last_pass=self._sighting(record.last(PASS)),
             last_failure=self._sighting(record.last(FAIL)),
             first_flaky=self._sighting(next(iter(record.flakes), None)),
             resolved=self._sighting(scoring.resolved_row(record)),
             diagnosis=self.diagnosis(record.id),
-            owner=self._workspace.owner(record.id),
-            quarantine=self._workspace.quarantine(record.id),
-            standing=closeup.standing(self._history, record, score) if score.quarantined else None,
+            owner=self.workspace.owner(record.id),
+            quarantine=self.workspace.quarantine(record.id),
+            standing=self.standing(record.id) if score.quarantined else None,
             left_out=self.left_out([record.id]),
         )
 
     def trend(self, days: int = trend.TREND_DAYS) -> results.Trend:
         found = trend.flaky_per_day(self._layout, self._flaky_records(), self.now, days)
         change = None
-        if last := details.last_report(self._history, self.repo, self._scope):
+        if last := details.last_report(self.history, self.scope.repo, self._filters_as_text):
             before, now = set(last[1]), set(self.unresolved())
             added, gone = tuple(sorted(now - before)), tuple(sorted(before - now))
             change = results.SinceLastReport(moment(last[0]), len(before), len(now), added, gone)
@@ -156,12 +189,13 @@ class Scoreboard:
 
     def unresolved(self) -> list[str]:
         """The tests that flaked, and have not earned release since."""
-        return [one.id for one in self._flaky_records() if scoring.resolved_row(one) is None]
+        return sorted(filter(self.has_news_of, self.whole.timeline.held_as_flaky()))
 
     def note_report(self) -> None:
         """Make now what the next trend's `change` compares with. The only query that writes."""
         if self.tests:
-            details.note_report(self._history, self.repo, self._scope, self.now, self.unresolved())
+            report = (self._filters_as_text, self.now, self.unresolved())
+            details.note_report(self.history, self.scope.repo, *report)
 
     def grid(self, names: Iterable[str], commits: int = 40) -> results.Grid:
         """These tests on the latest commits."""
@@ -169,7 +203,7 @@ class Scoreboard:
         words = {PASS: "passed", FAIL: "failed", PASS | FAIL: "failed"}
         rows = []
         for test in map(self.find, names):
-            cells = self._layout.commit_cells(self._timeline.numbers[test])[start:]
+            cells = self._layout.commit_cells(self.timeline.numbers[test])[start:]
             shown = tuple("flaky" if cell & FLAKY else words.get(cell) for cell in cells)
             rows.append(results.GridRow(test, shown))
         first_rows = list(self._layout.commits.values())[start:]
@@ -177,15 +211,16 @@ class Scoreboard:
 
     def left_out(self, names: Iterable[str] | None = None) -> LeftOut:
         """The runs that do not count, and the failures of these tests, or of all, that do not."""
-        rows, numbers = self._timeline.rows, self._timeline.numbers
+        rows, numbers = self.timeline.rows, self.timeline.numbers
         if names is None:
             tests = self._layout.tests_with(FAIL)
         else:
             tests = [numbers[self.find(name)] for name in names]
+        elsewhere = self.timeline.on_other_branches
         return LeftOut(
             tuple(
                 results.LeftOutRun(moment(run.at), run.commit, run.branch, reason, passed, failed)
-                for run, reason, passed, failed in self._timeline.dropped
+                for run, reason, passed, failed in self.timeline.dropped
             ),
             tuple(
                 results.LeftOutFailure(record.id, moment(rows[row].run.at), rows[row].run.commit)
@@ -193,11 +228,18 @@ class Scoreboard:
                 for row in record.after_edit
             ),
             len({row.run.id for row in rows if not row.run.commit}),
+            len(elsewhere),
+            tuple(sorted({run.branch for run in elsewhere if run.branch})),
         )
 
     @property
-    def _scope(self) -> str:
-        return json.dumps([self.filters.days, self.filters.branch])
+    def _filters_as_text(self) -> str:
+        """A report is compared with the last one of its own period, branch and project."""
+        lineage, branch = self.timeline.scope.lineage, self.filters.branch
+        if lineage and lineage.own is not None:
+            branch = f"{lineage.branch} and its base"
+        project = [self.repo] if self.repo != self.scope.repo else []
+        return json.dumps([self.filters.days, branch, *project])
 
     def _tests_under(self, name: str) -> list[str]:
         return [test for test in self.tests if lies_under(test, name)]
@@ -207,17 +249,20 @@ class Scoreboard:
         return [self._records.get(test) or Record(self._layout, test) for test in tests]
 
     def _score(self, record: Record) -> Score:
-        quarantined = self._workspace.marker(record.id) is not None
-        return scoring.score_of(record, self.repo, self.thresholds, self.now, quarantined)
+        if record.number not in self._scores:
+            quarantined = self.workspace.markers.of(record.id) is not None
+            terms = (self.repo, self.thresholds, self.now, quarantined)
+            self._scores[record.number] = scoring.score_of(record, *terms)
+        return self._scores[record.number]
 
     def _sighting(self, row: int | None) -> SeenAt | None:
         if row is None:
             return None
-        run = self._timeline.rows[row].run
+        run = self.timeline.rows[row].run
         return SeenAt(moment(run.at), run.commit, run.branch)
 
-    def _record(self, name: str) -> Record:
-        return self._load([self._timeline.numbers[self.find(name)]])[0]
+    def record(self, name: str) -> Record:
+        return self._load([self.timeline.numbers[self.find(name)]])[0]
 
     def _load(self, tests: Sequence[int]) -> list[Record]:
         """Git is asked about all of them at once."""
@@ -225,30 +270,15 @@ class Scoreboard:
         doubts = [
             (record, list(record.possible_edits()))
             for record in new.values()
-            if FAIL in record.rated and self._workspace.file_of(record.id)
+            if FAIL in record.rated and self.workspace.file_of(record.id)
         ]
-        edited = self._workspace.edited(
+        edited = self.workspace.edited(
             [(record.id, old, commit) for record, rows in doubts for _, old, commit in rows]
         )
         for record, rows in doubts:
             record.excuse([row for row, old, commit in rows if (record.id, old, commit) in edited])
         self._records.update(new)
         return [self._records[test] for test in tests]
-
-
-def scoreboards(
-    history: History,
-    filters: Filters = ALL_RUNS,
-    thresholds: Thresholds = DEFAULT_THRESHOLDS,
-    *,
-    workspace: LocalProject | None = None,
-    now: float | None = None,
-) -> list[Scoreboard]:
-    """One for each repository that the filters let through; none for an empty history."""
-    return [
-        Scoreboard(history, filters._replace(repo=repo), thresholds, workspace=workspace, now=now)
-        for repo in chosen_repos(history, filters.repo)
-    ]
 
 
 def ranked(scores: Iterable[Score]) -> list[Score]:
@@ -264,10 +294,3 @@ def chosen_repos(history: History, repo: str | None) -> list[str]:
     if repo not in known:
         raise InputError(f"The history has no repository {repo!r}. It has: {', '.join(known)}.")
     return [repo]
-
-
-def _only(repos: list[str]) -> str:
-    if len(repos) > 1:
-        names = ", ".join(repos)
-        raise InputError(f"The history has several repositories. Name one of: {names} (--repo).")
-    return repos[0] if repos else ""

@@ -45,7 +45,7 @@ def executions(history: History, record: Record, limit: int) -> list[PastExecuti
             row.run.branch,
             _OUTCOMES[record.cells[index]],
             row.purpose,
-            place.seconds if place else None,
+            (place.seconds or None) if place else None,  # 0 stands for a time that is not known
             texts.get((place.trace, place.position)) if place else None,
             row.run.ci_run,
             row.run.pipeline,
@@ -107,7 +107,7 @@ def standing(history: History, record: Record, score: Score) -> Standing:
         if all(record.layout.rows[index].detection for index in record.flakes):
             needed += f", in rounds: pytest --flake-detect={PASSES_TO_RELEASE}"
         return Standing("waiting", needed)
-    if record.flakes and not _passed_where_it_failed(history, score.repo, record, since):
+    if record.flakes and not _passed_where_it_failed(history, record, since):
         doubt = f"{passes} passes in a row, but none in the order and seeds that failed"
         return Standing(
             "replay-first", f"{doubt}. Run: {shell_line(['flakedetect', 'why', record.id])}"
@@ -115,7 +115,7 @@ def standing(history: History, record: Record, score: Score) -> Standing:
     return Standing("earned-release", f"has earned release: {passes} passes in a row")
 
 
-def _passed_where_it_failed(history: History, repo: str, record: Record, since: int) -> bool:
+def _passed_where_it_failed(history: History, record: Record, since: int) -> bool:
     """Whether a pass from row `since` on met the conditions of its recorded failure."""
     layout = record.layout
     failed = [layout.rows[index] for index in record.flakes if layout.rows[index].sources]
@@ -123,7 +123,7 @@ def _passed_where_it_failed(history: History, repo: str, record: Record, since: 
     failed = [row for row in failed if row.run is failed[-1].run]
     passes = [row for row in range(since, len(layout.rows)) if record.evidence[row] == PASS]
     # `why` begins with the orders and seeds that failed, less the tests that are gone.
-    hunts = details.hunts_for(history, repo, record.id)
+    hunts = details.hunts_for(history, layout.timeline.scope.repo, record.id)
     if any(layout.rows[row].run.id in hunts for row in passes):
         return True
     failures = [place for place in details.locate(history, record.number, failed) if place]

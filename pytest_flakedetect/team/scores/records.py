@@ -170,8 +170,8 @@ class Record:
 
     def release(self, flakes: int) -> int | None:
         """The row at which it earned release between this many flakes and the next."""
-        end = self.flakes[flakes] if flakes < len(self.flakes) else len(self.evidence)
-        return self.layout.timeline.release(self.evidence, self.flakes[:flakes], end)
+        timeline = self.layout.timeline
+        return timeline.release(self.evidence, self.flakes[:flakes], self.flakes[flakes])
 
     def retried_share(self) -> float:
         """The share of its runs in which a failure was followed by a retry."""

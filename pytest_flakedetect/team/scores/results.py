@@ -46,13 +46,6 @@ class Score:
     # "current" for a fragile verdict, and "earlier" once later code has been through rounds.
     fragility: str | None = None
 
-    @property
-    def advice(self) -> str | None:
-        """The recommendation rests on flips, which a broken or a fragile test need not have."""
-        is_fragile = self.fragility == "current" and self.recommendation in (None, "ok")
-        is_red = self.always_failing or self.status == "broken"
-        return "repair" if is_fragile or is_red else self.recommendation
-
 
 @dataclass(frozen=True)
 class SeenAt:
@@ -145,6 +138,8 @@ class LeftOut:
     runs: tuple[LeftOutRun, ...]
     failures_after_edit: tuple[LeftOutFailure, ...]
     runs_without_commit: int  # they count in the rates, and not in the score
+    runs_on_other_branches: int
+    other_branches: tuple[str, ...]
 
 
 @dataclass(frozen=True)

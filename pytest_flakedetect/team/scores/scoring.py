@@ -81,7 +81,8 @@ def score_of(record: Record, repo: str, limits: Thresholds, now: float, quaranti
 
 def resolved_row(record: Record) -> int | None:
     """Where it earned release after its last flake."""
-    return record.release(len(record.flakes)) if record.flakes else None
+    timeline = record.layout.timeline
+    return timeline.resolved(record.evidence, record.flakes) if record.flakes else None
 
 
 def _tally(column: bytes) -> tuple[int, int]:
@@ -103,10 +104,13 @@ def _fragility(record: Record) -> str | None:
     if run is None or finding is None or finding.verdict is not Verdict.FRAGILE:
         return None
     # On the same source a detection goes on to other probes, so its silence says nothing.
-    source = None if run.kind in DIAGNOSING_KINDS else (run.commit, run.fingerprint)
+    timeline = record.layout.timeline
+    found = (one.run for one in timeline.findings[record.number])
+    exposing = [one for one in found if one.kind not in DIAGNOSING_KINDS]
+    sources = {one.source for one in exposing}
     rounds = (row.run for row in compress(record.layout.rows, record.rounds))
-    later = any(one.at > run.at and (one.commit, one.fingerprint) != source for one in rounds)
-    return "earlier" if later else "current"
+    later = any(one.at > run.at and one.source not in sources for one in rounds)
+    return "earlier" if later and not any(map(timeline.is_checked_out, exposing)) else "current"
 
 
 def _life(record: Record) -> str | None:
