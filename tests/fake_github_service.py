@@ -33,6 +33,8 @@ class FakeGitHub(FakeService):
             "GITHUB_TOKEN": TOKEN,
         }
         self.runs, self.jobs, self.artifacts, self.issues, self.commits = [], [], [], [], []
+        self.comments, self.pulls = [], []
+        self.may_write = True
         self.page_size = 3
         self.keeps_labels = True
         self.storage = storage
@@ -90,11 +92,31 @@ class FakeGitHub(FakeService):
         self.issues.append(issue | {"labels": [{"name": label} for label in labels]})
         return self.issues[-1]
 
+    def add_comment(self, number, body, login="github-actions[bot]"):
+        comment = {"id": next(self._ids), "issue": number, "body": body, "user": {"login": login}}
+        self.comments.append(comment | {"html_url": f"https://github.invalid/c/{comment['id']}"})
+        return self.comments[-1]
+
     def route(self, request):
         if (sent := request.headers.get("Authorization")) != f"Bearer {TOKEN}":
             return Answer(401, {"message": f"Bad credentials: {sent}"})
         path, query = request.path.removeprefix(ROOT), request.query
         number = int(found[0]) if (found := re.search(r"\d+", path)) else None
+        if request.path.endswith("/user") or (request.method != "GET" and not self.may_write):
+            return Answer(403, {"message": "Resource not accessible by integration"})
+        if len((request.body or {}).get("body", "")) > 65_536:
+            return Answer(422, {"message": "Validation Failed"})
+        if request.method == "PATCH":
+            key, items = ("id", self.comments) if "comments" in path else ("number", self.issues)
+            (item,) = [item for item in items if item[key] == number]
+            item.update(request.body)
+            return Answer(200, item)
+        if path.endswith("/comments") and request.method == "POST":
+            return Answer(201, self.add_comment(number, request.body["body"]))
+        if path.endswith("/comments"):
+            return self._page(request, [c for c in self.comments if c["issue"] == number])
+        if path == "/pulls":
+            return self._pulls(request)
         if path == "":
             return Answer(200, {"default_branch": "trunk"})
         if path == "/actions/runs":
@@ -113,11 +135,12 @@ class FakeGitHub(FakeService):
             return Answer(302, b"", {"Location": f"{self.storage.url}/{number}?sig=signature"})
         if path == "/issues" and request.method == "POST":
             fields = request.body | ({} if self.keeps_labels else {"labels": []})
-            if len(fields["body"]) > 65_536 or len(fields["title"]) > 256:
+            if len(fields["title"]) > 256:
                 return Answer(422, {"message": "Validation Failed"})
             return Answer(201, self.add_issue(**fields))
         if path == "/issues":
-            return self._page(request, [i for i in self.issues if i["state"] == "open"])
+            state = query.get("state", "open")
+            return self._page(request, [i for i in self.issues if i["state"] == state])
         if path == "/commits":
             dated = [c for c in self.commits if c["commit"]["committer"]["date"] >= query["since"]]
             return Answer(200, [{"sha": c["sha"], "commit": c["commit"]} for c in dated[::-1]])
@@ -125,6 +148,20 @@ class FakeGitHub(FakeService):
             if path == f"/commits/{commit['sha']}":
                 return Answer(200, commit | {"files": [{"filename": f} for f in commit["files"]]})
         return Answer(404, {"message": "Not Found"})
+
+    def _pulls(self, request):
+        if request.method == "POST":
+            url = f"https://github.invalid/pull/{len(self.pulls) + 1}"
+            head = {"ref": request.body["head"]}
+            self.pulls.append(request.body | {"head": head, "state": "open", "html_url": url})
+            return Answer(201, self.pulls[-1])
+        found = [
+            pull
+            for pull in self.pulls
+            if request.query.get("state", "open") in ("all", pull["state"])
+            and request.query.get("head") in (None, f"acme:{pull['head']['ref']}")
+        ]
+        return self._page(request, found)
 
     def _runs(self, request):
         first, last = request.query["created"].split("..")

@@ -54,7 +54,7 @@ class FakeService:
                 self.end_headers()
                 self.wfile.write(data)
 
-            do_POST = do_GET
+            do_POST = do_PATCH = do_GET
 
             def log_message(self, *args):
                 pass

@@ -8,12 +8,13 @@ import subprocess
 import click
 import pytest
 import yaml
-from documents import TOP, commands_in
+from documents import PAGES, TOP, commands_in
 
 from pytest_flakedetect.cli import main
 from pytest_flakedetect.plugin.options import OPTIONS
 
 RECIPES = sorted((TOP / "examples/ci").glob("*.yml"))
+SET_UP = TOP / "examples/ci/github.yml"
 HOOKS = TOP / ".pre-commit-hooks.yaml"
 FLAGS = {option.flag_name: option for option in OPTIONS.values() if option.flag}
 
@@ -22,7 +23,9 @@ def commands(node):
     """The words of each pytest and flakedetect command, with 1 for every variable."""
     if isinstance(node, dict):
         for key, value in node.items():
-            if key in ("run", "bash", "script", "entry"):
+            if key == "PYTEST_ADDOPTS":
+                yield ["pytest", *shlex.split(value)]
+            elif key in ("run", "bash", "script", "after_script", "entry"):
                 for line in value if isinstance(value, list) else [value]:
                     if line.startswith(("pytest ", "flakedetect ")):
                         yield shlex.split(re.sub(r"\$\w+", "1", line.partition(" || ")[0]))
@@ -54,7 +57,7 @@ def check_flakedetect(words):
 @pytest.mark.parametrize("path", [*RECIPES, HOOKS], ids=lambda path: path.name)
 def test_every_command_and_option_exists(path):
     found = list(commands(yaml.safe_load(path.read_text())))
-    assert found
+    assert found or path == SET_UP
     for program, *words in found:
         (check_pytest if program == "pytest" else check_flakedetect)(words)
 
@@ -68,10 +71,33 @@ def test_the_commands_on_pages_about_services_exist(page):
         check_flakedetect(words)
 
 
+@pytest.mark.parametrize("name", ["github", "gitlab-ci", "azure-pipelines"])
+def test_a_set_up_has_at_most_15_lines(name):
+    assert len((TOP / f"examples/ci/{name}.yml").read_text().splitlines()) <= 15
+
+
+def test_the_pages_show_the_set_up_as_it_is_checked():
+    blocks = [b for page in PAGES for b in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())]
+    assert {block for block in blocks if "runs-on" in block} == {SET_UP.read_text()}
+
+
+def test_no_input_of_the_action_is_pasted_into_a_shell_line():
+    steps = yaml.safe_load((TOP / "action.yml").read_text())["runs"]["steps"]
+    for step in steps:
+        assert "${{" not in step["run"]
+        assert "$" not in re.sub(r'"[^"]*"', "", step["run"])
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
-def test_github_workflows_pass_actionlint():
-    workflows = [path for path in RECIPES if path.name.startswith("github-")]
-    assert workflows
-    workflows += TOP.glob(".github/workflows/*.yml")
+def test_github_workflows_and_the_action_pass_actionlint(project):
+    # actionlint reads an action only where a workflow uses it from the same repository.
+    project.commit()
+    shutil.copy(TOP / "action.yml", project.root)
+    local = SET_UP.read_text().replace("OWNER/pytest-flakedetect@main", "./")
+    workflows = [
+        project.write(".github/workflows/local.yml", local),
+        *(path for path in RECIPES if path.name.startswith("github")),
+        *TOP.glob(".github/workflows/*.yml"),
+    ]
     done = subprocess.run(["actionlint", *workflows], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
