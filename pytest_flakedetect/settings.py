@@ -158,12 +158,12 @@ OPTIONS = {option.name: option for option in (
     Option("flake_changed", None, _switch, "false",
            "Give the N rounds only to tests at risk from what changed since --flake-base."),
     Option("flake_base", "REF", _path, None,
-           "What --flake-changed compares with. Default: the pull request's target, else the "
-           "default branch."),
+           "What --flake-changed and --flake-only-new compare with. Default: the pull request's "
+           "target, else the default branch."),
     Option("flake_no_whole_suite", None, _switch, "false",
            "With --flake-changed: drop the two whole-suite rounds."),
     Option("flake_only_new", None, _switch, "false",
-           "A test that the history holds as flaky on the base branch does not fail the run."),
+           "Run each finding at the merge base too, and fail only for those that are new."),
     Option("flake_shard", "K/M", _shard, None,
            "Run machine K's share of the rounds, of M machines.", ini=False),
     Option("flake_retry", "N", _whole(0), "0",

@@ -80,7 +80,12 @@ def accept(invitation: Invitation) -> Connection:
         return listener.accept()
 
 
-def lend(connection: Connection, engine: PytestEngine, offer: Offer | InputError) -> None:
+def lend(
+    connection: Connection,
+    engine: PytestEngine,
+    offer: Offer | InputError,
+    use_workers: Callable[[int], None],
+) -> None:
     """Answer the borrower's calls until it hangs up."""
 
     def answer(value: object) -> None:
@@ -91,7 +96,7 @@ def lend(connection: Connection, engine: PytestEngine, offer: Offer | InputError
             answer(offer)
             return
         engine.hangs.say = connection.send
-        calls = _calls(engine, offer.project)
+        calls = _calls(engine, offer.project, use_workers)
         # Functions cannot cross, so the borrower calls these two as it does the engine's.
         facts = {name: value for name, value in vars(offer.project).items() if name not in calls}
         answer(offer._replace(project=Project(**facts)))
@@ -100,15 +105,28 @@ def lend(connection: Connection, engine: PytestEngine, offer: Offer | InputError
             answer(calls[name](*arguments))
 
 
-def _calls(engine: PytestEngine, project: Project) -> dict[str, Callable[..., object]]:
+def _calls(
+    engine: PytestEngine, project: Project, use_workers: Callable[[int], None]
+) -> dict[str, Callable[..., object]]:
     # An interpreter that was started ahead knows its job by identity.
     known: dict[Job, Job] = {}
 
     def same(jobs: Sequence[Job]) -> list[Job]:
         return [known.setdefault(job, job) for job in jobs]
 
+    def run(job: Job, deadline: float | None) -> JobResult:
+        if engine.slots > 1:
+            use_workers(1)
+        return engine.run(known.get(job) or job, deadline)
+
+    def run_together(first: Job, second: Job, lag: float, deadline: float | None) -> object:
+        if engine.slots < 2:
+            use_workers(2)
+        return engine.run_together(first, second, lag, deadline)
+
     return {
-        "run": lambda job, deadline: engine.run(known.get(job) or job, deadline),
+        "run": run,
+        "run_together": run_together,
         "start_early": lambda jobs: engine.start_early(same(jobs)),
         "prepare": lambda jobs: engine.prepare(same(jobs)),
         "avoid": engine.avoid,
@@ -132,7 +150,7 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
 
 
 class BorrowedEngine:
-    """It has one slot."""
+    """It has one slot, and a second only while jobs run together."""
 
     forking: bool
     stopped: bool
@@ -217,7 +235,8 @@ class BorrowedEngine:
     def run_together(
         self, first: Job, second: Job, lag: float = 0.0, deadline: float | None = None
     ) -> list[JobResult]:
-        raise ValueError("running two jobs at once takes two slots")
+        results = self._call("run_together", first, second, lag, deadline)
+        return [replace(each, job=job) for each, job in zip(results, (first, second), strict=True)]
 
     def start_early(self, jobs: Sequence[Job]) -> None:
         self._call("start_early", jobs)

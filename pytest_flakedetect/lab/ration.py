@@ -19,6 +19,7 @@ class Ration:
     def __init__(self, suite: Suite, rounds: float = math.inf) -> None:
         self.connected: dict[str, Obstacle] = {}  # by test, once a watched job has shown it
         self.used_up: dict[str, Obstacle] = {}  # the tests that have reached their limit
+        self.rounds = rounds
         self._suite = suite
         self._most = RUNS_FOR_EACH_ROUND * rounds
         self._runs: Counter[str] = Counter()

@@ -7,10 +7,11 @@ import itertools
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_flakedetect.checkout.vcs.copies import Origin, add_tree, files_under
 from pytest_flakedetect.engine import system
@@ -31,10 +32,34 @@ _REPLAYS = Path(".flakedetect", "replays")
 class CopyFailed(InputError):
     """pytest could not collect or run in a copy."""
 
+    @property
+    def reason(self) -> str:
+        """The one line of pytest's output that says most."""
+        lines = str(self).splitlines()
+        said = [line for line in lines if line.startswith(("E ", "ERROR")) or ": error: " in line]
+        return (said or lines)[-1].removeprefix("E ").strip()
+
+
+class Launch(NamedTuple):
+    """How pytest was started, before the project's own code could change that in this process."""
+
+    folder: Path
+    environment: Mapping[str, str]
+    sys_path: Sequence[str]
+
 
 def _stamps(top: Path) -> set[tuple[str, int, int]]:
     stats = ((name, (top / name).lstat()) for name in files_under(top))
     return {(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats}
+
+
+def _remove(top: Path, path: Path) -> None:
+    if not path.resolve().is_relative_to(top.resolve()):  # a link may still lead out of the copy
+        return
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(str(path))
+    else:
+        path.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -61,9 +86,11 @@ class Workspace:
         root: Path,
         pytest_args: Sequence[str] = (),
         progress: Progress | None = None,
+        launch: Launch | None = None,
     ) -> None:
         self.origin = Origin(root)
         self.prefix = self.origin.root.relative_to(self.origin.top)  # the rootdir within a tree
+        self._launch = launch or Launch(self.origin.root, os.environ, sys.path)
         self._janitor = Janitor()
         self.scratch = Path(self._janitor.folder)
         self._pytest_args = pytest_args
@@ -98,8 +125,12 @@ class Workspace:
         return folder
 
     @contextlib.contextmanager
-    def sandbox(self, tree: Path) -> Iterator[Sandbox]:
+    def sandbox(self, tree: Path, without: Iterable[str] = ()) -> Iterator[Sandbox]:
+        """`without` are paths in the checkout to leave out, such as what tests have left."""
         add_tree(self._data, top := self.copy_of(tree))
+        for path in (Path(os.path.realpath(each)) for each in without):
+            if self.origin.top in path.parents:
+                _remove(top, top / path.relative_to(self.origin.top))
         self.origin.contain_links(top)
         try:
             yield Sandbox(top, tree, _stamps(top))
@@ -112,7 +143,7 @@ class Workspace:
     def _import_folders(self) -> list[Path]:
         """The folders of the project, from its top, out of which Python would import."""
         top = self.origin.top
-        folders = [Path(entry).resolve() for entry in sys.path if entry]
+        folders = [Path(entry).resolve() for entry in self._launch.sys_path if entry]
         folders += [*editable_folders(top), self.origin.root / "src"]
         inside = [f for f in folders if f.is_relative_to(top) and not f.is_relative_to(sys.prefix)]
         return list(dict.fromkeys(folder.relative_to(top) for folder in inside))
@@ -120,13 +151,12 @@ class Workspace:
     def environment(self, tree: Path) -> dict[str, str]:
         """One in which the tree's own source comes before an install of the original."""
         paths = [str(tree / folder) for folder in self._import_folders if (tree / folder).is_dir()]
-        given = [
-            os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p
-        ]
+        variables = self._launch.environment
+        given = [os.path.abspath(p) for p in variables.get("PYTHONPATH", "").split(os.pathsep) if p]
         paths += [
             path for path in given if not Path(path).resolve().is_relative_to(self.origin.top)
         ]
-        return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+        return {**variables, "PYTHONPATH": os.pathsep.join(paths)}
 
     @contextlib.contextmanager
     def lab(self, tree: Path, asked: Sequence[str]) -> Iterator[Lab]:
@@ -135,11 +165,13 @@ class Workspace:
             yield lab
 
     @contextlib.contextmanager
-    def lab_in(self, sandbox: Sandbox, asked: Sequence[str]) -> Iterator[Lab]:
+    def lab_in(
+        self, sandbox: Sandbox, asked: Sequence[str], arguments: Sequence[str] = ()
+    ) -> Iterator[Lab]:
         """The tests named in `asked` run even if their quarantine says not to."""
         path = self.scratch / f"lab-{next(self._numbers)}"
         invitation, log = Invitation.write(path, self.origin.top, asked), path.with_suffix(".log")
-        options = ["-q", "--continue-on-collection-errors", "--flake-expired=warn"]
+        options = [*arguments, "-q", "--continue-on-collection-errors", "--flake-expired=warn"]
         options += ["--flake-ci=none", *self._pytest_args]
         options += [f"--flake-serve={path}", f"--flake-db={path}.db"]
         try:
@@ -159,10 +191,11 @@ class Workspace:
     def _pytest(
         self, options: Sequence[str], tree: Path, log: Path
     ) -> Iterator[subprocess.Popen[bytes]]:
+        folder = tree / self._launch.folder.resolve().relative_to(self.origin.top)
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "pytest", *options],
-                cwd=tree / self.prefix,
+                cwd=folder,
                 env=self.environment(tree),
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -42,13 +42,18 @@ def risk_since_base(session: pytest.Session, history: RunHistory) -> tuple[Risk 
     return risk, ref
 
 
-def flaky_on_base(config: pytest.Config, history: RunHistory) -> set[str]:
+def base_branch(config: pytest.Config, history: RunHistory) -> str | None:
     try:
         changes = Changes(str(config.rootpath))
         ref = changes.base_ref(setting(config, "flake_base"), history.target_branch)
-        branch = changes.branch_name(ref) or changes.branch_name(changes.default_branch() or ref)
+        return changes.branch_name(ref) or changes.branch_name(changes.default_branch() or ref)
     except GitError:
-        branch = setting(config, "flake_base") or history.target_branch
+        given: str | None = setting(config, "flake_base")
+        return (given or "").removeprefix("origin/") or history.target_branch
+
+
+def flaky_on_base(config: pytest.Config, history: RunHistory) -> set[str]:
+    branch = base_branch(config, history)
     return history.known_flaky(branch) if branch else set()
 
 

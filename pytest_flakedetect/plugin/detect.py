@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 
 import pytest
 
@@ -16,6 +17,7 @@ from pytest_flakedetect.lab.plan import AUTO_ROUNDS, ROUNDS_PER_WAVE
 from pytest_flakedetect.model import Report
 from pytest_flakedetect.plugin import changed, coverage, quarantine
 from pytest_flakedetect.plugin.engine_session import plan_of
+from pytest_flakedetect.plugin.merge_base import merge_base
 from pytest_flakedetect.plugin.options import setting
 from pytest_flakedetect.plugin.reporting_session import ReportingSession
 from pytest_flakedetect.plugin.run_history import RunHistory
@@ -52,6 +54,7 @@ class Detection(ReportingSession):
         config = self.config
         only_changed, only_new = setting(config, "flake_changed"), setting(config, "flake_only_new")
         risk, base = changed.risk_since_base(session, history) if only_changed else (None, "")
+        open_base = partial(merge_base, session, self.invocation, lab, history, risk)
         question = Question(
             base,
             self._change(risk) if risk else None,
@@ -59,7 +62,7 @@ class Detection(ReportingSession):
             coverage=coverage.prepare(config, self.engine),
             fail_on=setting(config, "flake_fail_on") or "flaky",
             flaky_before=changed.flaky_on_base(config, history) if only_changed or only_new else (),
-            only_new=only_new,
+            merge_base=open_base if only_new else None,
             quarantine_expired=quarantine.gate_failed(config),
         )
         has_work = lab.suite.ids and not question.why_idle(lab)

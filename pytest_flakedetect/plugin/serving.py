@@ -12,7 +12,7 @@ from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.lending import Invitation, Offer, accept, lend
 from pytest_flakedetect.paths import is_installed
-from pytest_flakedetect.plugin import options
+from pytest_flakedetect.plugin import options, workers
 from pytest_flakedetect.plugin.engine_session import EngineSession, plan_of
 from pytest_flakedetect.redaction.known import known_secrets
 
@@ -33,10 +33,13 @@ class Serving(EngineSession):
             variables = dict(os.environ.items() - self.invocation.environment.items())
             offer = Offer(project, self.plan, self.limits(), variables, known_secrets())
             problem = _foreign_import(self._invitation.original, self.config.rootpath)
-            lend(self._connection, self.engine, problem or offer)
+            lend(self._connection, self.engine, problem or offer, self._use_workers)
             self.engine.close()
         if self.engine.stopped:
             raise session.Interrupted("the runs in a copy of the project were stopped")
+
+    def _use_workers(self, count: int) -> None:
+        self.engine.use_workers(workers.identities(self.config, count) if count > 1 else [None])
 
 
 def _foreign_import(original: Path, copy: Path) -> InputError | None:

@@ -74,7 +74,7 @@ def renew(chosen: Sequence[Chosen], request: changes.Request) -> Edits:
     def edit(source: Source, site: Site, one: Chosen) -> tuple[Source, Marker]:
         policy = replace(one.survey.policy, warn_only=False)
         until = changes.end_date(request, policy)
-        if request.days is request.until is None and assess(one.marker, policy).in_force:
+        if (request.days, request.until) == (None, None) and assess(one.marker, policy).in_force:
             until = max(until, one.marker.until or until)  # only a given date may shorten it
         marker = replace(one.marker, until=until, date_error=None)
         if (verdict := assess(marker, policy)).fails:

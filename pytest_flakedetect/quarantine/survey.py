@@ -13,7 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ class Survey:
 
 def survey_projects(
     folder: Path, *, collect: bool = True, exclude: Sequence[str] = ()
-) -> list[Survey]:
+) -> Iterator[Survey]:
     """Of the project that `folder` is in, and then of each pytest root below it that has markers.
 
     Each has its own settings, and paths that start at its own root. No test runs.
@@ -61,7 +61,6 @@ def survey_projects(
     top, written = found.root, scan_project(found.root, exclude)
     below = _roots_below(top)
     roots = {marker: _nearest(top / marker.path, [top, *below]) for marker in written}
-    surveys = []
     for root in dict.fromkeys([top, *sorted(roots.values())]):
         inner = [each for each in below if root in each.parents]
         if below:
@@ -69,8 +68,12 @@ def survey_projects(
         own = [marker.seen_from(top, root) for marker in written if roots[marker] == root]
         kept = [m for m in found.markers if not is_excluded(m.seen_from(root, top).path, exclude)]
         found = replace(found, markers=kept)
-        surveys.append(_completed(found, own) if collect else replace(found, markers=own))
-    return surveys
+        yield _completed(found, own) if collect else replace(found, markers=own)
+
+
+def survey_project(folder: Path, *, collect: bool = True) -> Survey:
+    """Of the project that `folder` is in, without the pytest roots below it."""
+    return next(survey_projects(folder, collect=collect))
 
 
 def _roots_below(top: Path) -> list[Path]:

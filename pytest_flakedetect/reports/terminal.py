@@ -213,7 +213,7 @@ def details(report: Report, group: Group) -> Iterator[str]:
     if advice := wording.advice(*group):
         yield text.one_line(advice, 600)
     yield from _errors(group)
-    for each in (*sentences(first.notes), *wording.standing(report, first)):
+    for each in (*wording.remarks(first), *wording.standing(report, first)):
         yield text.one_line(each, 600)
     if first.replay:
         yield f"replay:     {command(first.replay, report.root)}"

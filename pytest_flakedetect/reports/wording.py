@@ -18,7 +18,9 @@ from pytest_flakedetect.nodeid import short_name
 from pytest_flakedetect.notes import (
     FlakyBefore,
     LeavesGarbage,
+    Margin,
     NeverStopped,
+    Race,
     Rate,
     SharedSetUp,
     StillRunning,
@@ -141,11 +143,12 @@ def advice(*group: Finding) -> str | None:
 
 
 def may_be_repaired(finding: Finding) -> bool:
-    """`fix` needs no model where a test leaks state that can be named."""
+    """`fix` needs no model for a factor, leftover files, or leaked state that can be named."""
     by_tests = all("::" in culprit for culprit in finding.culprits)
     leaks = finding.cause == Cause.POLLUTED and by_tests and bool(finding.state)
     stays = {StillRunning, LeavesGarbage} & {type(n) for n in finding.notes}
-    return leaks and not stays and is_typeable(finding.test)
+    has_repairs = finding.cause in factors.FACTORS or finding.cause == Cause.LEFTOVER_FILES
+    return (has_repairs or (leaks and not stays)) and is_typeable(finding.test)
 
 
 def may_be_quarantined(finding: Finding) -> bool:
@@ -158,12 +161,23 @@ def may_be_quarantined(finding: Finding) -> bool:
 def account(report: Report, finding: Finding) -> list[str]:
     """What a JUnit file or another reporter says of a test that is in trouble."""
     lines = [f"{finding.verdict.value}: {tally_in(report, finding)}", cause_sentence(finding)]
-    lines += [*sentences(finding.notes), *standing(report, finding)]
+    lines += [*remarks(finding), *standing(report, finding)]
     lines.append(f"replay: {command(finding.replay, report.root)}" if finding.replay else None)
     return list(filter(None, lines))
 
 
+def remarks(finding: Finding) -> list[str]:
+    """Its notes, less what `cause_sentence` has said."""
+    if not any(isinstance(note, Race) for note in finding.notes):
+        return sentences(finding.notes)
+    margins = [str(note) for note in finding.notes if isinstance(note, Margin)]
+    others = (note for note in finding.notes if not isinstance(note, Race | Margin))
+    return ["; ".join(["nothing orders them", *margins]), *sentences(others)]
+
+
 def cause_sentence(finding: Finding) -> str | None:
+    if race := next((note for note in finding.notes if isinstance(note, Race)), None):
+        return f"fails if {race.order}"
     if known := factors.known(finding.conditions):
         return " and ".join(factor.describe(value) for factor, value in known)
     culprits = _culprits(finding)

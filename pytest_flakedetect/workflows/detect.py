@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from pytest_flakedetect.engine.jobs import Coverage
@@ -17,6 +18,7 @@ from pytest_flakedetect.search.probes.watching import watch
 from pytest_flakedetect.search.rounds.checks import Checks, check_failures
 from pytest_flakedetect.search.rounds.collection_order import collected_in_any_order, order_warning
 from pytest_flakedetect.search.rounds.schedule import Change, Schedule
+from pytest_flakedetect.workflows.only_new import Base, tell_new_from_old, troubled
 from pytest_flakedetect.workflows.reporting import report_on, store
 from pytest_flakedetect.workflows.verdicts import details_of
 
@@ -31,7 +33,8 @@ class Question:
     coverage: Coverage = Coverage.OFF
     fail_on: str = "flaky"
     flaky_before: Collection[str] = ()  # on the base branch
-    only_new: bool = False
+    # Under --flake-only-new. It is opened only if there is a finding.
+    merge_base: Callable[[], AbstractContextManager[Base]] | None = None
     quarantine_expired: bool = False
 
     def why_idle(self, lab: Lab) -> Note | None:
@@ -53,13 +56,15 @@ def detect(lab: Lab, question: Question) -> Report:
     if tests and limits.probes:
         focus = [test for test in tests if change is None or test in change.risk.reasons]
         probes.run(focus, limits.probe_seconds)
+    spent = lab.costs.spent
     diagnosis = diagnose(lab, tests, probes) if limits.diagnosis else Diagnosis(probes.proved)
 
-    report = _report(Results(lab, checks, probes, diagnosis), tests, question)
+    results = Results(lab, checks, probes, diagnosis)
+    report = _report(results, tests, question, diagnosis_cost=lab.costs.spent - spent)
     if unordered:
         report.warnings.append(order_warning(unordered))
     details = details_of(report, limits.least_runs, checks.lost_rounds or lab.engine.stopped)
-    details |= {"only_new": question.only_new, "probes_done": probes.fruitless_keys}
+    details |= {"probes_done": probes.fruitless_keys}
     store(lab, report, details, checked=not checks.interrupted)
     return report
 
@@ -77,7 +82,9 @@ def _run_rounds(lab: Lab, question: Question) -> list[str]:
     return tests
 
 
-def _report(results: Results, tests: list[str], question: Question) -> Report:
+def _report(
+    results: Results, tests: list[str], question: Question, diagnosis_cost: float = 0.0
+) -> Report:
     lab, report = results.lab, report_on(list(map(results.evidence, tests)), results)
     flaky = {each.test for each in report.findings if each.verdict is Verdict.FLAKY}
     report.flaky_before = flaky.intersection(question.flaky_before)
@@ -86,13 +93,15 @@ def _report(results: Results, tests: list[str], question: Question) -> Report:
         report.chosen = {test: risk.reasons[test] for test in tests if test in risk.reasons}
         report.unmapped_files = risk.unmapped
     report.notes[:0] = _notes(lab, report, question)
+    if question.merge_base and troubled(report):
+        with question.merge_base() as base:
+            tell_new_from_old(results, report, base, allowance=diagnosis_cost)
     apply_gate(
         report,
         question.fail_on,
         lost_rounds=results.checks.lost_rounds or lab.engine.stopped,
         expired=question.quarantine_expired,
         min_runs=lab.limits.least_runs,
-        excused=report.flaky_before if question.only_new else (),
     )
     return report
 

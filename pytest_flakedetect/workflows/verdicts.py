@@ -14,7 +14,8 @@ from pytest_flakedetect.history import History
 from pytest_flakedetect.history.packing import pack_finding, unpack_finding
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.judge import Evidence, Explanation, apply_gate, judge, tally
-from pytest_flakedetect.model import Cause, Finding, ProbeCounts, Purpose, Report, Verdict
+from pytest_flakedetect.model import Age, Cause, Finding, ProbeCounts, Purpose, Report, Verdict
+from pytest_flakedetect.notes import Quoted
 
 
 def details_of(report: Report, min_runs: int, lost_rounds: bool) -> dict[str, Any]:
@@ -28,6 +29,8 @@ def details_of(report: Report, min_runs: int, lost_rounds: bool) -> dict[str, An
         "chosen": report.chosen,
         "unmapped_files": report.unmapped_files,
         "flaky_before": sorted(report.flaky_before),
+        "ages": {test: [age.is_new, str(age.reason)] for test, age in report.ages.items()},
+        "new_culprits": sorted(report.new_culprits),
         "locations": report.locations,
         "shared_failures": {
             each.test: base64.b64encode(pack_finding(each)).decode()
@@ -89,7 +92,6 @@ def joint_report(
         lost_rounds=flag("lost_rounds"),
         expired=flag("expired"),
         min_runs=latest.details.get("min_runs", 1),
-        excused=report.flaky_before if latest.details.get("only_new") else (),
     )
     if warnings and "incomplete" not in report.exit_reasons:
         report.exit_reasons.append("incomplete")
@@ -125,6 +127,10 @@ def _combine(history: History, runs: Sequence[Run], latest: Run) -> Report:
         report.chosen |= details["chosen"]
         report.unmapped_files = details["unmapped_files"]
         report.flaky_before.update(details["flaky_before"])
+        for test, (is_new, reason) in details.get("ages", {}).items():
+            if not report.is_new(test):  # each shard has compared the failures that it saw
+                report.ages[test] = Age(is_new, Quoted(reason))
+        report.new_culprits.update(details.get("new_culprits", ()))
         report.locations |= {
             test: (file, line) for test, (file, line) in details["locations"].items()
         }
@@ -147,7 +153,9 @@ def _combine(history: History, runs: Sequence[Run], latest: Run) -> Report:
             failed_when_provoked=Verdict.FRAGILE in seen,
             least_runs=min_runs,
         )
-        report.findings.append(judge(_explained_by(stored[test], evidence)))
+        unexcused = max((finding.unexcused for finding in stored[test]), default="")
+        finding = judge(_explained_by(stored[test], evidence))
+        report.findings.append(replace(finding, unexcused=unexcused))
     return report
 
 

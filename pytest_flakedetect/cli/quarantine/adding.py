@@ -105,10 +105,11 @@ def _seen(target: changes.Target, db: str | None, repo: str | None) -> tuple[str
             if not history.repos():
                 return ()
             board = Scoreboard(history, Filters(repo=repo), workspace=LocalProject(root))
-            provenance = Checkout(str(root), outputs=[history.path]).provenance({}, board.repo)
-            diagnoses = {
-                test: board.diagnosis(test) for test in filter(target.includes, board.tests)
-            }
+            provenance = Checkout(str(root), outputs=[history.path]).provenance(
+                {}, board.scope.repo
+            )
+            tests = filter(board.has_news_of, filter(target.includes, board.tests))
+            diagnoses = {test: board.diagnosis(test) for test in tests}
             # Of a class or a file, the tests that are known to be flaky tell best.
             diagnoses = {test: each for test, each in diagnoses.items() if each} or diagnoses
             return kinds_of(

@@ -55,8 +55,9 @@ def survey_options(command: Command) -> Command:
 @survey_options
 def check(expired: str | None, static: bool, exclude: tuple[str, ...], as_json: bool) -> None:
     """Fail if any quarantine in the project is expired or invalid. Runs no test."""
-    surveys = survey_projects(Path.cwd(), collect=not static, exclude=exclude)
-    today, assessments = surveys[0].policy.today, []
+    surveys = list(survey_projects(Path.cwd(), collect=not static, exclude=exclude))
+    today = surveys[0].policy.today
+    assessments: list[Assessment] = []
     for survey in surveys:
         policy = replace(survey.policy, warn_only=expired == "warn") if expired else survey.policy
         assessments += (
@@ -92,9 +93,9 @@ def list_(
     static: bool, exclude: tuple[str, ...], db: str | None, repo: str | None, as_json: bool
 ) -> None:
     """Show what expires when, what has earned release, and what now always fails."""
-    surveys = survey_projects(Path.cwd(), collect=not static, exclude=exclude)
+    surveys = list(survey_projects(Path.cwd(), collect=not static, exclude=exclude))
     warn(survey_warnings(surveys))
-    rows = []
+    rows: list[tuple[Assessment, QuarantineState | None, Standing | None]] = []
     for survey in filter(lambda each: each.markers, surveys):
         assessments = assess_all(survey.markers, survey.policy)
         markers = [one.marker for one in assessments]

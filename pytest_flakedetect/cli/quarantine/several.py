@@ -114,7 +114,7 @@ class _Choice:
             roots = {one.survey.root for one in self.markers}
             self._top = roots.pop() if len(roots) == 1 else Path.cwd()
         else:
-            surveys = survey_projects(Path.cwd())
+            surveys = list(survey_projects(Path.cwd()))
             self.markers = [Chosen(each, marker) for each in surveys for marker in each.markers]
             self._top, self._warnings = surveys[0].root, survey_warnings(surveys)
         if owner is not None:

@@ -36,6 +36,7 @@ class Risk:
         self, changes: Sequence[FileChange], items: Sequence[pytest.Item], root: Path, top: Path
     ) -> None:
         self.reasons: dict[str, str] = {}
+        self.reached: set[str] = set()  # those of them that the change itself bears on
         self._items = items
         self._root = real(root)
         self._graph = ImportGraph(top)
@@ -83,6 +84,7 @@ class Risk:
     def _choose(self, tests: Iterable[str], path: Path, reason: str) -> None:
         for test in tests:
             self.reasons.setdefault(test, reason)
+            self.reached.add(test)
             self._mapped.add(path)
 
     def _check_test(self, item: pytest.Item) -> None:

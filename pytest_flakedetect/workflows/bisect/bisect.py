@@ -64,9 +64,7 @@ def _next_step(
         with _lab_at(workspace, commit, learned.test) as lab:
             return repeat(learned, commit, on_bad, len(steps), lab)
     except CopyFailed as error:
-        said = [line for line in str(error).splitlines() if line.startswith(("E ", "ERROR"))]
-        reason = (said or str(error).splitlines())[-1].removeprefix("E ").strip()
-        return Step(commit, skipped=text.one_line(f"pytest cannot run there: {reason}"))
+        return Step(commit, skipped=text.one_line(f"pytest cannot run there: {error.reason}"))
 
 
 @contextlib.contextmanager

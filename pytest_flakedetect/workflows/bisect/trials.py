@@ -11,9 +11,10 @@ from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.random_seed import FAMILY_SIZE, RANDOM_SEED
 from pytest_flakedetect.judge import judge
+from pytest_flakedetect.lab.carrying import Carrier, Tree
 from pytest_flakedetect.lab.lab import Lab, passed
-from pytest_flakedetect.model import Cause, Conditions, Finding, Trace
-from pytest_flakedetect.nodeid import file_of, find_test, names_of
+from pytest_flakedetect.model import Cause, Finding, Trace
+from pytest_flakedetect.nodeid import file_of, find_test
 from pytest_flakedetect.search.bisection import search
 from pytest_flakedetect.search.bisection.search import Step, Trial
 from pytest_flakedetect.stats import Tally
@@ -54,7 +55,7 @@ def study(name: str, traces: Sequence[Trace], lab: Lab) -> tuple[Finding, OnBadC
         else Job(suite.ending_with((), test), lab.plan.conditions(0))
     )
     kind = next((f"{each.phase} {each.kind}" for each in finding.failed_attempts), None)
-    lines = _texts(job.conditions, Path(lab.project.root))
+    lines = Tree(Path(lab.project.root)).texts_in(job.conditions)
     variants = [learned := OnBadCommit(job, kind=kind, lines=lines, tests=suite.ids)]
     if finding.cause in _BY_SEED or not finding.failed_attempts:
         variants.insert(0, replace(learned, drawn=finding.cause or RANDOM_SEED))
@@ -76,58 +77,23 @@ def study(name: str, traces: Sequence[Trace], lab: Lab) -> tuple[Finding, OnBadC
 
 
 def repeat(learned: OnBadCommit, commit: str, bad: Tally, number: int, lab: Lab) -> Step:
-    here, root = lab.suite.cases, Path(lab.project.root)
-    known = set(learned.tests)
-    gone = [test for test in here if test not in known]
-    moved = {names_of(test): test for test in gone}
+    carrier = Carrier(learned.tests, lab, Tree(None))
 
-    def renamed(job: Job) -> Job:
+    def carried(job: Job) -> Job:
         """A test that is missing may have gone by any name that has since been dropped."""
-        found = [test if test in here else moved.get(names_of(test)) for test in job.tests]
-        stand_ins = [] if all(found) else [t for t in gone if t not in found][:_MOST_STAND_INS]
-        return replace(job, tests=(*stand_ins, *filter(None, found)))
+        there = carrier.job(job, learned.lines)
+        missing = len(there.tests) < len(job.tests)
+        stand_ins = [t for t in carrier.gone if t not in there.tests] if missing else []
+        return replace(there, tests=(*stand_ins[:_MOST_STAND_INS], *there.tests))
 
-    collected = set(map(file_of, here))
     for file in map(file_of, learned.failing.tests):
-        if file not in collected and (root / file).exists() and file in lab.suite.collected_files:
+        if carrier.is_uncollected(file) and file in lab.suite.collected_files:
             return Step(commit, skipped=f"pytest collects nothing from {file} there")
-    if learned.test not in here and names_of(learned.test) not in moved:
+    if carrier.counterpart(learned.test) is None:
         return Step(commit, 0, search.runs_for(bad), absent=True)
-    failing = renamed(learned.failing)
-    for name, value in failing.conditions.items():
-        failing = failing.under(name, _moved_lines(value, learned.lines, root))
-    trial = _trial(replace(learned, failing=failing), f"{commit} {number}", lab)
-    control = _control(renamed(learned.control), lab) if learned.control else None
+    trial = _trial(replace(learned, failing=carried(learned.failing)), f"{commit} {number}", lab)
+    control = _control(carried(learned.control), lab) if learned.control else None
     return search.try_commit(commit, trial, control, bad)
-
-
-def _texts(conditions: Conditions, root: Path) -> dict[str, str]:
-    texts = {}
-    for place in (place for value in conditions.values() for place in value.split("@")[1:]):
-        file, _, number = place.rpartition(":")
-        texts[place] = "".join(_lines_of(root / file)[int(number) - 1 : int(number)])
-    return texts
-
-
-def _lines_of(path: Path) -> list[str]:
-    try:
-        return [line.strip().decode(errors="replace") for line in path.read_bytes().splitlines()]
-    except OSError:
-        return []
-
-
-def _moved_lines(value: str, texts: dict[str, str], root: Path) -> str:
-    """Aim a condition at the same text in this commit, or everywhere if some is missing."""
-    whole, *places = value.split("@")
-    found = []
-    for place in places:
-        file = place.rpartition(":")[0]
-        lines = _lines_of(root / file)
-        numbers = [n for n, line in enumerate(lines, 1) if line == texts[place]]
-        if not numbers:
-            return whole
-        found += [f"{file}:{number}" for number in numbers]
-    return "@".join((whole, *found))
 
 
 def _control(job: Job, lab: Lab) -> Trial:

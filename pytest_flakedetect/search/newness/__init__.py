@@ -1,0 +1,1 @@
+"""Tell whether a change brought a finding, by running its setup at the merge base."""
