@@ -76,6 +76,7 @@ class Carrier:
         """`dropped_files` are theirs that we no longer have, as far as that is known."""
         self.ours, self.theirs = ours, Tree(Path(lab.project.root))
         self._suite = lab.suite
+        self._test_files = set(lab.suite.files(lab.suite.ids))
         known = set(our_tests)
         self._added = [test for test in our_tests if test not in lab.suite.cases]
         self.gone = [test for test in lab.suite.ids if test not in known]
@@ -131,7 +132,7 @@ class Carrier:
 
     def is_uncollected(self, file: str) -> bool:
         """Whether the file is there, and pytest gets no test from it."""
-        return bool(self.theirs.lines(file)) and file not in self._suite.files(self._suite.ids)
+        return bool(self.theirs.lines(file)) and file not in self._test_files
 
     def job(self, job: Job, texts: Mapping[str, str] | None = None) -> Job:
         """Without the tests that they lack. `texts` stand in for our source."""

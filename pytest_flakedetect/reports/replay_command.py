@@ -23,7 +23,10 @@ def command(replay: Replay | None, root: str = ".") -> str | None:
         return replay.quoted if replay else None
     if replay.ids_file:
         # With no path to go by, pytest would look for the settings only upwards.
-        ids = [f"--flake-ids={_seen(replay.ids_file, root)}", *([root] * is_elsewhere(root))]
+        ids = [
+            f"--flake-ids={_seen(replay.ids_file, root)}",
+            *[_seen(".", root)] * is_elsewhere(root),
+        ]
     else:
         ids = [f"--flake-import={_seen(file, root)}" for file in replay.imports or ()]
         ids += [_seen(test, root) for test in replay.tests]
@@ -50,7 +53,8 @@ def _seen(address: str, root: str) -> str:
     file, colons, names = address.partition("::")
     if root == "." or os.path.isabs(file):
         return address
-    return posixpath.normpath(f"{root}/{file}") + colons + names
+    path = posixpath.normpath(f"{root}/{file}")
+    return ("./" if path.startswith(("-", "@")) else "") + path + colons + names
 
 
 def _options_seen(options: Sequence[str], root: str) -> Iterator[str]:

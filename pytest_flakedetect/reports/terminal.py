@@ -98,25 +98,24 @@ def _sections(report: Report) -> list[Section]:
 def tracebacks(report: Report, verbose: bool = False) -> Iterator[Line]:
     """One traceback for each distinct failure of the findings that the summary describes."""
     tests: dict[str, dict[str, None]] = defaultdict(dict)
-    examples: dict[str, Failure] = {}
-    for group in (group for each in _sections(report) for group in each.described(verbose)):
-        if report.quarantine_excuses(group[0]) or report.is_new(group[0].test) is False:
-            continue
-        shown = [failure for _, failure in _distinct_errors(group)]
-        for failure in shown if verbose or not group[1:] else shown[:TRACEBACK_LIMIT]:
-            # A run formats each of a test's failures only once.
-            attempts = (each for finding in group for each in finding.failed_attempts)
-            alike = (each for each in attempts if _place(each) == _place(failure))
-            if example := next((each for each in alike if each.traceback), None):
-                examples.setdefault(_place(failure), example)
+    formatted: dict[str, str] = {}  # a run formats each of a test's failures only once
     for finding in report.findings + report.shared_failures:
         for failure in finding.failed_attempts:
             tests[_place(failure)][finding.test] = None
-    if examples:
+            if failure.traceback:
+                formatted.setdefault(_place(failure), failure.traceback)
+    shown: dict[str, None] = {}
+    for group in (group for each in _sections(report) for group in each.described(verbose)):
+        if not report.quarantine_excuses(group[0]) and report.is_new(group[0].test) is not False:
+            errors = _distinct_errors(group)[
+                : None if verbose or not group[1:] else TRACEBACK_LIMIT
+            ]
+            shown |= {_place(each): None for _, each in errors if _place(each) in formatted}
+    if shown:
         yield Line("distinct failures", rule="=")
-    for place, failure in examples.items():
+    for place in shown:
         yield Line(text.one_line(text.some(list(tests[place]), 1)), "red", rule="_")
-        yield Line(failure.traceback)
+        yield Line(formatted[place])
 
 
 def _place(failure: Failure) -> str:

@@ -97,7 +97,7 @@ def test_add_again_renews_and_keeps_the_other_terms(project):
         "@mark.quarantine(",
         '    until="2027-01-04",  # agreed with ops',
         '    owner="payments",',
-        r'    reason="a \"b\"\nc",',
+        """    reason='a "b"\\nc',""",
         "    run=False,",
         ")",
     ]

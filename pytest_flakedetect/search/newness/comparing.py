@@ -95,7 +95,8 @@ class Comparer:
 
     def _made_sure(self, found: Compared, was_alone: bool) -> Compared:
         trial, never_showed = found.symptom.trial, not (found.is_settled or found.duel.suspect)
-        if never_showed and not was_alone:  # the test before it may have cleaned up
+        # The test before it may have cleaned up.
+        if never_showed and found.base_could_run and not was_alone:
             found = self._again(found, trial)
         all_or_none = not found.fails_as_often and (found.duel.is_perfect or not found.duel.suspect)
         if all_or_none and trial.forks_may_agree and self._base.lab.engine.forking:
@@ -120,30 +121,25 @@ class Comparer:
     def _look_at_base(self, found: list[Compared], trial: Trial) -> None:
         """Repeat there what failed here. Most findings are old, and this soon shows it."""
         limit = self._lab.work + (self._limit - self._lab.work) / 3
-        seeds = itertools.cycle(trial.failing_seeds or [trial.job.conditions])
         for runs in itertools.count():
             found = [each for each in found if _may_fail_as_often(each)]
             if not found or (runs >= _RUNS_IN_ANY_CASE and self._lab.work >= limit):
                 return
-            job = replace(self._job(trial, found), conditions=next(seeds))
-            self._run(self._base, job, trial, found)
+            self._run(self._base, _job(trial, found, runs), trial, found)
             for each in found:
                 each.fails_as_often = each.at_base.failures >= _failures_needed(each.symptom)
 
     def _duel(self, found: list[Compared], trial: Trial) -> None:
-        for _ in range(_MOST_PAIRS):
+        for pairs in range(_MOST_PAIRS):
             is_spent = self._lab.work >= self._limit
             found = [each for each in found if _is_worth_a_pair(each, is_spent)]
             if not found:
                 return
-            job, sides = self._drawn(self._job(trial, found), trial), [self._change(), self._base]
+            job, sides = self._drawn(_job(trial, found, pairs), trial), [self._change(), self._base]
             order = self._lab.rng.sample(range(2), 2)
             failed = {side: self._run(sides[side], job, trial, found) for side in order}
             for each, with_change, at_base in zip(found, failed[0], failed[1], strict=True):
                 each.duel.add(with_change, at_base)
-
-    def _job(self, trial: Trial, found: Sequence[Compared]) -> Job:
-        return replace(trial.job, tests=(*trial.job.tests, *(each.symptom.test for each in found)))
 
     def _drawn(self, job: Job, trial: Trial) -> Job:
         if trial.drawn is None:
@@ -168,6 +164,12 @@ class Comparer:
                     f.kind in _MISSING_CODE for f in failures
                 )
         return shown
+
+
+def _job(trial: Trial, found: Sequence[Compared], number: int) -> Job:
+    seeds = trial.failing_seeds or [trial.job.conditions]
+    tests = (*trial.job.tests, *(each.symptom.test for each in found))
+    return replace(trial.job, tests=tests, conditions=seeds[number % len(seeds)])
 
 
 def _failures_needed(symptom: Symptom) -> int:

@@ -26,7 +26,7 @@ class Trial:
 
     job: Job  # with the tests that come before them
     drawn: str | None = None  # the seed that decides. What a value does changes with the code
-    failing_seeds: tuple[Conditions, ...] = ()
+    failing_seeds: tuple[Conditions, ...] = ()  # to take in turn, in place of the job's
     beside: tuple[Job, float] | None = None  # what another worker runs, and how much later
     forks_may_agree: bool = False  # since they share what was left to chance at import
 
@@ -74,6 +74,11 @@ def main_symptom(results: Results, finding: Finding) -> Symptom:
     trial = symptom.trial
     if cause in SEEDS:
         trial = replace(trial, drawn=cause, failing_seeds=_failing_seeds(lab, test, cause, job))
+    elif (
+        cause is None and finding.verdict is Verdict.BROKEN
+    ):  # the base may fail on some seeds only
+        seeds = tuple(lab.plan.conditions_in_lane(number // 3, number) for number in range(8))
+        trial = replace(trial, failing_seeds=seeds)
     elif cause in (Cause.NONDETERMINISTIC, Cause.UNKNOWN):
         trial = replace(trial, forks_may_agree=not _forks_have_differed(lab, test))
     return replace(symptom, trial=trial)
