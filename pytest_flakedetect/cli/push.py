@@ -15,12 +15,19 @@ import click
 from pytest_flakedetect import extras, text
 from pytest_flakedetect.cli.imports import read_reports, report_origin
 from pytest_flakedetect.cli.printing import say
-from pytest_flakedetect.cli.project import db_option, find_project, json_option, other_histories
-from pytest_flakedetect.cli.scores import now
+from pytest_flakedetect.cli.project import (
+    Project,
+    db_option,
+    find_project,
+    json_option,
+    other_histories,
+)
+from pytest_flakedetect.cli.scores import now, project_boards
 from pytest_flakedetect.errors import InputError
-from pytest_flakedetect.history import default_path, is_url
+from pytest_flakedetect.history import History, default_path, is_url
 from pytest_flakedetect.model import Provenance
 from pytest_flakedetect.team.importers.sources import Reader, Refused
+from pytest_flakedetect.team.scores import Filters, Triage
 from pytest_flakedetect.team.scores.board import chosen_repos
 from pytest_flakedetect.team.scores.formulas import DAY
 from pytest_flakedetect.team.server.protocol import KEY_VARIABLE
@@ -115,6 +122,8 @@ def push(
             _send_all(server, parcels, tally)
         except http.ServiceError as error:
             tally.errors.append(f"{error} Pushing again adds only what is missing.")
+        if not (files or tally.errors):
+            _send_checkout(server, db, repo)
     if as_json:
         click.echo(json.dumps(vars(tally)))
     elif tally.sent or not tally.errors:
@@ -132,6 +141,27 @@ def _send_all(server: Service, parcels: Iterable[Parcel], tally: PushTotals) -> 
             tally.recorded += recorded
         for sent, _ in send_findings(server, parcel):
             tally.findings += sent
+
+
+def _send_checkout(server: Service, db: str | None, repo: str | None) -> None:
+    """The results are safe by now, so trouble here is only a warning."""
+    from pytest_flakedetect.team.push import send_checkout
+    from pytest_flakedetect.team.server.snapshot import take
+
+    project = find_project()
+    try:
+        with _local_history(project, db) as history:
+            chosen = repo if history.repos()[1:] else None
+            for board in project_boards(project, history, Filters(repo=chosen)):
+                if seen := take(Triage(board), repo or board.scope.repo):
+                    send_checkout(server, seen)
+    except InputError as error:
+        say(f"warning: the server was not told of the quarantines, patches and owners. {error}")
+
+
+def _local_history(project: Project, db: str | None) -> History:
+    # pytest does the same, and the team's database would be sent to itself.
+    return project.history(default_path(project.root) if is_url(project.history_path(db)) else db)
 
 
 def _reports(
@@ -154,11 +184,7 @@ def _local_runs(
 ) -> Iterator[Parcel]:
     from pytest_flakedetect.team.push import local_parcels
 
-    project = find_project()
-    if is_url(project.history_path(db)):
-        # pytest does the same, and the team's database would be sent to itself.
-        db = default_path(project.root)
-    with project.history(db) as history:
+    with _local_history(find_project(), db) as history:
         known = history.repos()
         if not known:
             raise InputError(

@@ -10,13 +10,18 @@ import click
 from pytest_flakedetect import text
 from pytest_flakedetect.cli.printing import say, write_text
 from pytest_flakedetect.cli.project import db_option, find_project, json_option, other_histories
-from pytest_flakedetect.cli.scores import filter_options, no_runs_in, now
+from pytest_flakedetect.cli.scores import filter_options, no_runs_in, project_board
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history.database import HistoryError
-from pytest_flakedetect.quarantine.policy import Policy, today
-from pytest_flakedetect.quarantine.scan import scan_project
-from pytest_flakedetect.team.dashboard import describe, summary, to_html, to_json, to_markdown
-from pytest_flakedetect.team.scores import Filters, LocalProject, Scoreboard, Thresholds
+from pytest_flakedetect.team.dashboard import (
+    describe,
+    other_views,
+    summary,
+    to_html,
+    to_json,
+    to_markdown,
+)
+from pytest_flakedetect.team.scores import Filters, Scoreboard
 
 
 @click.command()
@@ -38,25 +43,20 @@ def report(
     repo: str | None,
     db: str | None,
 ) -> None:
-    """Report the trend, the worst tests, the quarantines and the fixes."""
+    """Report the causes, the worst tests, the trend, the quarantines and the fixes."""
     if markdown and as_json:
         raise InputError("--markdown and --json both print. Give one of them.")
     if not (html or markdown or as_json):
         raise InputError("Choose a format: --html FILE, --markdown or --json.")
     project = find_project()
-    limits = Thresholds.from_settings(project.settings)
-    policy = Policy.from_settings(today(), project.settings)
-    markers = scan_project(project.root)
-    workspace = LocalProject(project.root, markers)
     with project.history(db) as history:
         if html and os.path.realpath(os.path.expanduser(html)) == os.path.realpath(history.path):
             raise InputError(f"{html} is the history itself. Give --html another path.")
-        filters = Filters(days, branch, repo)
-        board = Scoreboard(history, filters, limits, workspace=workspace, now=now())
-        dashboard = describe(history, board, workspace, markers, policy)
+        board = project_board(project, history, Filters(days, branch, repo))
+        dashboard = describe(board)
         if html:
             source = f"This report read {history.path}. {other_histories(history.path)}"
-            write_text(html, to_html(dashboard, history=source))
+            write_text(html, to_html(dashboard, other_views(board, dashboard), history=source))
         if not board.repo and (as_json or markdown):
             say(no_runs_in(history.path))
         if as_json:

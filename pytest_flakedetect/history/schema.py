@@ -130,7 +130,7 @@ MIGRATIONS: tuple[tuple[str | Callable[[Database], None], ...], ...] = (
     ),
     (
         migrations.give_findings_one_form,
-        # pytest's rootdir, from the top of the checkout. A run without one counts for every project.
+        # pytest's rootdir, from the top of the checkout. A run with none counts for each project.
         "ALTER TABLE runs ADD COLUMN project TEXT",
         migrations.forget_unknown_branches,
     ),

@@ -25,7 +25,7 @@ def scopes(history: History, name: str | None = None, root: Path | None = None) 
     """
     repos = history.repos()
     ours = _stored_name(history, root) if root and repos else None
-    found = []
+    found: list[Scope] = []
     for repo in repos:
         if name is None or name == repo or name.startswith(f"{repo}:"):
             here = root if repo == ours else None
@@ -68,7 +68,8 @@ def checkout_scope(history: History, repo: str, root: Path) -> Scope:
 
 def on_trunk(history: History, scope: Scope) -> Scope:
     """For a reader with no checkout: the main branch, if the history has one."""
-    trunk = next((name for name in USUAL_TRUNKS if name in history.branches(scope.repo)), None)
+    branches = history.branches(scope.repo, scope.projects)
+    trunk = next((name for name in branches if name in USUAL_TRUNKS), None)
     if trunk is None:
         return scope
     commits = frozenset(history.commits(scope.repo, trunk))

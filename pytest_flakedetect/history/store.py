@@ -202,8 +202,16 @@ class History:
         """The folders of the pytest roots that have runs."""
         return self._distinct("project", repo)
 
-    def branches(self, repo: str) -> list[str]:
-        return self._distinct("branch", repo)
+    def branches(self, repo: str, projects: Sequence[str] | None = None) -> list[str]:
+        """The one with the latest run comes first."""
+        rows = self._query(
+            "SELECT branch, project FROM runs JOIN repos ON repos.id = repo WHERE name = ?"
+            " AND kind <> 'log' AND branch IS NOT NULL GROUP BY branch, project"
+            " ORDER BY MAX(started_at) DESC, branch",
+            repo,
+        )
+        ours = (name for name, folder in rows if not (projects and folder) or folder in projects)
+        return list(dict.fromkeys(ours))
 
     def commits(self, repo: str, branch: str | None = None) -> list[str]:
         return self._distinct("commit_sha", repo, branch)
@@ -305,7 +313,8 @@ class History:
             cells = ", ".join(map(str, packing.FAILED_CELLS))
             ids = self._database.rows(
                 "SELECT traces.id FROM traces JOIN runs ON runs.id = run"
-                " WHERE repo = ? AND ? IN ('', COALESCE(project, ?)) AND purpose <> ? AND traces.id IN"
+                " WHERE repo = ? AND ? IN ('', COALESCE(project, ?)) AND purpose <> ?"
+                " AND traces.id IN"
                 f" (SELECT trace FROM failed_executions WHERE test = ? AND cell IN ({cells}))"
                 f" ORDER BY {_SAME_CODE} DESC, started_at DESC, runs.uid, position DESC LIMIT ?",
                 names.repo,

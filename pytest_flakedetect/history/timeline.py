@@ -11,7 +11,14 @@ from typing import Any, NamedTuple, Protocol
 
 from pytest_flakedetect.history import evidence, packing
 from pytest_flakedetect.history.database import Database
-from pytest_flakedetect.history.evidence import PASSES_TO_RELEASE, Code, Scope, Source, StoredTrace, failures_in
+from pytest_flakedetect.history.evidence import (
+    PASSES_TO_RELEASE,
+    Code,
+    Scope,
+    Source,
+    StoredTrace,
+    failures_in,
+)
 from pytest_flakedetect.history.names import Names
 from pytest_flakedetect.judge import verdict_of
 from pytest_flakedetect.model import Finding, Outcome, Purpose, Verdict

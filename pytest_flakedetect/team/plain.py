@@ -43,6 +43,8 @@ def plain(value: Any) -> Any:
         return {"verdict": value.verdict.value, "conditions": dict(value.conditions)} | {
             n: plain(getattr(value, n)) for n in names
         }
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
     if is_dataclass(value):
         fields: dict[str, Any] = {
             n: f if isinstance(f, _PLAIN) else plain(f) for n, f in vars(value).items()

@@ -20,6 +20,7 @@ from pytest_flakedetect.team.http import Patience, Service
 from pytest_flakedetect.team.importers.report import ParsedReport
 from pytest_flakedetect.team.importers.values import MAX_SECONDS, MESSAGE_LIMIT
 from pytest_flakedetect.team.server import findings, protocol
+from pytest_flakedetect.team.server.snapshot import Snapshot
 
 # A request's id depends on how its run was split, so changing this would send large runs twice.
 PART_BYTES = 4 * 2**20
@@ -147,6 +148,10 @@ def send_findings(server: Service, parcel: Parcel) -> Iterator[Sent]:
             yield Sent(len(some), _post(server, "/findings", body))
 
 
+def send_checkout(server: Service, seen: Snapshot) -> None:
+    _post(server, "/checkout", _encodable(seen.to_json()))
+
+
 def _post(server: Service, path: str, body: Payload) -> int:
     answer = server.json(server.post(path, body, repeatable=True))
     if not isinstance(answer, dict) or not isinstance(answer.get("recorded"), int):
@@ -200,7 +205,7 @@ def _fit(words: str) -> str:
 
 def _encodable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _encodable(each) for name, each in value.items()}
+        return {_fit(name): _encodable(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_encodable, value))
     return _fit(value) if isinstance(value, str) else value

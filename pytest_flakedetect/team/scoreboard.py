@@ -53,8 +53,9 @@ def fix_first(problems: Sequence[Problem]) -> Iterator[Line]:
         tests = "" if one.tests in ((), (one.subject,)) else text.count(len(one.tests), "test")
         facts = "; ".join(filter(None, (one.state, f"cause: {one.cause}", tests, cost(one))))
         lines = [facts, one.summary]
-        if step := one.next_step:
-            lines.append(f"{step.name.lower()}: {step.command}")
+        for step in one.steps:
+            if step is one.steps[0] or step.name == "Replay":
+                lines.append(f"{step.name.lower()}: {step.command}")
         yield from (Line(f"     {text.one_line(line, _WHOLE)}") for line in lines)
     if more := to_fix[PROBLEMS_SHOWN:]:
         yield Line(f"  And {len(more)} more, which `flakedetect report` lists.")
@@ -113,7 +114,8 @@ def left_out(found: LeftOut) -> Iterator[Line]:
 
 def other_branches(found: LeftOut) -> str:
     names = f" ({text.some(found.other_branches)})" if found.other_branches else ""
-    return f"{text.count(found.runs_on_other_branches, 'run')} that this branch does not build on{names}"
+    runs = text.count(found.runs_on_other_branches, "run")
+    return f"{runs} that this branch does not build on{names}"
 
 
 def closeup(detail: Detail, state: State) -> Iterator[Line]:

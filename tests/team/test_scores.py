@@ -43,7 +43,7 @@ def test_rounds_that_fail_last_do_not_make_a_test_always_failing(past):
 
     assert not rounds("..FFFFFF", days_ago=1).always_failing
     broken = rounds("FFFFF", commit="c2")
-    assert (broken.always_failing, broken.advice) == (True, "repair")
+    assert broken.always_failing
 
 
 @pytest.mark.parametrize("in_one_trace", [False, True])

@@ -1,6 +1,6 @@
-"""The history as one report: `gather` it, then give it to `to_html`, `to_json` or `to_markdown`."""
+"""The history as one report: `describe` it, then use `to_html`, `to_json` or `to_markdown`."""
 
-from pytest_flakedetect.team.dashboard.content import Dashboard, describe, gather, to_json
+from pytest_flakedetect.team.dashboard.content import Dashboard, describe, other_views, to_json
 from pytest_flakedetect.team.dashboard.page import Served, notice_html, to_html
 from pytest_flakedetect.team.dashboard.summary import to_markdown
 
@@ -8,8 +8,8 @@ __all__ = [
     "Dashboard",
     "Served",
     "describe",
-    "gather",
     "notice_html",
+    "other_views",
     "to_html",
     "to_json",
     "to_markdown",

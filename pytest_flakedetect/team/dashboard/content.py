@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from typing import Any
 
-from pytest_flakedetect.history import History
-from pytest_flakedetect.history.store import Run
-from pytest_flakedetect.model import Cause
-from pytest_flakedetect.nodeid import file_of
-from pytest_flakedetect.quarantine.marker import Marker
-from pytest_flakedetect.quarantine.policy import Policy, assess, assess_all
-from pytest_flakedetect.redaction import redact
-from pytest_flakedetect.team.dashboard import states
-from pytest_flakedetect.team.dashboard.states import Fix, State
+from pytest_flakedetect.quarantine.policy import assess_all
 from pytest_flakedetect.team.plain import plain
-from pytest_flakedetect.team.scores import Filters, LocalProject, Scoreboard, Thresholds, results
-from pytest_flakedetect.team.scores.board import DEFAULT_THRESHOLDS
+from pytest_flakedetect.team.scores import Scoreboard, Triage, results, states
+from pytest_flakedetect.team.scores.board import EVERY_BRANCH
 from pytest_flakedetect.team.scores.formulas import DAY
+from pytest_flakedetect.team.scores.patches import Fix
 from pytest_flakedetect.team.scores.results import Detail, Score, moment
+from pytest_flakedetect.team.scores.states import State
 from pytest_flakedetect.team.scores.trend import TREND_DAYS
-from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin
-from pytest_flakedetect.workflows.verify.evidence import VERIFIED, stored
+from pytest_flakedetect.team.scores.triage import Problem
 
 # A detail takes further looks into the history and git, so only so many tests get one.
 DETAILED_TESTS, GRID_TESTS, FIX_FIRST = 300, 25, 5
+PERIODS = (7, 30, 90)
+# A file holds each branch and period that it offers in full, so it offers few and short ones.
+_BRANCHES_IN_A_FILE, _BRIEFLY_DETAILED, _BRIEFLY_LISTED = 5, 40, 1000
 
 
 @dataclass(frozen=True)
@@ -44,14 +39,6 @@ class Quarantined:
 
 
 @dataclass(frozen=True)
-class Polluter:
-    """Open flakes that one repair would cure."""
-
-    culprits: tuple[str, ...]
-    victims: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Summary:
     runs: int
     tests: int
@@ -63,6 +50,7 @@ class Summary:
     expired: int
     fragile: int
     too_new_to_flag: int  # a high score, on too few commits
+    failing_now: int
 
 
 @dataclass(frozen=True)
@@ -70,12 +58,13 @@ class Dashboard:
     """Field names are the JSON names. It stays usable after the history is closed."""
 
     repo: str
-    branch: str | None
+    branch: str | None  # as it was asked for
     days: int | None
     made_at: datetime
     summary: Summary
     unresolved: tuple[str, ...]  # the tests that `summary.flaky` counts
-    fix_first: tuple[str, ...]
+    causes: tuple[Problem, ...]  # the costliest first
+    fix_first: tuple[str, ...]  # one test of each of the first causes
     trend: results.Trend
     tests: tuple[Score, ...]  # worst first, with the clean ones
     details: tuple[Detail, ...]  # those that need work first
@@ -84,79 +73,32 @@ class Dashboard:
     fixes: tuple[Fix, ...]  # newest first
     left_out: results.LeftOut
     states: tuple[State, ...]  # one for each of `tests`
-    polluters: tuple[Polluter, ...]  # most victims first
+    source_lines: dict[str, dict[str, str]]  # by test, then by the "file:line" of its diagnosis
     flag_commits: int
+    default_branch: str | None  # the one that is meant where none is asked for
+    branches: tuple[str, ...]  # all that have runs, the latest first
+    has_commits: bool
 
 
-def gather(
-    history: History,
-    repo: str | None = None,
-    branch: str | None = None,
-    days: int | None = None,
-    *,
-    workspace: LocalProject | None = None,
-    markers: Sequence[Marker] = (),
-    thresholds: Thresholds | None = None,
-    now: float | None = None,
-) -> Dashboard:
-    """Only reads. Raises `InputError` for an unknown repository, or for none among several.
-
-    Owners come from `workspace`, and the list of quarantines from `markers`.
-    """
-    workspace = workspace or LocalProject(None, markers)
-    filters, limits = Filters(days, branch, repo), thresholds or DEFAULT_THRESHOLDS
-    board = Scoreboard(history, filters, limits, workspace=workspace, now=now)
-    return describe(history, board, workspace, markers)
-
-
-def describe(
-    history: History,
-    board: Scoreboard,
-    workspace: LocalProject,
-    markers: Sequence[Marker],
-    policy: Policy | None = None,
-) -> Dashboard:
-    """`gather`, for a caller that keeps the board to note the report on it."""
-    policy = policy or Policy(moment(board.now).date())
-    scores, unresolved = board.top(include_clean=True), set(board.unresolved())
-    fixes = list(_fixes(history, board, workspace))
-    troubled = [one for one in scores if one.status != "clean" or one.quarantined or one.cause]
-    open_work = [
-        one
-        for one in troubled
-        if one.id in unresolved or one.always_failing or one.fragility == "current"
+def describe(board: Scoreboard, is_brief: bool = False) -> Dashboard:
+    """Only reads."""
+    triage, days, limits = Triage(board), board.filters.days, board.thresholds
+    known = board.count_tests()
+    scores = board.top(include_clean=not is_brief or known <= _BRIEFLY_LISTED)
+    listed = {one.id for one in scores}
+    noted = [board.score(test) for test in triage.noted if test not in listed]
+    scores += noted
+    state_of = {one.id: triage.state(one.id) for one in scores}
+    unresolved, causes = board.unresolved(), triage.problems
+    troubled = [
+        one.id for one in state_of.values() if one.state != states.NO_FAILURE or one.quarantine
     ]
-    open_first = list(dict.fromkeys(one.id for one in (*open_work, *troubled)))
-    # The last author takes a git process a file.
-    files = set(map(file_of, open_first[:DETAILED_TESTS]))
-    standing_of = cache(board.marker_standing)
-    fixes_of = defaultdict(list)
-    for fix in fixes:
-        for test in fix.evidence.tests:
-            fixes_of[test].append(fix)
-
-    def facts(score: Score) -> states.Facts:
-        marker = workspace.marker(score.id) if score.quarantined else None
-        return states.Facts(
-            score,
-            score.id in unresolved,
-            board.diagnosis(score.id),
-            fixes_of.get(score.id, ()),
-            assess(marker, policy) if marker else None,
-            standing_of(marker) if marker else None,
-            workspace.owner(score.id, ask_git=file_of(score.id) in files),
-        )
-
-    state_of = {one.id: states.state_of(facts(one)) for one in scores}
-    by_priority = sorted(open_work, key=lambda one: (one.status == "clean", -one.priority))
-    to_fix = [one.id for one in by_priority if state_of[one.id].state != states.FIXED]
-    polluters = _polluters([state_of[test] for test in to_fix])
-    cured_with_another = {test for one in polluters for test in one.victims[1:]}
-    fix_first = [test for test in to_fix if test not in cured_with_another][:FIX_FIRST]
-    detailed = dict.fromkeys([*open_first[:DETAILED_TESTS], *fix_first])
-    quarantines = list(_quarantines(board, workspace, markers, policy))
-    limits = board.thresholds
-    days = board.filters.days
+    open_work = [test for one in causes for test in one.tests if test in state_of]
+    open_first = list(dict.fromkeys([*open_work, *troubled]))
+    detailed = open_first[: _BRIEFLY_DETAILED if is_brief else DETAILED_TESTS]
+    to_fix = [one for one in causes if one.tests and one.state != states.FIXED]
+    quarantines = list(_quarantines(triage))
+    tally = Counter(one.state for one in state_of.values())
     return Dashboard(
         repo=board.repo,
         branch=board.filters.branch,
@@ -164,55 +106,73 @@ def describe(
         made_at=moment(board.now),
         summary=Summary(
             runs=board.runs,
-            tests=len(scores),
+            tests=known + sum(one.status == "no-evidence" for one in noted),
             flaky=len(unresolved),
             flagged=sum(one.flagged for one in scores),
-            resolved=sum(one.status == "flaky" and one.id not in unresolved for one in scores),
-            always_failing=sum(one.always_failing for one in scores),
+            resolved=tally[states.RESOLVED],
+            always_failing=tally[states.ALWAYS_FAILING],
             quarantined=len(quarantines),
             expired=sum((one.days_left or 0) < 0 for one in quarantines),
-            fragile=sum(one.state == states.FRAGILE for one in state_of.values()),
+            fragile=tally[states.FRAGILE],
             too_new_to_flag=sum(
                 not one.flagged and one.score > 0 and one.score >= limits.flag_score
                 for one in scores
             ),
+            failing_now=sum(one.failing_now for one in state_of.values()),
         ),
-        unresolved=tuple(sorted(unresolved)),
-        fix_first=tuple(fix_first),
+        unresolved=tuple(unresolved),
+        causes=tuple(causes),
+        fix_first=tuple(one.tests[0] for one in to_fix[:FIX_FIRST]),
         # N days back from now touch N + 1 dates.
         trend=board.trend(min(TREND_DAYS, days + 1) if days else TREND_DAYS),
         tests=tuple(scores),
         details=tuple(map(board.detail, detailed)),
         grid=board.grid(open_first[:GRID_TESTS]),
         quarantines=tuple(quarantines),
-        fixes=tuple(fixes),
+        fixes=tuple(fix for fix in board.repairs.all if fix.at.timestamp() >= (board.since or 0)),
         left_out=board.left_out(),
         states=tuple(state_of.values()),
-        polluters=tuple(polluters),
+        source_lines={test: lines for test in detailed if (lines := triage.source_lines(test))},
         flag_commits=limits.flag_commits,
+        default_branch=board.scope.lineage.branch if board.scope.lineage else None,
+        branches=tuple(board.history.branches(board.scope.repo, board.scope.projects)),
+        has_commits=board.workspace.has_commits,
     )
 
 
-def _polluters(to_fix: Sequence[State]) -> list[Polluter]:
-    victims = defaultdict(list)
-    for one in to_fix:
-        if one.diagnosis and one.diagnosis.cause == Cause.POLLUTED and one.diagnosis.culprits:
-            victims[one.diagnosis.culprits].append(one.id)
-    found = [Polluter(culprits, tuple(tests)) for culprits, tests in victims.items()]
-    return sorted(found, key=lambda one: -len(one.victims))
+def other_views(board: Scoreboard, first: Dashboard) -> Iterator[Dashboard]:
+    """What a reader of a file may switch to. A branch or period that was asked for stays."""
+    branches = [] if board.filters.branch else branch_choices(first)[:_BRANCHES_IN_A_FILE]
+    for branch in (board.filters.branch, *branches):
+        whole = (
+            board.narrowed(board.filters._replace(branch=branch)) if branch in branches else board
+        )
+        if whole is not board:
+            yield describe(whole, is_brief=True)
+        oldest = min((run.at for run in whole.timeline.runs), default=board.now)
+        for days in () if board.filters.days else PERIODS:
+            if oldest < board.now - days * DAY:  # or it is the whole history
+                yield describe(whole.narrowed(whole.filters._replace(days=days)), is_brief=True)
 
 
-def _quarantines(
-    board: Scoreboard, workspace: LocalProject, markers: Sequence[Marker], policy: Policy
-) -> Iterator[Quarantined]:
-    for one in assess_all(markers, policy):
+def branch_choices(dashboard: Dashboard) -> list[str]:
+    """Those that would give another answer than the default."""
+    others = [name for name in dashboard.branches if name != dashboard.default_branch]
+    if dashboard.default_branch is None and not dashboard.left_out.runs_on_other_branches:
+        return others if others[1:] else []
+    return [EVERY_BRANCH, *others] if others or dashboard.left_out.runs_on_other_branches else []
+
+
+def _quarantines(triage: Triage) -> Iterator[Quarantined]:
+    workspace = triage.board.workspace
+    for one in assess_all(workspace.markers.all, triage.policy):
         marker = one.marker
-        if state := workspace.quarantine(next(iter(marker.tests), marker.path), marker):
+        if state := workspace.quarantine(marker.path, marker):
             yield Quarantined(
                 marker.tests,
                 state,
                 one.days_left,
-                board.marker_standing(marker),
+                triage.board.marker_standing(marker),
                 one.status.value,
                 one.fails,
                 states.QUARANTINE_LABELS[one.status],
@@ -220,39 +180,10 @@ def _quarantines(
             )
 
 
-def _fixes(history: History, board: Scoreboard, workspace: LocalProject) -> Iterator[Fix]:
-    days, branch, known = board.filters.days, board.filters.branch, set(board.tests)
-    for run, evidence in reversed(stored(history, board.repo)):
-        place = run.provenance
-        is_recent = days is None or run.started_at >= board.now - days * DAY
-        if not (is_recent and branch in (None, place.branch)):
-            continue
-        evidence.reasons = list(map(redact, evidence.reasons))  # they quote failures
-        fix = (moment(run.started_at), place.commit, place.branch, evidence)
-        if evidence.verdict != VERIFIED:
-            yield Fix(*fix)
-            continue
-        delivery = Delivery.of_run(run)
-        applied = delivery.is_in_place(workspace.root) if delivery else None
-        origin = delivery.origin if delivery else None
-        tests = [] if applied is False else filter(known.__contains__, evidence.tests)
-        outlived = (test for test in tests if _failed_since(board, test, run, origin))
-        yield Fix(*fix, applied, origin, tuple(outlived))
-
-
-def _failed_since(board: Scoreboard, test: str, fix: Run, origin: Origin | None) -> bool:
-    """On source that may have the fix. A rerun of the old commit says nothing against it."""
-    failing = board.failing_runs(test)
-    unfixed = {(run.commit, run.fingerprint) for run in failing if run.at <= fix.started_at}
-    if origin is not Origin.TREE:
-        unfixed.add((fix.provenance.commit, fix.provenance.fingerprint))
-    return any((run.commit, run.fingerprint) not in unfixed for run in failing)
-
-
 def to_json(dashboard: Dashboard) -> dict[str, Any]:
     fields = {name: plain(value) for name, value in vars(dashboard).items() if name != "fixes"}
     fixes = [
-        {"at": plain(fix.at), "commit": fix.commit, "branch": fix.branch, "applied": fix.applied}
+        {name: plain(getattr(fix, name)) for name in ("at", "commit", "branch", "applied", "patch")}
         | fix.evidence.to_json()
         for fix in dashboard.fixes
     ]

@@ -4,57 +4,107 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_flakedetect import text
-from pytest_flakedetect.factors import FACTORS, known
-from pytest_flakedetect.factors.base import Factor
-from pytest_flakedetect.model import Finding, sentences
+from pytest_flakedetect import factors, text
+from pytest_flakedetect.model import sentences
 from pytest_flakedetect.reports import wording
+from pytest_flakedetect.shell import shell_line
 from pytest_flakedetect.team import scoreboard
-from pytest_flakedetect.team.dashboard import summary
-from pytest_flakedetect.team.dashboard.content import Dashboard
-from pytest_flakedetect.team.dashboard.states import NO_FAILURE, State
-from pytest_flakedetect.team.scores.results import Day, Owner, Score
+from pytest_flakedetect.team.dashboard import picture, summary
+from pytest_flakedetect.team.dashboard.content import PERIODS, Dashboard, branch_choices
+from pytest_flakedetect.team.dashboard.rows import rows_of
+from pytest_flakedetect.team.scores import faults, states
+from pytest_flakedetect.team.scores.results import Day, SeenAt
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 CHART_LINES = 4
 NOTES_SHOWN = 100  # of each list that grows with the history
-VICTIMS_SHOWN = 6
+CAUSES_SHOWN = VICTIMS_SHOWN = 6
 
 
 class Served(NamedTuple):
-    """The page comes from the team's server, which has no checkout."""
+    """The page comes from the team's server."""
 
     all_repos: str | None  # the address of the list, where there are several
+    pushed: SeenAt | None  # when it last heard what a checkout holds
 
 
-def to_html(dashboard: Dashboard, served: Served | None = None, history: str = "") -> str:
-    """`history` says which one was read and how to choose another, for a page that is empty."""
-    unresolved = set(dashboard.unresolved)
-    pairs = zip(dashboard.tests, dashboard.states, strict=True)
+class Choice(NamedTuple):
+    value: str | int  # empty for the default
+    label: str
+    command: str | None = None  # that makes the report, should the file not hold it
+
+
+def to_html(
+    dashboard: Dashboard,
+    others: Iterable[Dashboard] = (),
+    served: Served | None = None,
+    history: str = "",
+) -> str:
+    """`others` are the branches and periods that a file offers besides.
+
+    `history` says which one was read and how to choose another, for a page that is empty.
+    """
     return _render(
         "page.html",
-        ("frame.js", "address.js", "table.js", "detail.js"),
-        **vars(dashboard),
+        ("frame.js", "address.js", "views.js", "table.js", "detail.js"),
+        repo=dashboard.repo,
+        branch=dashboard.branch,
+        days=dashboard.days,
+        served=served,
+        branch_choices=_branches(dashboard, served),
+        period_choices=_periods(dashboard, served),
+        content=_view(dashboard, served, history),
+        others=[(each, _view(each, served, history)) for each in others],
+    )
+
+
+def notice_html(
+    heading: str, words: str, links: Mapping[str, str], asks_which: bool = False
+) -> str:
+    """A page of the server's that is no dashboard. `links` maps labels to addresses."""
+    values = {"heading": heading, "words": words, "links": links, "asks_which": asks_which}
+    return _render("notice.html", ("frame.js", "notice.js"), **values)
+
+
+def _view(dashboard: Dashboard, served: Served | None, history: str) -> str:
+    view = _templates().get_template("view.html")
+    return view.render(
+        vars(dashboard),
         served=served,
         history=history,
-        rows=[_row(score, state, score.id in unresolved) for score, state in pairs],
+        rows=rows_of(dashboard),
         ranks={score.id: rank for rank, score in enumerate(dashboard.tests)},
-        victims_with={test: one.victims for one in dashboard.polluters for test in one.victims},
+        peers={test: one.tests for one in dashboard.causes for test in one.tests},
         step=_axis_step(dashboard.trend.days),
     )
 
 
-def notice_html(heading: str, words: str, links: Mapping[str, str]) -> str:
-    """A page of the server's that is no dashboard. `links` maps labels to addresses."""
-    return _render("notice.html", ("frame.js",), heading=heading, words=words, links=links)
+def _branches(dashboard: Dashboard, served: Served | None) -> list[Choice]:
+    def choice(name: str | None) -> Choice:
+        words = ["flakedetect", "report", "--html", "report.html", f"--branch={name}"]
+        label = summary.branch_label(name or dashboard.default_branch)
+        return Choice(name or "", label, shell_line(words) if name and not served else None)
+
+    if dashboard.branch and not served:
+        return [choice(dashboard.branch)]
+    return list(map(choice, dict.fromkeys([None, *branch_choices(dashboard), dashboard.branch])))
+
+
+def _periods(dashboard: Dashboard, served: Served | None) -> list[Choice]:
+    is_fixed = dashboard.days and not served
+    periods = [dashboard.days] if is_fixed else [None, *PERIODS, dashboard.days]
+    return [
+        Choice(days or "", f"Last {text.count(days, 'day')}" if days else "Whole history")
+        for days in dict.fromkeys(periods)
+    ]
 
 
 def _render(template: str, scripts: Sequence[str], **values: Any) -> str:
@@ -65,47 +115,6 @@ def _render(template: str, scripts: Sequence[str], **values: Any) -> str:
     )
     page = _templates().get_template(template)
     return page.render(values, style=style, script=script, policy=policy)
-
-
-def _row(score: Score, state: State, is_unresolved: bool) -> dict[str, Any]:
-    """What the script needs to list a test, and to head its detail."""
-    row = {
-        "id": score.id,
-        "state": state.state,
-        "summary": state.summary,
-        "quarantine": state.quarantine,
-        "failed": score.status != "clean" or state.state != NO_FAILURE,
-        "unresolved": is_unresolved,
-        "resolved": score.status == "flaky" and not is_unresolved,
-        "flagged": score.flagged,
-        "score": round(score.score, 4),
-        "commits": [score.flaky_commits, score.commits],
-        "flipRate": round(score.flip_rate, 4),
-        "flips": score.flips,
-        "failureRate": round(score.failure_rate, 5),
-        "interval": [round(end, 5) for end in score.failure_rate_interval],
-        "runs": [score.failures, score.runs],
-        "inRounds": score.basis == "rounds",
-        "priority": score.priority,
-        "urgency": score.urgency,
-        "advice": state.advice,
-        "strip": score.strip,
-        "cause": score.cause,
-        "culprits": state.diagnosis and " ".join(state.diagnosis.culprits[:4]),
-        "owner": state.owner and state.owner.name,
-        # CODEOWNERS may name several, but an author's name has spaces too.
-        "owners": state.owner and list(map(text.printable, _owners(state.owner))),
-    }
-    return {name: _printable(value) for name, value in row.items() if value is not None}
-
-
-def _owners(owner: Owner) -> list[str]:
-    return owner.name.split() if owner.source == "CODEOWNERS" else [owner.name]
-
-
-def _factor(finding: Finding) -> Factor | None:
-    by_cause = FACTORS.get(finding.cause) if finding.cause else None
-    return next((factor for factor, _ in known(finding.conditions)), by_cause)
 
 
 def _axis_step(days: Sequence[Day]) -> int:
@@ -146,14 +155,21 @@ def _templates() -> Environment:
         counted=text.count,
         one_line=text.one_line,
         cause=wording.cause_sentence,
-        factor=_factor,
-        headline=wording.headline,
+        factors=factors.known,
+        race=faults.race_in,
+        chain=picture.chain,
+        cost=scoreboard.cost,
+        other_branches=scoreboard.other_branches,
         printable=text.printable,
         durations=scoreboard.durations,
         age=scoreboard.quarantine_age,
         expiry=summary.expiry,
     )
     templates.globals.update(
-        CHART_LINES=CHART_LINES, NOTES_SHOWN=NOTES_SHOWN, VICTIMS_SHOWN=VICTIMS_SHOWN
+        CHART_LINES=CHART_LINES,
+        CAUSES_SHOWN=CAUSES_SHOWN,
+        OPEN=states.OPEN,
+        NOTES_SHOWN=NOTES_SHOWN,
+        VICTIMS_SHOWN=VICTIMS_SHOWN,
     )
     return templates

@@ -5,9 +5,12 @@ from __future__ import annotations
 from pytest_flakedetect import text
 from pytest_flakedetect.reports.markdown_text import COMMENT_LIMIT, Section, cell, code, fit
 from pytest_flakedetect.team import scoreboard
-from pytest_flakedetect.team.dashboard.content import Dashboard, Quarantined
-from pytest_flakedetect.team.dashboard.states import Fix, State
+from pytest_flakedetect.team.dashboard.content import FIX_FIRST, Dashboard, Quarantined
+from pytest_flakedetect.team.scores.board import EVERY_BRANCH
+from pytest_flakedetect.team.scores.patches import Fix
 from pytest_flakedetect.team.scores.results import Score, SinceLastReport
+from pytest_flakedetect.team.scores.states import FIXED, State
+from pytest_flakedetect.team.scores.triage import Problem
 
 WORST_SHOWN, FIXES_SHOWN, WEEKS_SHOWN = 20, 10, 6
 
@@ -20,8 +23,9 @@ NO_RUNS = (
 
 def headline(dashboard: Dashboard, no_runs: str = NO_RUNS) -> str:
     totals = dashboard.summary
-    if not totals.runs:
-        if dashboard.repo and (dashboard.days or dashboard.branch):
+    if not (totals.runs or totals.tests):
+        is_narrow = dashboard.days or dashboard.branch or dashboard.left_out.runs_on_other_branches
+        if dashboard.repo and is_narrow:
             return "No run matches. Widen --days or --branch."
         return no_runs
     return (
@@ -30,6 +34,10 @@ def headline(dashboard: Dashboard, no_runs: str = NO_RUNS) -> str:
         f"{totals.always_failing} always failing."
         + (f" Also {totals.fragile} fragile." if totals.fragile else "")
     )
+
+
+def branch_label(branch: str | None) -> str:
+    return "All branches" if branch in (None, EVERY_BRANCH) else f"Branch {branch}"
 
 
 def change_sentence(change: SinceLastReport | None) -> str:
@@ -52,22 +60,21 @@ def expiry(quarantine: Quarantined) -> str:
 
 def to_markdown(dashboard: Dashboard, limit: int = COMMENT_LIMIT) -> str:
     """Short enough for an issue or a job summary."""
+    branch = dashboard.branch or dashboard.default_branch
     scope = [
         f"{dashboard.made_at:%Y-%m-%d %H:%M} UTC",
-        *([f"branch {code(dashboard.branch)}"] if dashboard.branch else []),
+        *([f"branch {code(branch)}"] if branch and branch != EVERY_BRANCH else []),
         *([f"last {text.count(dashboard.days, 'day')}"] if dashboard.days else []),
     ]
     title = f"## Flaky tests in {code(dashboard.repo)}" if dashboard.repo else "## Flaky tests"
     change = dashboard.trend.change
     head = f"{title}\n\n{', '.join(scope)}\n\n{headline(dashboard)}"
     head += f" {change_sentence(change)}\n" if dashboard.summary.runs else "\n"
-    priorities = {one.id: f"priority {one.priority}, {one.urgency}" for one in dashboard.tests}
-    first = [f"1. {code(test)}: {priorities[test]}\n" for test in dashboard.fix_first]
+    first = [_cause_entry(one) for one in dashboard.causes if one.state != FIXED][:FIX_FIRST]
     moved = {"new": change.added, "gone": change.gone} if change else {}
     changes = [f"- {word}: {code(test)}\n" for word, tests in moved.items() for test in tests]
     states = {one.id: one for one in dashboard.states}
-    scores = (one.score for one in dashboard.details)
-    worst = [one for one in scores if one.status != "clean" or one.fragility][:WORST_SHOWN]
+    worst = [one.score for one in dashboard.details][:WORST_SHOWN]
     jumps = [f"- {day.day}: {day.label}\n" for day in dashboard.trend.days if day.jump]
     notes = [
         f"- {code(line.text.removeprefix('Left out: '))}\n"
@@ -91,6 +98,12 @@ def to_markdown(dashboard: Dashboard, limit: int = COMMENT_LIMIT) -> str:
         Section("### Left out\n", notes),
     ]
     return fit(head, sections, limit)
+
+
+def _cause_entry(one: Problem) -> str:
+    tests = f"{text.count(len(one.tests), 'test')}, " if one.tests else ""
+    entry = f"1. {code(one.subject)}: {tests}{scoreboard.cost(one)}. {code(one.summary, 500)}\n"
+    return entry + "".join(f"   - {s.name}: {code(s.command, 4000)}\n" for s in one.steps[:1])
 
 
 def _table(heading: str, *columns: str) -> str:

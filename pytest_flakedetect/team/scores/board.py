@@ -20,11 +20,11 @@ from pytest_flakedetect.nodeid import find_test
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.team.scores import closeup, results, scoring, trend
 from pytest_flakedetect.team.scores.formulas import DAY, Thresholds, share
+from pytest_flakedetect.team.scores.markers import lies_under
 from pytest_flakedetect.team.scores.records import FLAKY, Layout, Record
 from pytest_flakedetect.team.scores.repairs import Repairs
 from pytest_flakedetect.team.scores.results import Detail, LeftOut, Score, SeenAt, moment
 from pytest_flakedetect.team.scores.workspace import LocalProject
-from pytest_flakedetect.team.scores.markers import lies_under
 
 
 class Filters(NamedTuple):
@@ -54,6 +54,7 @@ class Scoreboard:
         workspace: LocalProject | None = None,
         now: float | None = None,
         scope: Scope | None = None,
+        whole: Scoreboard | None = None,
     ) -> None:
         self.history, self.filters, self.thresholds = history, filters, thresholds
         self.workspace = workspace or LocalProject(None)
@@ -67,7 +68,7 @@ class Scoreboard:
         self.timeline = Timeline(history, scope.repo, self.since, branch, scope=scope)
         self.whole: Scoreboard = self  # the same, with no limit in time
         if self.since is not None:
-            self.whole = self.narrowed(filters._replace(days=None))
+            self.whole = whole or self.narrowed(filters._replace(days=None))
             self.timeline.findings = self.whole.timeline.findings  # a cause does not age
         self._layout = Layout(self.timeline)
         self._records: dict[int, Record] = {}
@@ -75,7 +76,16 @@ class Scoreboard:
 
     def narrowed(self, filters: Filters) -> Scoreboard:
         """The same project, over another period or branch."""
-        return Scoreboard(self.history, filters, self.thresholds, workspace=self.workspace, now=self.now, scope=self.scope)
+        is_alike = filters.days and filters.branch == self.filters.branch
+        return Scoreboard(
+            self.history,
+            filters,
+            self.thresholds,
+            workspace=self.workspace,
+            now=self.now,
+            scope=self.scope,
+            whole=self.whole if is_alike else None,
+        )
 
     @cached_property
     def repairs(self) -> Repairs:
@@ -91,6 +101,10 @@ class Scoreboard:
     @property
     def runs(self) -> int:
         return len({row.run.id for row in self.timeline.rows})
+
+    def count_tests(self) -> int:
+        """Those that have passed or failed."""
+        return len(self._layout.tests_with(FAIL | PASS))
 
     def top(self, *, include_clean: bool = False, limit: int | None = None) -> list[Score]:
         """Worst first: by score, then by flip rate. A test with no evidence is never listed."""

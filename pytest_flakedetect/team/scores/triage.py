@@ -38,7 +38,7 @@ class Problem:
     tests: tuple[str, ...]  # the costliest first
     failures: int  # in ordinary runs
     round_failures: int
-    next_step: Step | None
+    steps: tuple[Step, ...]  # the first is the one to run next
 
     def rank(self) -> tuple[int, ...]:
         """By the failures that it has cost. What only awaits clean rounds comes last."""
@@ -139,12 +139,10 @@ class Triage:
         else:
             cause = "broken" if lead.state in states.RED else Cause.UNKNOWN
             subject, summary = lead.id, lead.summary
-        moves = [s for s in lead.steps if not members[1:] or s.name not in _OF_THE_MARKER]
+        moves = tuple(s for s in lead.steps if not members[1:] or s.name not in _OF_THE_MARKER)
         failures, in_rounds = map(sum, zip(*costs.values(), strict=True))
         tests = tuple(one.id for one in members)
-        return Problem(
-            cause, subject, summary, lead.state, tests, failures, in_rounds, next(iter(moves), None)
-        )
+        return Problem(cause, subject, summary, lead.state, tests, failures, in_rounds, moves)
 
     @cached_property
     def _victims(self) -> Mapping[str, list[str]]:
@@ -200,7 +198,7 @@ class Triage:
             can_replay=missing.isdisjoint(map(file_of, finding.culprits if finding else ())),
             can_verify=self._workspace.has_commits,
             quarantine=assess(marker, self.policy) if marker else None,
-            marker_holder=marker and self._workspace.holder(marker),
+            marker_holder=self._workspace.holder(marker) if marker else None,
             standing=self._standing(marker) if marker else None,
         )
 
@@ -209,8 +207,7 @@ class Triage:
         timeline = self._whole.timeline
         if (lineage := timeline.scope.lineage) is None:
             return None, None
-        rows, found = timeline.rows, timeline.findings.get(record.number, [])
-        base = [n for n, row in enumerate(rows) if not lineage.has_change(row.run)]
+        base, found = self._base_rows, timeline.findings.get(record.number, [])
         passes = sum(record.real[n] == PASS for n in base)
         if facts.failing_streak and record.last(FAIL) not in base:
             same_code = [record.real[n] for n in timeline.same_code[record.last(FAIL) or 0]]
@@ -219,13 +216,19 @@ class Triage:
                 if passes:
                     return False, f"{tally} and never passed. Without them it passed {passes}."
         old_causes = {one.cause for one in found if not lineage.has_change(one.run)}
-        if old_causes or set(base) & set(record.flakes if facts.is_held else record.failures):
+        if old_causes or base.intersection(record.flakes if facts.is_held else record.failures):
             is_new = facts.diagnosis and self._is_new_cause(record, facts.diagnosis)
             return True, "Its present cause was found only with your changes." if is_new else None
         if passes:
             without = text.count(passes, "time")
             return False, f"It has failed only with your changes. Without them it passed {without}."
         return None, None
+
+    @cached_property
+    def _base_rows(self) -> set[int]:
+        """The rows of runs that had neither the branch's changes nor uncommitted ones."""
+        rows, lineage = self._whole.timeline.rows, self._whole.scope.lineage
+        return {n for n, row in enumerate(rows) if not (lineage and lineage.has_change(row.run))}
 
     def _is_new_cause(self, record: Record, finding: Finding) -> bool:
         timeline, lineage = self._whole.timeline, self._whole.scope.lineage
@@ -252,7 +255,11 @@ def _cost(score: Score) -> tuple[int, int]:
 
 
 def _fixture_problem(fixture: FailingFixture) -> Problem:
-    step = Step("Replay", "It may take several tries.", fixture.replay) if fixture.replay else None
+    moves = (
+        (Step("Replay", "It may take several tries.", fixture.replay),) if fixture.replay else ()
+    )
     summary = ": ".join(filter(None, (fixture.summary, fixture.failure)))
     failures = fixture.failures * max(1, len(fixture.tests))
-    return Problem("fixture", fixture.name, summary, states.STOPPED, fixture.tests, 0, failures, step)
+    return Problem(
+        "fixture", fixture.name, summary, states.STOPPED, fixture.tests, 0, failures, moves
+    )

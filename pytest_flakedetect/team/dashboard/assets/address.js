@@ -9,8 +9,8 @@ const follow = () => followers.forEach((draw) => draw(address()));
 function go(changes, { replace = false } = {}) {
   const wanted = Object.entries({ ...Object.fromEntries(address()), ...changes });
   const fragment = String(new URLSearchParams(wanted.filter(([, value]) => value)));
-  const url = location.href.split("#")[0] + (fragment && `#${fragment}`);
-  if (url !== location.href) history[replace ? "replaceState" : "pushState"](null, "", url);
+  // Relative, because the browser refuses a whole address that lacks the key which the page's has.
+  if (fragment !== location.hash.slice(1)) history[replace ? "replaceState" : "pushState"](null, "", `#${fragment}`);
   follow();
 }
 

@@ -8,7 +8,7 @@ function figures(test) {
   const [failures, runs] = test.runs;
   const tally = `${failures} of ${counted(runs, test.inRounds ? "round" : "run")}`;
   return [
-    ["Score", test.score.toFixed(2), `flaky on\n${flaky} of ${counted(commits, "commit")}`],
+    commits ? ["Score", test.score.toFixed(2), `flaky on\n${flaky} of ${counted(commits, "commit")}`] : ["Score", "–", "no run has\na commit"],
     ["Fails", percent(test.failureRate), `${tally}\n95%: ${test.interval.map(percent).join("–")}`],
     ["Flip rate", test.flipRate.toFixed(2), counted(test.flips, "flip")],
     ["Priority", test.priority, test.urgency + (test.advice ? `\nadvice: ${test.advice}` : "")],
@@ -19,7 +19,8 @@ function figures(test) {
 
 function briefRecord(test) {
   const rest = element("p", "note", element("code", "", "flakedetect show TEST"), " has the rest.");
-  return element("div", "", element("h3", "", "Recent outcomes"), strip(test.strip), rest);
+  const legend = element("p", "note", "A tall mark is a failure, and the newest is on the right.");
+  return element("div", "", element("h3", "", "Recent outcomes"), strip(test.strip), legend, rest);
 }
 
 function showTest(chosen) {
@@ -34,7 +35,7 @@ function showTest(chosen) {
   byId("detail-state").textContent =
     test?.summary ?? "This report has no such test. It may have been renamed, or not have run on these days and branches.";
   byId("detail-answers").replaceChildren(part("answers") ?? "");
-  byId("detail-figures").replaceChildren(...(test ? figures(test) : []));
+  byId("detail-figures").replaceChildren(...(test?.runs[1] ? figures(test) : []));
   byId("detail-body").replaceChildren(test ? (part("record") ?? briefRecord(test)) : "");
   if (!panel.open) panel.showModal();
   if (!panel.contains(document.activeElement)) byId("close").focus();

@@ -47,7 +47,3 @@ byId("theme").addEventListener("click", () => {
   showTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark");
 });
 document.addEventListener("click", ({ target }) => target.matches(".copy") && copy(target));
-// Behind a proxy, only the browser knows the server's address.
-for (const command of document.querySelectorAll("#empty[data-served] pre")) {
-  command.textContent = command.textContent.replace("--url URL", `--url ${location.origin}${location.pathname}`);
-}

@@ -1,9 +1,9 @@
 // The table of tests, with its filters.
 
-const tests = JSON.parse(byId("rows").textContent).map((test, rank) => ({
+const tests = JSON.parse(byId("rows")?.textContent ?? "[]").map((test, rank) => ({
   ...test,
   rank,
-  words: [test.id, test.owner, test.cause, test.culprits, test.state, test.quarantine, test.advice, test.flagged ? "flagged" : ""]
+  words: [test.id, test.owner, test.cause, test.state, test.quarantine, test.advice, test.urgency, test.words, test.flagged ? "flagged" : ""]
     .join(" ")
     .toLowerCase(),
 }));
@@ -15,15 +15,13 @@ const EVERY_TEST = "All tests";
 const FIRST_ORDER = "-score";
 const NONE = "(none)";
 const ADVICE = ["ok", "release", "confirm", "monitor", "apply", "investigate", "fix", "fix or renew", "quarantine", "repair"];
-const STATES = [
-  "new", "relapsed", "fragile", "always failing", "fix refused", "patch verified, not applied", "fixed, awaiting clean rounds",
-];
+const STATES = [...new Set(tests.filter((test) => test.troubled).map((test) => test.state))].filter((state) => state !== "flaky").sort();
 const VIEWS = new Map([
-  ["With failures", (test) => test.failed],
+  ["With failures", (test) => test.troubled],
+  ["Failing now", (test) => test.failing],
   ["Flaky now", (test) => test.unresolved],
   ["Flagged", (test) => test.flagged],
   ["Quarantined", (test) => test.quarantine],
-  ["Resolved", (test) => test.resolved],
   ...STATES.map((state) => [state[0].toUpperCase() + state.slice(1), (test) => test.state === state]),
   [EVERY_TEST, () => true],
 ]);
@@ -70,9 +68,9 @@ function tableRow(test) {
     test.state === "resolved" && "settled",
     element("td", "name", link),
     element("td", "states", element("div", "badges", ...badges(test.state, test.quarantine))),
-    cell("Score", "number", test.flagged ? element("b", "flag", "⚑ ") : "", test.score.toFixed(2)),
-    cell("Flip rate", "number", test.flipRate.toFixed(2)),
-    cell("Fails", "number", percent(test.failureRate) + (test.inRounds ? "*" : "")),
+    cell("Score", "number", test.flagged ? element("b", "flag", "⚑ ") : "", test.commits[1] ? test.score.toFixed(2) : "–"),
+    cell("Flip rate", "number", test.runs[1] ? test.flipRate.toFixed(2) : "–"),
+    cell("Fails", "number", test.runs[1] ? percent(test.failureRate) + (test.inRounds ? "*" : "") : "–"),
     cell("Priority", "number", test.priority),
     cell("Cause", "tight half", test.cause ?? "–"),
     cell("Advice", "tight half", test.advice ?? "–"),
@@ -98,7 +96,7 @@ function setUpTable(section) {
   const [search, view, more] = ["search", "view", "more"].map(byId);
   const headings = [...section.querySelectorAll("th[data-key]")];
   const body = section.querySelector("tbody");
-  const firstView = tests.some((test) => test.failed) ? "With failures" : EVERY_TEST;
+  const firstView = tests.some((test) => test.troubled) ? "With failures" : EVERY_TEST;
   let drawn, found, order;
 
   // Only the rows in view are built, so that thousands of tests cost little.
