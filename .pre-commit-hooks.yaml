@@ -18,7 +18,7 @@
 - id: band-aids
   name: no test is skipped, retried, slowed or weakened
   description: Compares the source with HEAD, and runs no test.
-  entry: flakedetect verify --scan-only
+  entry: flakedetect verify --scan-only --base HEAD
   language: python
   pass_filenames: false
   types_or: [python, ini, toml]

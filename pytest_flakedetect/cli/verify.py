@@ -17,9 +17,11 @@ from pytest_flakedetect.cli.remembered import forget_option, with_remembered
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.surroundings import Progress
 from pytest_flakedetect.lab.workspace import Workspace
+from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.repairs.bandaids import KINDS
 from pytest_flakedetect.reports import proof, wording
 from pytest_flakedetect.reports.progress import LiveProgress
+from pytest_flakedetect.shell import shell_line
 from pytest_flakedetect.workflows.verify import scan
 from pytest_flakedetect.workflows.verify import verify as workflow
 from pytest_flakedetect.workflows.verify.evidence import NO_BAND_AID, VERIFIED, Verification
@@ -94,7 +96,11 @@ def advise_on_allowances(evidence: Verification, allow: Collection[str]) -> None
 
 @click.command()
 @click.argument("tests", nargs=-1)
-@click.option("--base", default="HEAD", show_default=True, metavar="REF", help="The unfixed code.")
+@click.option(
+    "--base",
+    metavar="REF",
+    help="The unfixed code. Default: HEAD, or with nothing uncommitted the branch's merge base.",
+)
 @runs_option
 @allow_option
 @click.option(
@@ -115,7 +121,7 @@ def advise_on_allowances(evidence: Verification, allow: Collection[str]) -> None
 @json_option
 def verify(
     tests: tuple[str, ...],
-    base: str,
+    base: str | None,
     runs: int | None,
     allow: Collection[str],
     scan_only: bool,
@@ -136,9 +142,10 @@ def verify(
     options = with_remembered(log.history, names, pytest_args, forget or scan_only)
     with log.history, Workspace(project.root, options, indented_progress()) as workspace:
         if scan_only:
-            evidence = workflow.scan_only(workspace, terms, base, patch_file)
+            policy = Policy.from_settings(today(), project.settings)
+            evidence = workflow.scan_only(workspace, terms, base, patch_file, policy)
         else:
-            evidence = workflow.verify(workspace, log, terms, base, patch_file)
+            evidence, quarantined = workflow.verify(workspace, log, terms, base, patch_file)
     if as_json:
         click.echo(json.dumps(evidence.to_json(), indent=1))
     else:
@@ -146,4 +153,7 @@ def verify(
     if markdown_path:
         write_text(markdown_path, proof.to_markdown(evidence))
     advise_on_allowances(evidence, allow)
+    if evidence.verdict == VERIFIED and quarantined:
+        release = shell_line(["flakedetect", "quarantine", "release", *quarantined])
+        say(f"this fix earns release from quarantine: {release}")
     raise SystemExit(0 if evidence.verdict in (VERIFIED, NO_BAND_AID) else 1)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_flakedetect.checkout.source import splice
 from pytest_flakedetect.checkout.source.file import Node, read_source
 from pytest_flakedetect.checkout.source.scopes import Definition, definitions
-from pytest_flakedetect.repairs.imports import add_import, bindings
+from pytest_flakedetect.repairs.imports import add_import, bindings, without_newly_unused
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 LINE_WIDTH = 88
@@ -32,7 +32,7 @@ class Editor:
     """Functions are named by their qualified names, since every edit moves the lines."""
 
     def __init__(self, root: Path, file: str) -> None:
-        self.source = read_source(root / file, file)
+        self.source = self._original = read_source(root / file, file)
         self._module = file.removesuffix(".py").replace("/", ".")
         self.imports: list[str] = []
         folders = (root, root / "src", (root / file).parent)
@@ -50,7 +50,7 @@ class Editor:
         source = self.source
         for statement in self.imports:
             source = add_import(source, statement, self._own)
-        return source.encode()
+        return without_newly_unused(self._original, source).encode()
 
     def text(self, node: Node) -> str:
         return self.source.text[slice(*self.source.span(node))]
@@ -104,6 +104,25 @@ class Editor:
     def replace(self, node: Node, text: str) -> None:
         self.source = self.source.replace(*self.source.span(node), text)
 
+    def replace_all(self, changes: Iterable[tuple[Node, str]]) -> None:
+        """From the last to the first, so that each node is still where it was."""
+        for node, text in sorted(changes, key=lambda each: self.source.span(each[0]), reverse=True):
+            self.replace(node, text)
+
+    def replace_statement(self, statement: ast.stmt, lines: Sequence[str]) -> None:
+        """Comments above it and beside it stay."""
+        first, last = self.source.logical_line(statement.lineno)
+        start, end = self.source.span(statement)
+        before = self.source.text[self.source.line_start(first) : start]
+        after = self.source.text[end : self.source.line_start(last + 1)]
+        if before.strip() or after.strip().startswith(";"):
+            raise NoRepair
+        self.insert(last + 1, lines, statement)
+        self.source = splice.delete_logical_line(self.source, first)
+
+    def insert_before(self, statement: ast.stmt, lines: Sequence[str]) -> None:
+        self.insert(self._top_of(statement), lines, statement)
+
     def insert(self, before: int, lines: Sequence[str], like: ast.stmt | None = None) -> None:
         """Indented like that statement. Each leading tab stands for one step more."""
         indent = self.source.indent(like.lineno) if like else ""
@@ -123,7 +142,7 @@ class Editor:
             is_docstring = place == 0 and ast.get_docstring(node) is not None
             if not is_docstring and not isinstance(statement, ast.Import | ast.ImportFrom):
                 gap = [""] if lines and isinstance(statement, Definition) else []
-                return self.insert(self._top_of(statement), [*lines, *gap], statement)
+                return self.insert_before(statement, [*lines, *gap])
             opening = statement
         return self.insert_after(opening or node, lines)
 

@@ -91,9 +91,27 @@ def without_unused(source: Source, name: str) -> Source:
         if isinstance(node, ast.FunctionDef) and name in (each.arg for each in node.args.args):
             uses -= {id(inner) for statement in node.body for inner in ast.walk(statement)}
     for top in () if uses else source.tree.body:
-        if not isinstance(top, ast.Try) and [each for each, _ in _imports(top)] == [name]:
+        bound = [each for each, _ in _imports(top)]
+        if isinstance(top, ast.Import | ast.ImportFrom) and name in bound:
+            if bound != [name]:
+                return splice.delete_member(source, [*top.names], top.names[bound.index(name)])
             first, last = source.logical_line(top.lineno)
             if first == 1 or not source.lines[first - 2].strip():  # a section of its own goes too
                 last += not "".join(source.lines[last : last + 1]).strip()
+                last += first == 1 and not "".join(source.lines[last : last + 1]).strip()
             return source.replace(source.line_start(first), source.line_start(last + 1), "")
     return source
+
+
+def without_newly_unused(before: Source, after: Source) -> Source:
+    """Drop the imports whose last use an edit has removed."""
+
+    def used(source: Source) -> set[str]:
+        nodes = list(ast.walk(source.tree))
+        return {n.id for n in nodes if isinstance(n, ast.Name)} | {
+            n.arg for n in nodes if isinstance(n, ast.arg)
+        }
+
+    for name in sorted(used(before) - used(after)):
+        after = without_unused(after, name)
+    return after

@@ -89,7 +89,11 @@ def _role(source: Source, scope: str, node: Function, culprits: Sequence[str]) -
     is_doctest = any("." in function_of(test).partition("::")[2] for test in culprits)
     if is_doctest or not any(function_of(test).endswith(f"::{node.name}") for test in culprits):
         raise NoRepair
-    classes = [each for each in definitions(source, scope) if isinstance(each, ast.ClassDef)]
+    return Role.TEST_CASE if is_test_case(source, scope) else Role.TEST
+
+
+def is_test_case(source: Source, name: str) -> bool:
+    """Whether the class with this qualified name is one of unittest's."""
+    classes = [each for each in definitions(source, name) if isinstance(each, ast.ClassDef)]
     signs = r"class .*\(.*TestCase|self\.assert[A-Z]|def setUp"
-    is_case = any(each.bases and re.search(signs, ast.unparse(each)) for each in classes)
-    return Role.TEST_CASE if is_case else Role.TEST
+    return any(each.bases and re.search(signs, ast.unparse(each)) for each in classes)

@@ -24,6 +24,16 @@ def _base(evidence: Verification) -> str:
     return evidence.base[:7] if evidence.base else "the working tree"
 
 
+def _further_checks(evidence: Verification) -> list[str]:
+    checks = ["a new search with other seeds found nothing"] if evidence.searched_again else []
+    return checks + [
+        f"{test} still catches the {text.count(number, 'planted bug')} that it caught before"
+        if number
+        else f"whether {test} still catches bugs is untested: no planted one could be compared"
+        for test, number in evidence.bugs_caught.items()
+    ]
+
+
 def lines(evidence: Verification) -> Iterator[Line]:
     for test in evidence.tests:
         yield Line(text.one_line(test))
@@ -36,6 +46,7 @@ def lines(evidence: Verification) -> Iterator[Line]:
                 yield Line(f"  {before:>13}  {after:>12}  {text.one_line(row.order)}")
         if test in evidence.bounds:
             yield Line(f"  {evidence.bounds[test]}")
+    yield from (Line(f"  {text.one_line(each)}") for each in _further_checks(evidence))
     yield from (Line(f"BAND-AID {text.one_line(str(each))}", "red") for each in evidence.band_aids)
     yield from (Line(f"ALLOWED {text.one_line(str(each))}", "yellow") for each in evidence.allowed)
     yield from (Line(f"WARNING {text.one_line(str(each))}", "yellow") for each in evidence.warnings)
@@ -57,6 +68,7 @@ def to_markdown(evidence: Verification, limit: int = COMMENT_LIMIT) -> str:
         for sentences in (evidence.causes, evidence.bounds)
         if test in sentences
     ]
+    facts += [f"- {code(each)}\n" for each in _further_checks(evidence)]
     table = "| Test | Order | Failed before | Failed after |\n| --- | --- | --- | --- |\n"
     rows = [
         f"| {cell(row.test)} | {cell(row.order)} | {' | '.join(_counts(row))} |\n"

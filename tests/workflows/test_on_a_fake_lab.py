@@ -7,7 +7,7 @@ from pytest_flakedetect.lab.plan import Plan
 from pytest_flakedetect.model import Outcome
 from pytest_flakedetect.stats import Tally
 from pytest_flakedetect.workflows.bisect.trials import repeat, study
-from pytest_flakedetect.workflows.verify import steps
+from pytest_flakedetect.workflows.verify import reruns, steps
 from pytest_flakedetect.workflows.why import Plugins, why
 
 VICTIM, POLLUTER = "a.py::test_victim", "b.py::test_polluter"
@@ -42,7 +42,7 @@ def test_why_finds_nothing_in_a_sound_test():
 def test_verify_reruns_what_failed_on_the_base(still_leaks):
     (baseline,) = steps.reproduce(["test_victim"], [], lab_with(leaks=True))
     assert baseline.smallest.tests == (POLLUTER, VICTIM)
-    rerun = steps.rerun([baseline], {VICTIM: 8}, False, [], lab_with(still_leaks))
+    rerun = reruns.rerun([baseline], {VICTIM: 8}, False, [], lab_with(still_leaks))
     outcomes = {outcome for _, outcome in rerun.endings[VICTIM]}
     assert (Outcome.FAILED in outcomes, bool(rerun.whole_rounds)) == (still_leaks, not still_leaks)
 

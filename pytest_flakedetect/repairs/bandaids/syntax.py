@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, cached_property
 
+from pytest_flakedetect.checkout.source.roles import TEST_FILE, TEST_SUPPORT
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.AsyncFor | ast.While
-_TEST_FILE = re.compile(r"(^|/)(test[^/]*|[^/]*_tests?)\.py$")
-_TEST_SUPPORT = re.compile(r"(^|/)(conftest\.py$|tests?/|testing/)")
 _DEEPEST = 40
 PATCHES = ("setattr", "setitem", "setenv", "putenv", "setdefault", "patch", "object")
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
@@ -123,7 +123,7 @@ class Tree:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.tree = ast.parse(data)
-        self.holds_tests = path in test_files or bool(_TEST_FILE.search(path))
+        self.holds_tests = path in test_files or bool(TEST_FILE.search(path))
         self.names_in = cache(names)
         self.nodes: list[ast.AST] = []
         self.parts: dict[Function | None, list[ast.AST]] = defaultdict(list)
@@ -134,7 +134,7 @@ class Tree:
         self._index_all()
         self.is_test_code = (
             self.holds_tests
-            or bool(_TEST_SUPPORT.search(path))
+            or bool(TEST_SUPPORT.search(path))
             or any(name.split(".")[0] == "pytest" for name in self.imports.values())
         )
         self.name_functions()

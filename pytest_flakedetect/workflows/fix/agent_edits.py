@@ -6,10 +6,12 @@ never verify a false one.
 
 from __future__ import annotations
 
+import posixpath
 import re
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from pytest_flakedetect.checkout.source.roles import is_test_code
 from pytest_flakedetect.checkout.vcs.branches import ignored_in_copy
 from pytest_flakedetect.checkout.vcs.outputs import is_source
 from pytest_flakedetect.lab.patches import Patch
@@ -24,7 +26,8 @@ _FOUND_BY_NAME = frozenset(
 
 
 class Sieve:
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, keeps_tests: bool) -> None:
+        self._keeps_tests = keeps_tests
         self._base, self._workspace, self._tests = gate.base, gate.workspace, gate.tests
 
     def unfit(self, edits: Patch, copy: Path) -> dict[str, str]:
@@ -37,7 +40,15 @@ class Sieve:
                 left_out[name] = "git ignores it"
             elif (copy / name).is_symlink() or (self._base / name).is_symlink():
                 left_out[name] = "it is a link"
+            elif self._keeps_tests and self._is_old_test(name):
+                left_out[name] = "the fault is in the code"
         return left_out
+
+    def _is_old_test(self, name: str) -> bool:
+        """A new conftest.py would change what the old tests do, too."""
+        within = posixpath.relpath(name, self._workspace.prefix.as_posix())
+        acts_on_old = (self._base / name).exists() or name.endswith("conftest.py")
+        return acts_on_old and is_test_code(within, self._tests)
 
     def sift(self, edits: Patch, unfit: dict[str, str]) -> tuple[Patch, dict[str, str]]:
         """The patch among the edits, and why each other changed file is no part of it."""

@@ -5,25 +5,23 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_flakedetect.checkout.source.file import Source, read_source
 from pytest_flakedetect.checkout.source.scopes import definitions
-from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.model import Cause, Trace
 from pytest_flakedetect.repairs import leak_patch
 from pytest_flakedetect.repairs.editor import Editor, NoRepair
-from pytest_flakedetect.repairs.formatters import formatted
 from pytest_flakedetect.repairs.imports import bindings
 from pytest_flakedetect.repairs.leak_patch import Target
 from pytest_flakedetect.repairs.sites import check_editable, find_site, is_added, place_of
+from pytest_flakedetect.workflows.fix.trees import tree_with
 from pytest_flakedetect.workflows.verify import steps
 from pytest_flakedetect.workflows.verify.gate import Gate
 from pytest_flakedetect.workflows.verify.steps import Baseline
 
 MOST_ATTEMPTS = 8
-MOST_ADDED_LINES = 20
 MOST_SET_UP_STATEMENTS = 3
 
 
@@ -43,13 +41,13 @@ def _restore_state(gate: Gate, baseline: Baseline) -> Iterator[Path]:
     tried: list[dict[str, bytes]] = []
     while wanted and way < leak_patch.WAYS and len(tried) < MOST_ATTEMPTS:
         files, more = leak_patch.patched(root, wanted, way), []
-        if files not in tried and (tree := _tree_with(gate, files)):
+        if files not in tried and (tree := tree_with(gate, gate.base, files)):
             tried.append(files)
             yield tree
             # Another test may leak too, or the first leak may have been hiding a second.
-            if gate.objection:
-                with contextlib.suppress(NoRepair):
-                    more = _targets(gate, tree, _examine(gate, tree, *gate.objection))
+            with contextlib.suppress(NoRepair):
+                left = _examine(gate, tree, *gate.objection) if gate.objection else gate.relapse
+                more = _targets(gate, tree, left) if left else []
         known = {(each.site.file, each.site.function, each.leak.name) for each in wanted}
         more = [x for x in more if (x.site.file, x.site.function, x.leak.name) not in known]
         more = [each for each in more if not is_added(root, each.site)]
@@ -77,18 +75,6 @@ def _targets(gate: Gate, tree: Path, baseline: Baseline) -> list[Target]:
     return leak_patch.targets(tree / gate.workspace.prefix, baseline.leaks, culprits, baseline.test)
 
 
-def _tree_with(gate: Gate, files: Mapping[str, bytes]) -> Path | None:
-    """None if nobody would want to review it."""
-    tree = gate.workspace.copy_of(gate.base)
-    root = tree / gate.workspace.prefix
-    for file, new in files.items():
-        if (old := (root / file).read_bytes()) != new:
-            (root / file).write_bytes(formatted(root, file, old, new))
-    lines = Patch.between(gate.base, tree).text.splitlines()
-    added = sum(line.startswith("+") and not line.startswith("+++") for line in lines)
-    return tree if 0 < added <= MOST_ADDED_LINES else None
-
-
 def _supply_set_up(gate: Gate, baseline: Baseline) -> Path:
     if len(baseline.finding.culprits) != 1:
         raise NoRepair
@@ -112,7 +98,7 @@ def _supply_set_up(gate: Gate, baseline: Baseline) -> Path:
     name = f"set_up_{site.function.rpartition('.')[2].removeprefix('test_')}"
     body = [theirs.text[slice(*theirs.span(statement))] for statement in statements]
     editor.use_fixture(site.function, editor.add_fixture(name, body))
-    if (tree := _tree_with(gate, {site.file: editor.finished()})) is None:
+    if (tree := tree_with(gate, gate.base, {site.file: editor.finished()})) is None:
         raise NoRepair
     return tree
 

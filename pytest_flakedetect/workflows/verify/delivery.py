@@ -12,6 +12,9 @@ from typing import Any
 from pytest_flakedetect.history import History
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.lab.patches import Patch, content
+from pytest_flakedetect.redaction import redact
+
+MOST_CHARACTERS = 50_000
 
 
 class Origin(enum.Enum):
@@ -26,6 +29,7 @@ class Delivery:
     # Path from the rootdir -> digests of the file before and after. None where it is absent.
     files: dict[str, list[str | None]] = field(default_factory=dict)
     written: bool = False  # by `fix --apply`
+    patch: str = ""  # the diff, redacted, and cut short if it is long
 
     @classmethod
     def of_patch(cls, origin: Origin, patch: Patch, rootdir: Path) -> Delivery:
@@ -34,17 +38,20 @@ class Delivery:
             posixpath.relpath(name, rootdir.as_posix()): list(map(_digest, versions))
             for name, versions in patch.files.items()
         }
-        return cls(origin, files)
+        shown = redact(patch.text)
+        if len(shown) > MOST_CHARACTERS:
+            shown = shown[: shown.rfind("\n", 0, MOST_CHARACTERS) + 1]
+        return cls(origin, files, patch=shown.encode(errors="replace").decode())
 
     @classmethod
-    def of_run(cls, run: Run) -> Delivery | None:
-        """None for a run of a release that did not note it."""
+    def of_run(cls, run: Run) -> Delivery:
         if (stored := run.details.get("delivery")) is None:
-            return None
-        return cls(Origin(stored["origin"]), stored["files"], "written" in run.details)
+            return cls(Origin.ELSEWHERE)
+        origin, written = Origin(stored["origin"]), "written" in run.details
+        return cls(origin, stored["files"], written, stored.get("patch", ""))
 
     def details(self) -> dict[str, Any]:
-        return {"delivery": {"origin": self.origin.value, "files": self.files}}
+        return {"delivery": {"origin": self.origin.value, "files": self.files, "patch": self.patch}}
 
     def is_in_place(self, root: Path | None) -> bool:
         """The files decide, unless they were edited since. Then what was done at the time does."""

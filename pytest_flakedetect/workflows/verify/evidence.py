@@ -46,6 +46,8 @@ class Verification:
     bounds: dict[str, str] = field(default_factory=dict)  # test -> what its passes prove
     orders: list[OrderResult] = field(default_factory=list)
     whole_suite_rounds: int = 0
+    searched_again: bool = False  # with other seeds, and that found nothing
+    bugs_caught: dict[str, int] = field(default_factory=dict)  # test -> planted, and still caught
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.lab.workspace import CopyFailed, Workspace
-from pytest_flakedetect.model import Outcome, Trace
+from pytest_flakedetect.model import Finding, Outcome, Trace
 from pytest_flakedetect.stats import clean_run_bound, percent_up, total
-from pytest_flakedetect.workflows.verify import scan, steps
+from pytest_flakedetect.workflows.verify import catching, reruns, scan, steps
+from pytest_flakedetect.workflows.verify.bugs.check import BugCheck
 from pytest_flakedetect.workflows.verify.evidence import (
     BAND_AID,
     NOT_PROVEN,
@@ -24,7 +26,8 @@ from pytest_flakedetect.workflows.verify.evidence import (
     OrderResult,
     Verification,
 )
-from pytest_flakedetect.workflows.verify.steps import Baseline, Rerun
+from pytest_flakedetect.workflows.verify.reruns import Rerun
+from pytest_flakedetect.workflows.verify.steps import Baseline
 
 DEFAULT_RUNS = 200
 MOST_RUNS = 4_000  # unless the user asks for more
@@ -68,24 +71,28 @@ class Gate:
         commit: str | None,
         terms: Terms,
         traces: Sequence[Trace],
+        known: Sequence[Finding] = (),
     ) -> None:
-        """`base` is a tree that stays as it is. `traces` are failures that the history holds."""
+        """`base` is a tree that stays as it is. `traces` and `known` are what the history holds."""
         self.workspace = workspace
         self.base = base
         self.say = terms.say
         # What fails on the last candidate and should not, with the traces that show it.
         self.objection: tuple[str, list[Trace]] | None = None
+        self.relapse: Baseline | None = None  # or what a new search found there
+        self.bugs = BugCheck(workspace)
         self.vetoed = False  # nothing but the veto was against the last candidate
         self._commit = commit
         self._terms = terms
         self._traces = traces
+        self._known = known
 
     @cached_property
     def baselines(self) -> list[Baseline]:
         self.say("reproducing the failure on the base")
         try:
             with self.workspace.lab(self.base, self._terms.names) as lab:
-                return steps.reproduce(self._terms.names, self._traces, lab)
+                return steps.reproduce(self._terms.names, self._traces, lab, self._known)
         except CopyFailed as error:
             raise InputError(f"The base's tests cannot be run. {error}") from None
 
@@ -111,10 +118,13 @@ class Gate:
         if not unseen:
             try:
                 rerun = self._rerun(candidate, evidence)
+                if not evidence.reasons and not evidence.band_aids:
+                    self._check_bugs(candidate, patch, evidence)
             except CopyFailed as error:
                 evidence.reasons.append(f"the changed code's tests cannot be run: {error}")
         if rerun.failing:
             self.objection = (tests[0], rerun.failing)
+        self.relapse = next(iter(rerun.relapses or ()), None)
         for baseline in baselines:
             evidence.orders += _rows(baseline, rerun)
         if evidence.band_aids:
@@ -140,7 +150,7 @@ class Gate:
         allowed = {*evidence.allowed_kinds, *(found.kind for found in evidence.allowed)}
         changed = [posixpath.relpath(f, self.workspace.prefix.as_posix()) for f in evidence.files]
         with self.workspace.lab(candidate, self.tests) as lab:
-            rerun = steps.rerun(self.baselines, runs, "pinned-order" in allowed, changed, lab)
+            rerun = reruns.rerun(self.baselines, runs, "pinned-order" in allowed, changed, lab)
         for test, endings in rerun.endings.items():
             evidence.reasons += _shortfalls(test, [outcome for _, outcome in endings], rerun)
             if runs[test] < wanted[test] and not evidence.reasons:
@@ -159,9 +169,18 @@ class Gate:
                     for test in sorted(rerun.uncollected)[:5]
                 ]
         evidence.whole_suite_rounds = len(rerun.whole_rounds)
+        evidence.searched_again = rerun.relapses == []
+        evidence.reasons += map(_relapse_reason, rerun.relapses or ())
         if not evidence.reasons and not evidence.band_aids:
             evidence.reasons += self._regressions(rerun, candidate, "skip" in allowed)
         return rerun
+
+    def _check_bugs(self, candidate: Path, patch: Patch, evidence: Verification) -> None:
+        change = catching.Change(self.workspace, self.base, candidate, patch)
+        if change.can_weaken_tests(self.tests):
+            self.say("planting bugs, to see that the tests still catch them")
+            evidence.bugs_caught, lost = catching.compare(change, self.baselines, self.bugs)
+            scan.add(evidence, lost, self._terms.allow)
 
     def _regressions(self, rerun: Rerun, candidate: Path, may_skip: bool) -> list[str]:
         rounds, losses = rerun.whole_rounds + rerun.follow_ups, partial(_losses, may_skip)
@@ -235,6 +254,14 @@ def _shortfalls(test: str, outcomes: list[Outcome | None], rerun: Rerun) -> Iter
     whole = [steps.ending(result, test) for result in rerun.whole_rounds]
     if missed := sum(each is not Outcome.PASSED for each in whole):
         yield f"{test} did not pass in {missed} of {len(whole)} whole-suite rounds"
+
+
+def _relapse_reason(relapse: Baseline) -> str:
+    finding = relapse.finding
+    ways = [factor.describe(value) for factor, value in factors.known(finding.conditions)]
+    ways = ways or [f"fails after {culprit}" for culprit in finding.culprits[:1]] or ["fails"]
+    message = next((each.message for each in finding.failed_attempts), "").partition("\n")[0]
+    return f"a new search found that {relapse.test} still {ways[0]}: {message}"
 
 
 def _order_name(job: Job) -> str:

@@ -16,6 +16,8 @@ from pytest_flakedetect.workflows.verify.evidence import Verification
 from pytest_flakedetect.workflows.verify.gate import Gate
 
 MOST_TESTS = 20  # that one name may stand for
+MOST_RUNS = 10  # that are read for an earlier diagnosis
+_DIAGNOSING = ("detect", "why", evidence_store.RUN_KIND)
 
 
 class VerificationLog:
@@ -32,7 +34,7 @@ class VerificationLog:
         self.history = history
         self._say = say
         self._describe = describe
-        self._last_run: str | None = None
+        self._runs: dict[str, str] = {}  # by the digest of the patch that each judged
         self._own = is_inside(history.path, str(root))
         self._checkout = Checkout(str(root), outputs=[history.path])
 
@@ -51,6 +53,20 @@ class VerificationLog:
             self._say(f"warning: {error}")
             return []
 
+    def found_on_other_code(self, names: Sequence[str]) -> list[Finding]:
+        """The latest diagnosis of each such test, unless it is of the code as it is now."""
+        latest: dict[str, Finding | None] = {}
+        try:
+            now = self.provenance
+            runs = [run for run in self.history.runs() if run.provenance.repo == now.repo]
+            for run in [run for run in runs if run.kind in _DIAGNOSING][-MOST_RUNS:]:
+                for finding in self.history.findings(run.uid):
+                    if finding.cause and any(name in finding.test for name in names):
+                        latest[finding.test] = None if run.provenance.code == now.code else finding
+        except HistoryError as error:
+            self._say(f"warning: {error}")
+        return list(filter(None, latest.values()))
+
     def judge(self, gate: Gate, origin: Origin, candidate: Path) -> Verification:
         evidence = gate.judge(candidate)
         for baseline in gate.baselines:
@@ -59,20 +75,19 @@ class VerificationLog:
         diagnoses = [baseline.finding for baseline in gate.baselines if baseline.failing]
         patch = Patch.between(gate.base, candidate, evidence.files)
         details = Delivery.of_patch(origin, patch, gate.workspace.prefix).details()
-        self._last_run = None
         try:
-            self._last_run = evidence_store.store(
+            self._runs[evidence.patch_digest] = evidence_store.store(
                 self.history, self.provenance, evidence, diagnoses, details
             )
         except HistoryError as error:
             self._say(f"warning: {error}")
         return evidence
 
-    def note_written(self) -> None:
-        """The patch that was judged last is now in the checkout."""
+    def note_written(self, patch: Patch) -> None:
+        """This patch, which was judged, is now in the checkout."""
         try:
-            if self._last_run:
+            if run := self._runs.get(patch.digest):
                 with self.history:
-                    note_written(self.history, self._last_run)
+                    note_written(self.history, run)
         except HistoryError as error:
             self._say(f"warning: {error}")

@@ -5,18 +5,22 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_flakedetect import nodeid
+from pytest_flakedetect.checkout.source.file import Source
 from pytest_flakedetect.checkout.vcs.copies import files_under
 from pytest_flakedetect.lab.patches import Patch, content
+from pytest_flakedetect.quarantine.policy import Policy, assess
+from pytest_flakedetect.quarantine.scan import Scan
 from pytest_flakedetect.repairs import bandaids
 from pytest_flakedetect.repairs.bandaids.change import Changes
 from pytest_flakedetect.repairs.bandaids.syntax import UNPARSABLE, Tree
 from pytest_flakedetect.workflows.verify.evidence import BAND_AID, NO_BAND_AID, Verification
 
 
-def _from_rootdir(patch: Patch, prefix: Path) -> Changes:
+def from_rootdir(patch: Patch, prefix: Path) -> Changes:
     return {posixpath.relpath(name, prefix.as_posix()): pair for name, pair in patch.files.items()}
 
 
@@ -35,8 +39,15 @@ def add_findings(
 ) -> None:
     """`prefix` is the rootdir within the candidate tree. `allow` holds kinds and places."""
     evidence.allowed_kinds = sorted({*allow} & {*bandaids.KINDS})
-    changes, root = _from_rootdir(patch, prefix), candidate / prefix
-    for found in bandaids.scan(changes, evidence.tests, culprits, lambda n: content(root / n)):
+    changes, root = from_rootdir(patch, prefix), candidate / prefix
+    found = bandaids.scan(changes, evidence.tests, culprits, lambda name: content(root / name))
+    add(evidence, found, allow)
+
+
+def add(
+    evidence: Verification, findings: Iterable[bandaids.BandAid], allow: Collection[str]
+) -> None:
+    for found in findings:
         if found.kind in allow or place_of(found) in allow:
             evidence.allowed.append(found)
         elif isinstance(found, bandaids.Doubt):
@@ -59,7 +70,7 @@ def edited_tests(changes: Changes) -> list[str]:
     return [test for old, new in sides for test in old if old[test] != new.get(test)]
 
 
-def _find(name: str, roots: Iterable[Path]) -> str:
+def find_in_source(name: str, roots: Iterable[Path]) -> str:
     """Without collecting. An id in a file that exists is trusted: the test may be inherited."""
     file, wanted = nodeid.file_of(name), nodeid.function_of(name)
     known: set[str] = set()
@@ -80,13 +91,35 @@ def scan_only(
     names: Sequence[str],
     commit: str,
     allow: Collection[str],
+    policy: Policy,
 ) -> Verification:
     """With no names, it stands for the tests that the change edits."""
     patch = Patch.between(base, candidate)
-    tests = [_find(name, (base / prefix, candidate / prefix)) for name in names]
-    tests = tests or edited_tests(_from_rootdir(patch, prefix))
+    tests = [find_in_source(name, (base / prefix, candidate / prefix)) for name in names]
+    tests = tests or edited_tests(from_rootdir(patch, prefix))
     evidence = Verification(NO_BAND_AID, tests, commit, patch.digest, list(patch.files))
     add_findings(evidence, patch, candidate, prefix, (), allow)
+    for found in [
+        x for x in evidence.band_aids if _is_valid_quarantine(x, candidate / prefix, policy)
+    ]:
+        evidence.band_aids.remove(found)
+        detail = "A quarantine excuses the test until its date, and is no fix."
+        evidence.warnings.append(bandaids.Doubt(found.kind, found.file, found.line, detail))
     if evidence.band_aids:
         evidence.verdict = BAND_AID
     return evidence
+
+
+def _is_valid_quarantine(found: bandaids.BandAid, root: Path, policy: Policy) -> bool:
+    """That is the approved way to set a test aside, so a commit may bring one."""
+    if "mark.quarantine " not in found.detail:
+        return False
+    sites = Scan(Source.decode(content(root / found.file) or b"", found.file)).sites
+    markers = [
+        site.marker
+        for site in sites
+        for node in filter(None, (site.node, site.call))
+        if node.lineno <= found.line <= (node.end_lineno or 0)
+    ]
+    strict = replace(policy, warn_only=False)
+    return bool(markers) and all(assess(marker, strict).in_force for marker in markers)

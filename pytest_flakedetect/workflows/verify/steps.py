@@ -1,4 +1,4 @@
-"""The runs behind a verification: on the base, and on the changed code."""
+"""The runs on the base of a verification: find the failure, and measure it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job, JobResult, Leak
+from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.judge import judge, worst_outcome
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import HASH_SEEDS_PER_WAVE
-from pytest_flakedetect.model import Cause, Finding, Outcome, Trace, Verdict
-from pytest_flakedetect.nodeid import find_test, function_of, short_name
+from pytest_flakedetect.model import TROUBLED, Cause, Finding, Outcome, Setup, Trace, Verdict
+from pytest_flakedetect.nodeid import file_of, find_test, function_of
 from pytest_flakedetect.stats import Tally, total
 from pytest_flakedetect.suite import Suite
-from pytest_flakedetect.workflows.verify.follow_ups import follow_up_orders
 from pytest_flakedetect.workflows.why import hunt
 
 BASE_TRIALS = 3  # of each condition
@@ -23,6 +23,7 @@ CHANCE_FAILURES = 15  # enough to put a floor under an intermittent failure's ra
 CHANCE_TRIALS = 300
 LONG_ORDERS = 3
 _BY_CHANCE = (Cause.NONDETERMINISTIC, Cause.UNKNOWN)
+_REPEATABLE = (*factors.FACTORS, Cause.POLLUTED, Cause.NOT_IDEMPOTENT, Cause.LEFTOVER_FILES)
 
 
 @dataclass
@@ -38,6 +39,9 @@ class Baseline:
     leaks: Sequence[Leak] = ()  # the proved state
     traces: list[Trace] = field(default_factory=list)  # of the smallest failure
     collected: frozenset[str] = frozenset()  # the whole suite, without parameters
+    example: Job | None = None  # in which the search saw it fail
+    control: Setup | None = None  # in which it passes
+    is_gone: bool = False  # what the history knew of it no longer happens
 
     @property
     def smallest(self) -> Job:
@@ -53,24 +57,70 @@ def has_failed(result: JobResult, test: str) -> bool:
     return outcome is not None and outcome.is_failure
 
 
-def reproduce(names: Sequence[str], traces: Sequence[Trace], lab: Lab) -> list[Baseline]:
+def reproduce(
+    names: Sequence[str], traces: Sequence[Trace], lab: Lab, known: Sequence[Finding] = ()
+) -> list[Baseline]:
+    """`known` are findings on earlier code, which may have been fixed since."""
     tests = [find_test(name, lab.suite.cases, "on the base") for name in names]
-    collected = _functions(lab.suite)
-    return [
-        replace(_baseline(test, traces, lab), collected=collected) for test in dict.fromkeys(tests)
-    ]
+    collected, earlier = functions_of(lab.suite), {finding.test: finding for finding in known}
+    baselines = []
+    for test in dict.fromkeys(tests):
+        gone = _gone(earlier[test], traces, lab) if test in earlier else None
+        baselines.append(replace(gone or _baseline(test, traces, lab), collected=collected))
+    return baselines
 
 
-def _functions(suite: Suite) -> frozenset[str]:
+def still_fails(finding: Finding, lab: Lab) -> bool:
+    """Whether its replay does. A failure of chance, or one that needs workers, cannot be told."""
+    replay, suite = finding.replay, lab.suite
+    if finding.cause not in _REPEATABLE or not replay or finding.test not in suite.cases:
+        return True
+    setups = [replay.earlier, replay] if replay.earlier else [replay]
+    ids = {case.address: test for test, case in suite.cases.items()}
+    anew = any(f.provoked and f.needs(v).own_imports for f, v in factors.known(replay.conditions))
+    orders = [tuple(ids[test] for test in setup.tests if test in ids) for setup in setups]
+    jobs = [Job(order, replay.conditions, anew=anew) for order in orders]
+    results = (lab.repeat(job) for job in jobs * BASE_TRIALS)
+    ran = (result for result in results if finding.test in result.job.tests)
+    return any(ending(result, finding.test) is not Outcome.PASSED for result in ran)
+
+
+def _gone(known: Finding, traces: Sequence[Trace], lab: Lab) -> Baseline | None:
+    """A whole search takes minutes to find nothing, so only the known ways are tried."""
+    if still_fails(known, lab):
+        return None
+    if known.cause not in factors.FACTORS:  # another test may pollute too
+        others = [test for test in lab.suite.ids if test != known.test]
+        last = Job(lab.suite.ending_with(others, known.test), lab.plan.conditions(0), carry_on=True)
+        if has_failed(lab.repeat(last), known.test):
+            return None
+    again = search_again(known, traces, lab, near_only=True)
+    return None if again.finding.verdict in TROUBLED else replace(again, is_gone=True)
+
+
+def search_again(
+    known: Finding, traces: Sequence[Trace], lab: Lab, near_only: bool = False
+) -> Baseline:
+    """A short search for the same cause, with seeds that no earlier search had."""
+    cause, suite, test = known.cause, lab.suite, known.test
+    if cause in factors.FACTORS:
+        suite = suite.part(suite.ending_with((), test))
+    elif near_only:
+        files = {file_of(each) for each in (test, *known.culprits)}
+        near = [each for each in suite.ids if file_of(each) in files]
+        suite = suite.part(suite.ending_with([each for each in near if each != test], test))
+    plan = replace(
+        lab.plan,
+        rounds=HASH_SEEDS_PER_WAVE if cause == HASH_SEED else 1,
+        seed=lab.plan.seed + 1,
+        provoked=tuple(name for name in lab.plan.provoked if name == cause),
+    )
+    project = replace(lab.project, suite=suite)
+    return diagnose(test, traces, Lab(lab.engine, project, plan, lab.limits, lab.progress))
+
+
+def functions_of(suite: Suite) -> frozenset[str]:
     return frozenset(function_of(test) for test in suite.ids)
-
-
-def _uncollected(before: frozenset[str], suite: Suite) -> set[str]:
-    """A test that moved does not count, nor does a doctest, whose name follows the source."""
-    now = _functions(suite)
-    moved = {short_name(test) for test in now - before}
-    names = {test: short_name(test) for test in before - now}
-    return {test for test, name in names.items() if name.isidentifier() and name not in moved}
 
 
 def diagnose(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
@@ -85,6 +135,9 @@ def _diagnosed(test: str, traces: Sequence[Trace], lab: Lab) -> tuple[Baseline, 
     baseline = Baseline(test, finding, tried=finding.runs)
     baseline.is_connected = test in lab.ration.connected
     jobs = [smallest] if smallest else []
+    if difference := results.diagnosis.proved.get(test):
+        baseline.control = difference.control
+    baseline.example = smallest
     if smallest and (state := results.diagnosis.states.get(test)):
         baseline.leaks = state.proved
         baseline.traces = lab.repeat(smallest).traces
@@ -154,86 +207,6 @@ def _with_rate_measured(so_far: Mapping[Job, Tally], test: str, lab: Lab) -> dic
         job = short[number % len(short)]
         tallies[job] = tallies[job].plus(_tally_of(lab.repeat(job), test))
     return tallies
-
-
-@dataclass
-class Rerun:
-    # Test -> each job, and how the test ended in it.
-    endings: dict[str, list[tuple[Job, Outcome | None]]]
-    gone: set[str]  # accomplices that are now skipped or not collected
-    whole_rounds: list[JobResult]
-    failing: list[Trace]
-    follow_ups: list[JobResult] = field(default_factory=list)  # files, right after the culprits
-    uncollected: set[str] = field(default_factory=set)  # any tests of the base
-
-
-def rerun(
-    baselines: Sequence[Baseline],
-    runs: Mapping[str, int],
-    keep_declared_order: bool,
-    changed: Sequence[str],
-    lab: Lab,
-) -> Rerun:
-    suite, found = lab.suite, Rerun({}, set(), [], [])
-    found.uncollected = _uncollected(baselines[0].collected, suite)
-    for baseline in baselines:
-        test = baseline.test
-        endings = found.endings[test] = []
-        found.gone |= baseline.accomplices - suite.cases.keys()
-        for job in _rotation(baseline, runs[test], lab) if test in suite.cases else ():
-            lab.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
-            order = [each for each in job.tests if each in suite.cases]
-            tests = suite.ending_with(order[:-1], test) if keep_declared_order else tuple(order)
-            result = lab.repeat(replace(job, tests=tests, carry_on=True))
-            endings.append((job, ending(result, test)))
-            skipped = {each.test for each in result.executions if each.outcome is Outcome.SKIPPED}
-            found.gone |= skipped & baseline.accomplices
-            found.failing += result.traces if has_failed(result, test) else []
-            if sum(outcome is not Outcome.PASSED for _, outcome in endings) >= 10:
-                break
-    ran = [outcome for endings in found.endings.values() for _, outcome in endings]
-    if ran and all(outcome is Outcome.PASSED for outcome in ran):
-        found.whole_rounds = run_jobs(replace(lab.plan, rounds=4).jobs(suite), lab)
-        culprits = [test for each in baselines for test in each.finding.culprits]
-        conditions = baselines[0].smallest.conditions
-        orders = follow_up_orders(lab.project, culprits, changed)
-        found.follow_ups = run_jobs([Job(order, conditions) for order in orders], lab)
-        for result in found.whole_rounds + found.follow_ups:
-            found.failing += result.traces if result.failures.keys() & found.endings.keys() else []
-    return found
-
-
-def _rotation(baseline: Baseline, runs: int, lab: Lab) -> list[Job]:
-    """Three runs in four repeat what failed on the base. The fourth tries something new."""
-    suite, plan, test = lab.suite, lab.plan, baseline.test
-    first = baseline.smallest
-    short = [job for job in baseline.failing if len(job.tests) <= max(50, len(first.tests))]
-    long = [job for job in baseline.failing if job not in short] * 2
-    files = suite.files(
-        each for each in (*first.tests, *baseline.finding.culprits) if each in suite.cases
-    )
-    near = suite.part([each for each, case in suite.cases.items() if case.file in files])
-    jobs = []
-    for number in range(runs):
-        if number % 4 == 3:
-            order = near.shuffled(plan.rng(number))
-            before = order[: order.index(test)][-50:]
-            seeds = plan.conditions_in_lane(number % HASH_SEEDS_PER_WAVE, number)
-            jobs.append(Job(suite.ending_with(before, test), seeds))
-        elif number % 4 == 2 and long:
-            jobs.append(long.pop())
-        else:
-            jobs.append(short[(number - number // 4) % len(short)])
-    # They stand in for repeats, but never for all of those.
-    return baseline.neighbours + _by_interpreter(jobs[: max(4, runs - len(baseline.neighbours))])
-
-
-def _by_interpreter(jobs: Sequence[Job]) -> list[Job]:
-    """There are more hash seeds than warm interpreters, so taking turns would restart them all."""
-    groups: dict[object, list[Job]] = {}
-    for job in jobs:
-        groups.setdefault(factors.start_key(job.conditions), []).append(job)
-    return [job for group in groups.values() for job in group]
 
 
 def run_jobs(jobs: Sequence[Job], lab: Lab) -> list[JobResult]:

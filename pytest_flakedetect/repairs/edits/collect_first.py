@@ -1,0 +1,17 @@
+"""Collect garbage before the test's first reading, so that none is freed between two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_flakedetect.repairs.editor import Editor
+from pytest_flakedetect.repairs.flake import Flake
+from pytest_flakedetect.repairs.statements import sources
+
+
+def repair(flake: Flake) -> Iterator[Editor]:
+    for reading in (0, -1):  # the last is for a test that expects something to be gone
+        spot = flake.failing()
+        readings = [*sources(spot.statement, spot.earlier), spot.statement]
+        spot.editor.insert_before(readings[reading], [f"{spot.editor.name('gc', '.collect')}()"])
+        yield spot.editor
