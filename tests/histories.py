@@ -13,7 +13,8 @@ from pytest_flakedetect.model import (
     Trace,
     new_uid,
 )
-from pytest_flakedetect.team.scores import Filters, Scoreboard
+from pytest_flakedetect.team.dashboard import describe
+from pytest_flakedetect.team.scores import Filters, LocalProject, Scoreboard
 
 OUTCOMES = {".": Outcome.PASSED, "F": Outcome.FAILED, "s": Outcome.SKIPPED, "~": Outcome.DISCOUNTED}
 
@@ -27,6 +28,12 @@ def trace(marks, purpose=Purpose.ORDINARY, message="boom", seconds=1.0, **condit
         for mark in strip
     )
     return Trace(executions, purpose, **conditions)
+
+
+def gather(history, workspace=None, markers=(), now=None, **filters):
+    """The content of a report."""
+    workspace = workspace or LocalProject(None, markers)
+    return describe(Scoreboard(history, Filters(**filters), workspace=workspace, now=now))
 
 
 class Past:

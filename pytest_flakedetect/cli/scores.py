@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
@@ -26,6 +27,7 @@ from pytest_flakedetect.history import History, is_url
 from pytest_flakedetect.history.evidence import Scope
 from pytest_flakedetect.history.scope import only_scope, scopes
 from pytest_flakedetect.nodeid import find_test
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.team import scoreboard
@@ -83,10 +85,15 @@ def filter_options(command: Command) -> Command:
     return days(branch(repo(command)))
 
 
-def project_boards(project: Project, history: History, filters: Filters) -> list[Scoreboard]:
-    """One for each repository or pytest root that is meant; none for an empty history."""
+def project_boards(
+    project: Project, history: History, filters: Filters, typed_in: Path | None = None
+) -> list[Scoreboard]:
+    """One for each repository or pytest root that is meant; none for an empty history.
+
+    Their commands work in the folder `typed_in`, which is each one's rootdir by default.
+    """
     found = scopes(history, filters.repo, project.root)
-    return [_board(project, history, filters, scope) for scope in found]
+    return [_board(project, history, filters, scope, typed_in) for scope in found]
 
 
 def project_board(project: Project, history: History, filters: Filters) -> Scoreboard:
@@ -94,14 +101,18 @@ def project_board(project: Project, history: History, filters: Filters) -> Score
     return _board(project, history, filters, only_scope(history, filters.repo, project.root))
 
 
-def _board(project: Project, history: History, filters: Filters, scope: Scope) -> Scoreboard:
+def _board(
+    project: Project, history: History, filters: Filters, scope: Scope, typed_in: Path | None = None
+) -> Scoreboard:
     """With the settings, checkout and date of the project that the runs belong to."""
     if scope.projects and scope.source:
         folder = top_of(project.root) / scope.projects[0]
         if folder != project.root and folder.is_dir():
             project = find_project(folder)
     limits = Thresholds.from_settings(project.settings)
-    workspace = LocalProject(project.root, policy=Policy.from_settings(today(), project.settings))
+    policy = Policy.from_settings(today(), project.settings)
+    way = relative_path(project.root, typed_in or project.root).replace(os.sep, "/")
+    workspace = LocalProject(project.root, policy=policy, way_there=way)
     return Scoreboard(history, filters, limits, workspace=workspace, now=now(), scope=scope)
 
 
@@ -109,7 +120,7 @@ def _board(project: Project, history: History, filters: Filters, scope: Scope) -
 def _opened(db: str | None, filters: Filters) -> Iterator[tuple[str, list[Scoreboard]]]:
     project = find_project()
     with project.history(db) as history:
-        yield history.path, project_boards(project, history, filters)
+        yield history.path, project_boards(project, history, filters, Path.cwd())
 
 
 @click.command()

@@ -102,11 +102,12 @@ def _summary(score: Score, state: State) -> dict[str, Any]:
         "cause",
         "replay",
     )
-    answer = {
+    answer: dict[str, Any] = {
         "test_name": score.id,
         "verdict": verdict,
         "summary": _sentence(verdict, score, state),
     }
+    answer["action"] = state.advice  # here "advice" has long meant the usual repair
     return state_fields(state) | answer | {name: plain(getattr(score, name)) for name in fields}
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import in_process
 import pytest
-from histories import Past, trace
+from histories import Past, gather, trace
 
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.patches import Patch
 from pytest_flakedetect.model import Cause, Finding, Provenance, Purpose, Verdict
-from pytest_flakedetect.team.dashboard import gather, to_json
+from pytest_flakedetect.team.dashboard import to_json
 from pytest_flakedetect.team.scores import LocalProject
 from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin, note_written
 from pytest_flakedetect.workflows.verify.evidence import Verification, store
@@ -88,8 +88,8 @@ def test_filters_narrow_tests_and_fixes_with_no_checkout(past):
         found()
 
 
-def states(past, root=None, markers=()):
-    found = gather(past.history, workspace=LocalProject(root, markers), markers=markers)
+def states(past, root=None):
+    found = gather(past.history, workspace=LocalProject(root))
     return {one.id: one for one in found.states}
 
 
@@ -109,14 +109,13 @@ def test_a_fix_is_refused_then_verified_then_applied_then_outlived(project, past
         return one.state, one.advice, next(iter(steps(one).values()))
 
     past.strip(TEST, ".F.F.F", days_ago=1)
-    assert now() == ("new", "quarantine", f"flakedetect why {TEST}")
-    judged(past, "not-proven")
-    assert now()[0] == "fix refused"
-    judged(past, "verified")  # as the first release stored it
-    assert now()[0] == "patch verified"
+    assert now() == ("flaky", "quarantine", f"flakedetect quarantine add {TEST}")
+    judged(past, "not-proven", Delivery(Origin.FIX))
+    assert now()[0] == "flaky"
+    assert "was refused" in states(past, project.root)[TEST].summary
 
     source = project.write("a.py", "old")
-    patch = Delivery.of_patch(Origin.FIX, Patch({"sub/a.py": (b"old", b"new")}), Path("sub"))
+    patch = Delivery.of_patch(Origin.FIX, Patch({"a.py": (b"old", b"new")}), Path())
     run = judged(past, "verified", patch)
     unapplied = ("patch verified, not applied", "apply", f"flakedetect fix {TEST} --apply")
     fixed = ("fixed, awaiting clean rounds", "confirm", "pytest --flake-detect=20")
@@ -132,7 +131,7 @@ def test_a_fix_is_refused_then_verified_then_applied_then_outlived(project, past
     assert now() == fixed
     assert gather(past.history, workspace=LocalProject(project.root)).fix_first == ()
     past.strip(TEST, ".F", days_ago=-1, commit="c2")
-    assert now()[0] == "new"
+    assert now()[0] == "relapsed"
     assert "failed again since the fix" in states(past, project.root)[TEST].summary
 
 
@@ -161,10 +160,16 @@ def test_a_fragile_test_is_open_until_other_code_is_through_rounds(past):
 
 def test_commands_are_quoted_and_only_for_tests_that_pytest_runs(past):
     odd = "a.py::test_a[$(x) 'y']"
-    past.run(trace(dict.fromkeys((odd, "pkg.TestGo", "-x.py::t", "a.py::t[\n]"), ".F")))
+    past.run(
+        trace(
+            dict.fromkeys(
+                (odd, "pkg.TestGo", "tests.test_a::dotted", "-x.py::t", "a.py::t[\n]"), ".F"
+            )
+        )
+    )
     found = states(past)
     assert shlex.split(steps(found.pop(odd))["Quarantine"])[-1] == odd
-    assert [one.steps for one in found.values()] == [()] * 3
+    assert [one.steps for one in found.values()] == [()] * 4
 
 
 def test_markers_are_judged_as_quarantine_check_judges_them(project, past):

@@ -1,40 +1,43 @@
-"""The dashboard in a real browser, as a file and from the server. All tests share one tab."""
+"""The dashboard in a real browser, as a file."""
 
 import json
-import shutil
 import sys
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import urlencode
 
+import browser
 import in_process
 import pytest
-from histories import Past, trace
+from browser import DESKTOP, PHONE, ROWS, both_widths, names, out_of_sight, says
+from histories import Past, gather, trace
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
-from serving import KEY, body, result, serving
+from playwright.sync_api import expect
 from support import Project
 
-from pytest_flakedetect.model import Cause, Conditions, Finding, Provenance, Replay, Verdict
+from pytest_flakedetect.lab.patches import Patch
+from pytest_flakedetect.model import (
+    Cause,
+    Finding,
+    Provenance,
+    Purpose,
+    Replay,
+    Verdict,
+)
+from pytest_flakedetect.notes import Race
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.repairs.bandaids import BandAid
-from pytest_flakedetect.team.dashboard import gather, to_html, to_json, to_markdown
+from pytest_flakedetect.team.dashboard import to_json, to_markdown
+from pytest_flakedetect.team.scores import LocalProject
 from pytest_flakedetect.team.scores.results import moment
 from pytest_flakedetect.workflows.verify.delivery import Delivery, Origin
 from pytest_flakedetect.workflows.verify.evidence import OrderResult, Verification, store
 
 project = in_process.project
+tab, visit, width = browser.tab, browser.visit, browser.width
 
 DEMO = Path(__file__).parents[2] / "examples/demo_history.py"
-QUIET_BROWSER = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync"),
-]
 MARKUP = "</script></template><!--<img src=x onerror=alert(1)>\"'|`{{7*7}}"
-ROWS = "#tests tbody tr"
 USD, CAPTURE = "tests/test_prices.py::test_total_in_usd", "tests/test_gateway.py::test_capture_card"
-DESKTOP, PHONE = 1280, 390
-both_widths = pytest.mark.parametrize("width", [DESKTOP, PHONE])
 
 
 @pytest.fixture(scope="module")
@@ -55,70 +58,6 @@ def past(project):
     past = Past(project.root / ".flakedetect/history.db")
     with past.history:
         yield past
-
-
-@pytest.fixture(scope="module")
-def tab():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH; on Debian: apt-get install chromium")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
-        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
-        page.trouble = []
-        page.on("pageerror", lambda error: page.trouble.append(str(error)))
-        page.on("console", lambda message: page.trouble.append(message.text))
-        page.on("request", lambda r: r.is_navigation_request() or page.trouble.append(r.url))
-        yield page
-
-
-@pytest.fixture
-def width():
-    return DESKTOP
-
-
-@pytest.fixture
-def visit(tab, tmp_path, width):
-    """Opens an address, file or dashboard. A script error, a policy breach or a request fails."""
-
-    def visit(source, **fragment):
-        if not isinstance(source, Path | str):
-            (tmp_path / "page.html").write_text(to_html(source), encoding="utf-8")
-            source = tmp_path / "page.html"
-        url = source if isinstance(source, str) else source.as_uri()
-        tab.goto("about:blank")
-        tab.goto(f"{url}#{urlencode(fragment)}" if fragment else url)
-        return tab
-
-    tab.set_viewport_size({"width": width, "height": 800})
-    tab.trouble.clear()
-    visit.trouble = tab.trouble
-    yield visit
-    assert tab.trouble == []
-
-
-def names(page):
-    return [name.split("::")[-1] for name in page.locator(f"{ROWS} .test").all_text_contents()]
-
-
-def says(part, *facts):
-    """In this order."""
-    words, start = " ".join(part.inner_text().split()), 0
-    for fact in facts:
-        start = words.find(fact, start)
-        assert start >= 0, f"{fact!r} is not in its place in: {words}"
-
-
-def out_of_sight(page, selector):
-    """Those that lie beside the screen, or beside a box that scrolls."""
-    return page.locator(selector).evaluate_all(
-        """all => all.filter(one => {
-            const box = one.getBoundingClientRect();
-            const frame = one.closest(".scroll, nav, dialog, body");
-            const { left, right } = frame.getBoundingClientRect();
-            return !box.width || box.left < left - 1 || box.right > Math.min(right, innerWidth) + 1;
-        }).map(one => one.outerHTML)"""
-    )
 
 
 def test_json_holds_every_section(demo):
@@ -180,10 +119,10 @@ def test_sorting_filtering_and_details_need_only_a_keyboard(demo, visit):
         expect(page.get_by_role("dialog")).to_contain_text(fact)
     page.keyboard.press("Escape")
     expect(link).to_be_focused()
-    page.get_by_label("Filter tests").fill("prices total_in_eur no failure")
+    page.get_by_label("Filter tests").fill("prices create_empty no failure")
     expect(page.get_by_role("status")).to_have_text("No test matches. 1 more under “All tests”.")
     page.get_by_role("link", name="All tests").press("Enter")
-    assert names(page) == ["test_total_in_eur"]
+    assert names(page) == ["test_create_empty"]
 
 
 def test_the_page_follows_the_systems_theme_until_one_is_chosen(demo, visit):
@@ -252,7 +191,7 @@ def test_empty_pages_say_what_to_do(project, past, visit):
     past.strip("test_a", "..", commit=None)
     expect(visit(gather(past.history, branch="x")).locator("#empty")).to_contain_text("--branch")
     page = visit(gather(past.history))
-    expect(page.locator("#fix-first")).to_contain_text("No open flake in 2 runs")
+    expect(page.locator("#causes")).to_contain_text("No open flake in 2 runs")
     expect(page.locator("#left-out")).to_contain_text("2 runs with no commit")
     assert names(page) == ["test_a"]
 
@@ -315,22 +254,30 @@ def test_a_detail_gives_the_state_then_the_cause_then_commands_to_copy(demo, vis
     commands = [f"flakedetect {verb} {USD}" for verb in ("fix", "quarantine add")]
     says(
         panel,
-        "new",
-        "passes and fails",
-        "Cause polluted State shop.settings['currency'] Line tests/test_prices.py:9",
-        "Replay",
-        *commands,
+        "flaky",
+        "passed and failed",
+        "Polluter tests/test_prices.py::test_total_in_eur",
+        "Leaves changed shop.settings['currency'] tests/test_prices.py:9",
+        f"Victim, run later {USD}",
+        "Run this next",
+        commands[0],
+        "Other commands: replay, quarantine",
         "Score",
+        "newest on the right passed failed",
     )
-    panel.get_by_role("button", name="Copy").nth(1).click()
+    assert [one.inner_text() for one in panel.locator(".command pre:visible").all()] == commands[:1]
+    panel.get_by_role("button", name="Copy").click()
     expect(panel.get_by_role("button", name="Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == commands[0]
     panel.get_by_role("link", name="test_reserve_last_item").click()
-    says(panel, "relapsed", "Other victims", "test_total_in_usd")
+    says(panel, "relapsed", "Same cause", "test_total_in_usd")
+    panel.get_by_role("link", name="test_total_in_eur").click()
+    says(panel, "polluter", "2 other tests fail", "Victims", commands[0], "advice: fix")
 
     page = visit(demo[0], test="tests/test_refunds.py::test_cancel_twice")
-    condition = ("31 January 2027", "clock=2027-01-31", "shop/refunds.py:14 reads the clock")
-    says(panel, "fragile", *condition, "read the clock once", "--flake-with=clock=", "verify")
+    condition = ("31 January 2027", "clock=2027-01-31", "reads the clock shop/refunds.py:14")
+    panel.get_by_text("Other commands").click()
+    says(panel, "fragile", *condition, "read the clock once", "--flake-with=clock=")
     assert out_of_sight(page, "dialog :is(pre, button, dd)") == []
 
 
@@ -340,9 +287,13 @@ def test_the_demos_parts_agree_with_each_other(demo, visit):
     resolved = report["summary"]["resolved"]
     says(page.locator("#summary"), "1 fragile", "1 expired", f"Resolved {resolved}")
     says(page.locator("#view"), f"Resolved ({resolved})")
-    says(page.locator("#polluters"), "total_in_eur", "shop.settings['currency']", "2 victims")
-    says(page.locator("#fix-first"), "quarantine expired")
-    says(page.locator("#fix-first"), "and 1 more victim")
+    says(page.locator("#causes"), "177 failures", "capture_card", "quarantine expired")
+    says(page.locator("#causes"), "83 failures", "total_in_eur", "2 tests", "always failing")
+    page.get_by_role("link", name="Failing now").click()
+    failing = [one["id"].split("::")[-1] for one in report["tests"] if one["strip"][-1] == "F"]
+    assert names(page) == failing
+    assert "test_import_csv" in failing
+    page = visit(demo[0])
     search = page.get_by_label("Filter tests")
     for words, test, advice in (
         ("expired", "test_capture_card", "fix or renew"),
@@ -352,20 +303,31 @@ def test_the_demos_parts_agree_with_each_other(demo, visit):
         search.fill(words)
         says(page.locator("#tests tbody"), test, words, advice)
         assert names(page) == [test]
+    for words, test in (
+        ("unknown column sku", "test_import_csv"),
+        ("sandbox gateway", "test_capture_card"),
+        ("31 January", "test_cancel_twice"),
+        ("earned release", "test_receipt_is_sent"),
+        ("verified conftest.py", "test_coupon_applies_once"),
+    ):
+        search.fill(words)
+        assert names(page) == [test]
     search.fill("no failure")
     says(page.locator(ROWS).first, "no failure")
 
     page = visit(demo[0], test=CAPTURE)
-    says(page.get_by_role("dialog"), "fix refused", "quarantine expired", "2 days overdue", "Renew")
+    says(page.get_by_role("dialog"), "fix refused", "quarantine expired", "2 days overdue", "renew")
+    page = visit(demo[0], test="tests/test_cart.py::test_coupon_applies_once")
+    says(page.locator("#detail-state"), "A patch to tests/conftest.py was verified", "passed 20")
     (edited,) = [one for one in report["details"] if one["id"] == CAPTURE]
     assert edited["left_out"]["failures_after_edit"]
     assert sum(one["count"] for one in edited["messages"]) == edited["failures"]
 
 
-@both_widths
+@pytest.mark.parametrize("width", [DESKTOP, 1024, 880, PHONE])
 def test_the_page_tells_fixes_apart_and_marks_what_quarantine_check_minds(past, visit):
     fixes = {
-        "fix refused": ("not-proven", Origin.FIX),
+        "fix refused": ("not-proven", Origin.TREE),
         "patch verified, not applied": ("verified", Origin.FIX),
         "fixed, awaiting clean rounds": ("verified", Origin.TREE),
     }
@@ -383,17 +345,17 @@ def test_the_page_tells_fixes_apart_and_marks_what_quarantine_check_minds(past, 
     past.run(trace({marker.tests[0]: ".F" for marker in markers}))
 
     page = visit(gather(past.history, markers=markers, now=past.now))
-    says(page.locator("#fix-first"), "patch verified, not applied")
-    assert "test_fixed" not in page.locator("#fix-first").inner_text()
+    says(page.locator("#causes"), "patch verified, not applied")
+    says(page.locator(".cause").last, "test_fixed")
     marks = [f"quarantine {words}" for words in (*ends, "date unreadable")]
     says(page.locator("#quarantines"), marks[2], *marks[:2])
-    steps = ("flakedetect verify", "--apply", "--flake-detect=20", "Renew", "Renew", "Check")
+    steps = ("flakedetect verify", "--apply", "--flake-detect=20", "renew", "renew", "check")
     for state, step in zip([*fixes, *marks], steps, strict=True):
         page.locator(ROWS, has_text=state).get_by_role("link").click()
         cause = "nondeterministic" if state in fixes else "“quarantine check”"
         says(page.get_by_role("dialog"), state, cause, step)
         page.keyboard.press("Escape")
-    assert out_of_sight(page, "main .badge") == []
+    assert out_of_sight(page, "main .badge:visible") == []
 
 
 @both_widths
@@ -401,7 +363,7 @@ def test_a_young_history_says_why_nothing_is_flagged(past, visit):
     past.run(trace({"a.py::test_slow": ".F"}, seconds=1234.0))
     page = visit(gather(past.history, days=7), test="a.py::test_slow")
     says(page.get_by_role("dialog"), "Not diagnosed", "flakedetect why", "mean 1234s")
-    says(page.locator("main"), "last 7 days", "Flagged 0 Flagging takes 5 commits: 1 high score")
+    says(page.locator("main"), "Last 7 days", "Flagged 0 Flagging takes 5 commits: 1 high score")
     assert "8 days" not in page.locator("main").inner_text()
 
 
@@ -416,10 +378,15 @@ def test_a_selection_that_ends_outside_the_panel_leaves_it_open(demo, visit):
     expect(page.get_by_role("dialog")).to_be_hidden()
 
 
-@pytest.mark.parametrize("width", [DESKTOP, 900, PHONE])
+@pytest.mark.parametrize("width", [DESKTOP, 1024, 880, PHONE])
 def test_nothing_needs_a_sideways_scroll(demo, past, visit, width):
     page = visit(demo[0])
-    assert out_of_sight(page, "nav a, .stacked td, .grid td .mark, .grid tbody .test") == []
+    assert (
+        out_of_sight(
+            page, "nav a:visible, .cause summary *, .stacked td, .grid td .mark, .grid tbody .test"
+        )
+        == []
+    )
     long = "tests/test_checkout_and_delivery.py::test_price_in_euros_" + "x" * 40
     past.strip(long, ".F")
     fix = Verification("verified", [long], None, "", [long], [long], causes={long: long})
@@ -431,41 +398,87 @@ def test_nothing_needs_a_sideways_scroll(demo, past, visit, width):
     assert out_of_sight(page, "#fixes td") == []
 
 
-def test_the_server_leads_from_empty_to_a_pushed_cause(project, past, visit):
-    repo, test = "<b>a&b</b>", "a.py::test_wobbly"
-    zone = Conditions({"time-zone": "Asia/Tokyo"})
-    facts = {"conditions": zone, "where": "a.py:3", "replay": Replay((test,), zone)}
-    finding = Finding(test, Verdict.FRAGILE, cause="time-zone", **facts)
-    past.run(trace({test: ".", "a.py::test_other": ".F"}), findings=[finding], repo=repo)
-    with serving(project, str(project.outside / "team.db")) as server:
-        refused = server.http.get("/", headers={"Accept": "text/html"}, auth=("", "wrong"))
-        assert (refused.status_code, "Basic" in refused.headers["WWW-Authenticate"]) == (401, True)
-        (project.root / "refused.html").write_text(refused.text, "utf-8")
-        says(visit(project.root / "refused.html").locator("main"), "wrong", "as the password")
+@both_widths
+def test_a_race_is_drawn_as_two_lines_in_the_order_that_fails_above_its_patch(project, past, visit):
+    test, before = "test_a.py::test_seen", "def test_seen():\n    assert seen == [1]\n"
+    project.write("test_a.py", before)
+    project.write("jobs.py", "def work():\n    seen.append('<b>')\n")
+    race = Race("test_a.py:2", "the test", "jobs.py:2", "a thread")
+    found = Finding(test, Verdict.FRAGILE, cause="timing", notes=(race,))
+    past.run(trace({test: "."}, Purpose.ROUND), findings=[found], commit=project.commit())
+    after = before.replace("    assert", "    worker.join()\n    assert")
+    project.write("test_a.py", after)  # which moves the line
+    patch = Patch({"test_a.py": (before.encode(), after.encode())})
+    fix = Verification("verified", [test], None, "", ["test_a.py"])
+    delivery = Delivery.of_patch(Origin.TREE, patch, Path()).details()
+    store(past.history, Provenance("shop", "c1", "main", "x", "e"), fix, details=delivery)
+    page = visit(gather(past.history, LocalProject(project.root)), test=test)
+    says(
+        page.get_by_role("dialog"),
+        "First, the test test_a.py:2 assert seen == [1]",
+        "Too late, a thread jobs.py:2 seen.append('<b>')",
+        "+ worker.join()",
+        "pytest --flake-detect=20",
+    )
+    first, second = (box.bounding_box() for box in page.locator("dialog .race .box").all()[:2])
+    assert (first["x"] < second["x"], first["y"] + first["height"] <= second["y"]) == (True, True)
+    assert out_of_sight(page, "dialog :is(.box, .box *, pre)") == []
 
-        page = visit(server.url.replace("//", f"//me:{KEY}@"))
-        words = page.locator("#empty pre").nth(1).inner_text().split()
-        assert words == ["flakedetect", "push", "--url", f"{server.url}/"]
-        assert project.flakedetect(*words[1:], env={"INGEST_API_KEY": KEY}).code == 0
-        server.post(body(result(test="test_elsewhere"), repo="other"))
 
-        page = visit(f"{server.url}/?repo=nope")
-        says(page.locator("main"), "Not Found", "no repository 'nope'")
-        assert "404" in visit.trouble.pop()
-        page.get_by_role("link", name="All repositories").click()
-        expect(page.locator(".card")).to_have_css("border-radius", "10px")
-        page.get_by_role("link", name=repo).click()
-        says(page.locator("#summary"), "Quarantines ?", "cannot see")
-        assert "test_elsewhere" not in page.content()
-        page.locator(f"{ROWS} .test", has_text="wobbly").click()
-        page.set_viewport_size({"width": PHONE, "height": 800})
-        page.reload()
-        cause = ("in the time zone Asia/Tokyo", "a.py:3 uses local time", "give each datetime")
-        says(page.get_by_role("dialog"), "fragile", *cause, "time-zone=Asia/Tokyo", "cannot know")
-        page.keyboard.press("Escape")
-        page.locator(f"{ROWS} .test", has_text="other").click()
-        says(page.get_by_role("dialog"), "No cause has reached this server")
-        page.keyboard.press("Escape")
-        assert KEY not in page.url + page.content()
-        page.get_by_role("link", name="All repositories").click()
-        expect(page.get_by_role("link")).to_have_text([repo, "other"])
+@both_widths
+def test_a_file_offers_its_branches_and_periods(project, past, visit):
+    commit = project.commit()
+    past.strip("a.py::test_old", ".F", days_ago=20, commit=commit)
+    past.strip("a.py::test_lately", ".F", commit=commit)
+    for number in range(6):
+        past.strip(f"a.py::test_{number}", ".F", branch=f"b{number}", days_ago=number / 10)
+    project.flakedetect("report", "--html", "report.html")
+    page = visit(project.root / "report.html")
+    rows = page.locator(f"{ROWS} .test")
+    expect(rows).to_contain_text(["test_lately", "test_old"])
+    says(page.locator("#left-out"), "12 runs that this branch does not build on")
+    page.get_by_label("Period").select_option("Last 7 days")
+    expect(rows).to_have_text(["a.py::test_lately"])
+    page.get_by_label("Branch").select_option("Branch b1")
+    expect(rows).to_have_text(["a.py::test_1"])
+    rows.click()
+    says(visit(page.url).get_by_role("dialog"), "test_1", "No run on this branch has diagnosed")
+    page.keyboard.press("Escape")
+    page.get_by_label("Branch").select_option("Branch b5")
+    expect(page.locator("#empty")).to_contain_text("does not hold that branch")
+    assert project.flakedetect(*page.locator("#empty pre").inner_text().split()[1:]).code == 0
+    assert names(visit(project.root / "report.html")) == ["test_5"]
+
+
+def test_a_history_of_one_verified_fix_shows_its_test(past, visit):
+    test = "a.py::test_a"
+    found = [Finding(test, Verdict.FLAKY, cause=Cause.NONDETERMINISTIC)]
+    fix, code = (
+        Verification("verified", [test], None, "", ["a.py"]),
+        Provenance("shop", "c", None, "", ""),
+    )
+    store(past.history, code, fix, found, Delivery(Origin.TREE).details())
+    page = visit(gather(past.history))
+    says(page.locator(ROWS), "test_a", "fixed, awaiting clean rounds")
+    assert "No runs yet" not in page.locator("main").inner_text()
+
+
+def test_outside_git_no_commit_is_counted_and_no_command_needs_one(project, past, visit):
+    found = Finding("a.py::test_a", Verdict.FLAKY, cause=Cause.NONDETERMINISTIC)
+    past.run(trace({found.test: ".F"}), findings=[found], commit=None, fingerprint="x", branch=None)
+    panel = visit(gather(past.history, LocalProject(project.root)), test=found.test).locator(
+        "dialog"
+    )
+    words = panel.text_content() + project.flakedetect("show", "test_a").stdout
+    assert ("0 of 0" in words, "flakedetect verify" in words) == (False, False)
+    says(panel, "pytest --flake-detect=20", "no run has a commit")
+
+
+def test_the_empty_pages_import_command_gives_the_report_its_commit(project, visit):
+    commit = project.commit()
+    project.flakedetect("report", "--html", "report.html")
+    line = visit(project.root / "report.html").locator("#empty pre").last.inner_text()
+    project.write("junit.xml", '<testsuite><testcase classname="a" name="b"/></testsuite>')
+    assert project.flakedetect(*line.split()[1:]).code == 0
+    (run,) = project.flakedetect("show", "b", "--json").json()["executions"]
+    assert (run["commit"], run["branch"]) == (commit, "main")

@@ -1,11 +1,12 @@
 """flakedetect mcp, through the official SDK's client and a real subprocess."""
 
 import asyncio
+import os
 
 import pytest
 from histories import Past, trace
 from serving import body, result, serving
-from support import BIN
+from support import BIN, wait_until_gone
 
 from pytest_flakedetect.history import History
 from pytest_flakedetect.model import (
@@ -24,17 +25,17 @@ from pytest_flakedetect.model import (
 mcp = pytest.importorskip("mcp", reason="the MCP SDK needs Python 3.11")
 
 
+def client_of(project, db=None):
+    command, args = str(BIN / "flakedetect"), ["mcp", *(["--db", str(db)] if db else [])]
+    place = {"env": project.environment(), "cwd": project.root}
+    return mcp.Client(mcp.StdioServerParameters(command=command, args=args, **place))
+
+
 def ask(project, *calls, db=None):
     """Each call's structured answer, or the text of its error. A function runs between calls."""
 
     async def session():
-        server = mcp.StdioServerParameters(
-            command=str(BIN / "flakedetect"),
-            args=["mcp", *(["--db", str(db)] if db else [])],
-            env=project.environment(),
-            cwd=project.root,
-        )
-        async with mcp.Client(server) as client:
+        async with client_of(project, db) as client:
             for call in calls:
                 if callable(call):
                     call()
@@ -134,3 +135,80 @@ def test_a_diagnosis_and_a_quarantine_are_passed_on(project):
     assert "usual repair: give each datetime its zone" in answer["advice"]
     assert (answer["verdict"], answer["cause"]) == ("flaky", "polluted")
     assert (answer["replay"], answer["quarantine"]["until"]) == ("pytest p", "2030-01-05")
+
+
+def test_an_assistant_hears_all_the_evidence_and_whose_change_it_is(project):
+    names = ("old", "worse", "mine", "broke", "polluter", "fragile", "probed")
+    old, worse, mine, broke, polluter, fragile, probed = tests = [f"a.py::t_{n}" for n in names]
+    past = Past(project.root / ".flakedetect/history.db")
+    with past.history:
+        found = [
+            Finding(probed, Verdict.FLAKY, cause=Cause.POLLUTED, culprits=(polluter,)),
+            Finding(fragile, Verdict.FRAGILE, cause="time-zone"),
+        ]
+        marks = dict.fromkeys(tests, "." * 6) | dict.fromkeys((old, worse), "F.") | {probed: "."}
+        past.run(trace(marks), findings=found, commit=project.commit(), days_ago=1)
+        project.git("switch", "-qc", "topic")
+        marks = {old: ".F", worse: "FFF", mine: ".F", broke: "FF"}
+        past.run(trace(marks), branch="topic", commit=project.commit())
+    answers = dict(zip(names, ask(project, *map(check, tests)), strict=True))
+    assert {name: (a["verdict"], a["predates_change"]) for name, a in answers.items()} == {
+        "old": ("flaky", True),
+        "worse": ("flaky", False),
+        "mine": ("flaky", False),
+        "broke": ("broken", False),
+        "polluter": ("polluter", None),
+        "fragile": ("fragile", True),
+        "probed": ("flaky", True),
+    }
+    excused = [name for name, a in answers.items() if "need not come from" in a["summary"]]
+    assert excused == ["old", "probed"]
+    assert "In a probe it failed. Otherwise it failed 0 of 1 run" in answers["probed"]["summary"]
+    assert answers["polluter"]["victims"] == [probed]
+
+
+@pytest.mark.long
+def test_an_assistant_can_diagnose_repair_and_verify_and_no_file_changes(project):
+    project.write("test_a.py", "import os\ndef test_victim(): assert 'X' not in os.environ\n")
+    project.write("test_b.py", "import os\n\n\ndef test_polluter():\n    os.environ['X'] = '1'\n")
+    project.commit()
+
+    async def session():
+        async with client_of(project) as client:
+            for tool in ("why", "fix"):
+                answer = await client.call_tool(tool, {"test_name": "test_victim"})
+                answers.append(answer.structured_content)
+            assert project.git("status", "--porcelain") == ""
+            project.run("git", "apply", input=answers[1]["patch"].encode())
+            answer = await client.call_tool("verify", {"test_names": ["test_victim"]})
+            answers.append(answer.structured_content)
+
+    answers = []
+    asyncio.run(session())
+    assert [answer["verdict"] for answer in answers] == ["flaky", "verified", "verified"]
+    assert answers[0]["culprits"] == ["test_b.py::test_polluter"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="asks ps")
+@pytest.mark.parametrize("tool", ["why", pytest.param("fix", marks=pytest.mark.long)])
+def test_an_experiment_reports_progress_and_ends_when_it_is_cancelled(project, tool):
+    hangs = "import os, time\ndef test_hangs():\n    print(os.getpid(), file=open(PIDS, 'a'), flush=True)\n"
+    pids = project.outside / "counters/pids"
+    project.write("test_a.py", f"{hangs}    time.sleep(3600)\nPIDS = {str(pids)!r}\n")
+
+    async def note(progress, total, message):
+        said.append(message)
+
+    async def session():
+        async with client_of(project) as client:
+            call = client.call_tool(tool, {"test_name": "test_hangs"}, progress_callback=note)
+            running = asyncio.ensure_future(call)
+            while not (running.done() or (said and project.counter("pids"))):
+                await asyncio.sleep(0.05)
+            assert running.cancel(), running.result()
+            await asyncio.to_thread(wait_until_gone, pids.read_text().split())
+            refused = await client.call_tool(tool, {"test_name": "--apply"})
+            assert "is no test" in refused.content[0].text
+
+    said = []
+    asyncio.run(session())

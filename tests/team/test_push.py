@@ -27,6 +27,7 @@ from pytest_flakedetect.model import (
 from pytest_flakedetect.notes import NeedsImports
 from pytest_flakedetect.team import push
 from pytest_flakedetect.team.http import Patience, ServiceError
+from pytest_flakedetect.team.server.snapshot import Snapshot
 
 project = in_process.project
 
@@ -115,7 +116,9 @@ def test_local_runs_keep_their_code_so_a_repair_is_not_flaky(project, server):
         for field in ("status", "strip", "score", "flip_rate", "retry_heavy"):
             assert here[field] == there[field]
     with History(project.root / ".flakedetect/history.db") as own, History(server.database) as team:
-        theirs = [run.provenance.code for run in team.runs() if run.provenance.repo == "local"]
+        theirs = [
+            run.provenance.code for run in team.runs("ingest") if run.provenance.repo == "local"
+        ]
         assert [code[1:] for code in theirs] == [run.provenance.code[1:] for run in own.runs()]
 
 
@@ -134,7 +137,7 @@ def diagnosed_past(project, repo):
         rounds = (trace(each, Purpose.ROUND) for each in marks)
         past.run(*rounds, kind="detect", findings=findings, repo=repo, days_ago=1)
         by_verify = [Finding("verified", Verdict.FLAKY, cause=Cause.NONDETERMINISTIC)]
-        past.run(kind="verify", findings=by_verify, repo=repo, commit="c2")
+        past.run(kind="diagnosis", findings=by_verify, repo=repo, commit="c2")
 
 
 def test_the_server_gives_the_local_answers_with_their_causes(project, database):
@@ -254,3 +257,38 @@ def test_mistakes_name_the_next_step(project, server):
         refused = pushed(project, server, *args, INGEST_API_KEY=key)
         assert (refused.code, advice in refused.stderr) == (2, True), refused.out
         assert "stale-key" not in refused.out
+
+
+PYTESTS_REPORT = """
+<testsuites><testsuite name="pytest">
+  <testcase classname="tests.test_a.TestB" name="test_c[1.5]" time="0.1"/>
+</testsuite></testsuites>
+"""
+
+
+@pytest.mark.parametrize("folders", [("elsewhere", "project"), ("project", "elsewhere")])
+def test_a_report_from_outside_the_checkout_doubles_no_test(project, database, folders):
+    project.write("tests/test_a.py", "")
+    commit = project.commit()
+    with serving(project, database) as server:
+        for folder in folders:
+            project.write(f"../{folder}/junit.xml", PYTESTS_REPORT)
+            options = ("junit.xml", f"--commit={commit}", "--repo=shop", f"--run={folder}")
+            words = ("push", "--url", server.url, *options)
+            project.flakedetect(*words, cwd=f"../{folder}", env={"INGEST_API_KEY": KEY})
+        (listed,) = server.get("/api/top", all=True).json()
+        assert (listed["id"], listed["runs"]) == ("tests/test_a.py::TestB::test_c[1.5]", 2)
+        assert {run["branch"] for run in server.show("shop", "test_c")["executions"]} == {
+            "main",
+            None,
+        }
+
+
+@pytest.mark.parametrize("wrong", [{"markers": [{"marker": 1}]}, {"at": 1e30}, {"repo": ""}])
+def test_a_wrong_account_of_a_checkout_is_refused(server, wrong):
+    empty = Snapshot("seen", None, "main", "c1", "", 1e9, [], 14, [], False, {}, {}, [], [], None)
+    for fields, status in ((wrong, 400), ({}, 201)):
+        sent = empty.to_json() | fields
+        answer = server.http.post("/checkout", json=sent, headers={"X-API-Key": KEY})
+        assert answer.status_code == status, answer.text
+    assert server.http.post("/checkout", json=sent).status_code == 401

@@ -234,7 +234,7 @@ def test_trend_labels_a_jump_only_across_unrelated_tests(past):
 
 def test_messages_are_grouped_once_normalised(past):
     texts = [f"timed out after {n}.5s at 0x7f{n}a on 10.0.0.{n}:80, job 3fa85f6{n}" for n in "123"]
-    for seconds, message in enumerate(["rare", "Too many open files", *texts, "DATA RACE"]):
+    for seconds, message in enumerate(["rare", "Too many open files", *texts, "DATA RACE"], 1):
         past.run(trace({"a": "F"}, message=message, seconds=seconds))
     detail = past.board().detail("a")
     assert [(one.pattern, one.count, one.hint) for one in detail.messages] == [
@@ -242,7 +242,7 @@ def test_messages_are_grouped_once_normalised(past):
         ("DATA RACE", 1, "race"),
         ("Too many open files", 1, "resources"),
     ]
-    assert (detail.durations.mean, round(detail.durations.stdev, 2)) == (2.5, 1.87)
+    assert (detail.durations.mean, round(detail.durations.stdev, 2)) == (3.5, 1.87)
     hints = map(history_hint_for, ["Connection refused", "user already exists", "assert 1 == 2"])
     assert list(hints) == ["network", "shared state", None]
 

@@ -65,7 +65,7 @@ def is_cured_with(finding: Finding, proved: Finding, files: Sequence[str]) -> bo
     return is_same and any(f"/{file}".endswith(endings) for file in files)
 
 
-def failing_fixtures(history: History, timeline: Timeline) -> list[FailingFixture]:
+def failing_fixtures(history: History, timeline: Timeline, root: str) -> list[FailingFixture]:
     """Those that a detection found, and that none on other source has met since."""
     dropped = {one.run.uid for one in timeline.dropped}
     detections = {
@@ -82,7 +82,7 @@ def failing_fixtures(history: History, timeline: Timeline) -> list[FailingFixtur
                     del found[name]
             for name, packed in stored.details.get("shared_failures", {}).items():
                 finding = unpack_finding(name, base64.b64decode(packed))
-                found[name] = run, _fixture(timeline, run, finding)
+                found[name] = run, _fixture(timeline, run, finding, root)
     return [fixture for _, fixture in found.values()]
 
 
@@ -96,7 +96,7 @@ def _ran(timeline: Timeline, run: RunFacts, tests: Sequence[str]) -> bool:
     return not tests or any(column[row] for column in columns for row in rows)
 
 
-def _fixture(timeline: Timeline, run: RunFacts, finding: Finding) -> FailingFixture:
+def _fixture(timeline: Timeline, run: RunFacts, finding: Finding, root: str) -> FailingFixture:
     stopped = next((n.tests for n in finding.notes if isinstance(n, SharedSetUp)), 0)
     rows = _rows_of(timeline, run) if stopped else []
     tests = [
@@ -115,5 +115,5 @@ def _fixture(timeline: Timeline, run: RunFacts, finding: Finding) -> FailingFixt
         tuple(tests) if len(tests) == stopped else (),
         finding.failures,
         next(map(wording.headline, finding.failed_attempts), None),
-        command(finding.replay),
+        command(finding.replay, root),
     )

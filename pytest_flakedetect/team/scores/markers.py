@@ -14,7 +14,7 @@ from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.marker import Marker
 from pytest_flakedetect.quarantine.scan import Scan, Site, scan_project
-from pytest_flakedetect.quarantine.survey import survey_project
+from pytest_flakedetect.quarantine.survey import survey_projects
 
 
 class Markers:
@@ -30,7 +30,7 @@ class Markers:
             return self._written
         found = self._written
         with suppress(InputError):
-            found = survey_project(self._root).markers
+            found = survey_projects(self._root)[0].markers
         # Where pytest could not collect, one case's marker must not pass for the whole function's.
         on_cases = {(s.marker.place, s.marker.tests) for s in self._sites if s.param}
         return [
@@ -42,13 +42,13 @@ class Markers:
         return marker_of(test, self.all if may_differ else self._written)
 
     def holder(self, marker: Marker) -> str | None:
-        """The id that names this marker to `flakedetect quarantine`. None for a hook's."""
+        """The id that names just this marker to `flakedetect quarantine`. None for a hook's."""
         if self._root is None:
             return next(iter(marker.tests), None)
         for site in self._sites:
             if site.marker.place == marker.place:
                 tests = marker.tests if site.param and site.marker.tests else site.marker.tests
-                return next(iter(tests), None)
+                return tests[0] if len(tests) == 1 else None
         return None
 
     @cached_property

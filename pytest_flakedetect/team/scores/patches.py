@@ -50,8 +50,8 @@ def judged_changes(
     for run in reversed(history.runs(RUN_KIND) if ours or others else []):
         if run.uid not in ours and run.uid not in others:
             continue
-        delivery = Delivery.of_run(run) or Delivery(Origin.ELSEWHERE)
-        patch = redact(run.details.get("delivery", {}).get("patch", ""))
+        delivery = Delivery.of_run(run)
+        patch = redact(delivery.patch)
         by_lines = holds(patch, read) if root else None
         applied = delivery.is_in_place(root) if by_lines is None else by_lines
         evidence = Verification.from_json(run.details)

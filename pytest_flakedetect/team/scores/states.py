@@ -78,6 +78,7 @@ class Facts(NamedTuple):
     is_gone: bool  # its file is
     can_replay: bool  # the files of its culprits are still there
     can_verify: bool
+    root: str  # as seen from the folder in which commands will be typed
     quarantine: Assessment | None
     marker_holder: str | None
     standing: Standing | None

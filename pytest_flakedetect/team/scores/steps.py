@@ -10,7 +10,7 @@ from pytest_flakedetect.model import Cause, Finding, Replay, Verdict
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.policy import Assessment, Status
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.replay_command import command
+from pytest_flakedetect.reports.replay_command import command, own_command
 from pytest_flakedetect.shell import shell_line
 from pytest_flakedetect.team.scores import states
 from pytest_flakedetect.team.scores.states import Described, Facts, Step
@@ -49,7 +49,7 @@ def steps(facts: Facts, now: Described) -> tuple[Step, ...]:
         found += _marker_steps(facts, facts.quarantine, now.state)
     elif _may_be_quarantined(facts, now):
         purpose = "Excuses its failures until a date."
-        found.append(_ours("Quarantine", purpose, "quarantine", "add", test))
+        found.append(_ours(facts, "Quarantine", purpose, "quarantine", "add", test))
     # Reports of other languages have tests that no command of ours can run.
     is_pytest = file_of(test).endswith(".py") or (facts.diagnosis and "::" in test)
     if not is_pytest or test.startswith("-") or not text.is_typeable(test):
@@ -58,8 +58,8 @@ def steps(facts: Facts, now: Described) -> tuple[Step, ...]:
     return tuple(sorted(found, key=lambda step: step.name.lower() != word))
 
 
-def _ours(name: str, purpose: str, *words: str) -> Step:
-    return Step(name, purpose, shell_line(["flakedetect", *words]))
+def _ours(facts: Facts, name: str, purpose: str, *words: str) -> Step:
+    return Step(name, purpose, own_command(words, facts.root))
 
 
 def _may_be_quarantined(facts: Facts, now: Described) -> bool:
@@ -79,13 +79,13 @@ def _known_cause(facts: Facts, now: Described) -> Finding | None:
 
 def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
     test, finding, (state, _, fix) = facts.score.id, facts.diagnosis, now
-    diagnose = _ours("Diagnose", "Runs the experiments that name the cause.", "why", test)
+    diagnose = _ours(facts, "Diagnose", "Runs the experiments that name the cause.", "why", test)
     if state == states.FIXED:
         yield _confirm(facts, f"{PASSES_TO_RELEASE} clean rounds on the fixed code resolve it.")
         yield from _replay(facts, "It should pass now.")
     elif state == states.NOT_APPLIED and fix and fix.origin is Origin.FIX:
         purpose = "Verifies the patch again, and writes it."
-        yield _ours("Apply", purpose, "fix", fix.evidence.tests[0], "--apply")
+        yield _ours(facts, "Apply", purpose, "fix", fix.evidence.tests[0], "--apply")
         yield from _replay(facts)
     elif state == states.NOT_APPLIED:
         yield _prove(facts, "Make the change that was verified, then run this.")
@@ -94,7 +94,9 @@ def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
         if (cause := _known_cause(facts, now)) is None:
             yield diagnose
         elif wording.may_be_repaired(cause):
-            yield _ours("Fix", "Proposes a patch and verifies it. --apply writes it.", "fix", test)
+            yield _ours(
+                facts, "Fix", "Proposes a patch and verifies it. --apply writes it.", "fix", test
+            )
         yield from _replay(facts)
         if cause and not wording.may_be_repaired(cause):
             yield _prove(facts, "Run it once you have made your own repair.")
@@ -111,7 +113,11 @@ def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
 
 
 def _replay(facts: Facts, purpose: str | None = None) -> Iterator[Step]:
-    if facts.diagnosis and facts.can_replay and (line := command(facts.diagnosis.replay)):
+    if (
+        facts.diagnosis
+        and facts.can_replay
+        and (line := command(facts.diagnosis.replay, facts.root))
+    ):
         is_chancy = facts.diagnosis.cause in _CHANCY
         usual = "Shows the failure, in one of several tries." if is_chancy else "Shows the failure."
         yield Step("Replay", purpose or usual, line)
@@ -119,7 +125,7 @@ def _replay(facts: Facts, purpose: str | None = None) -> Iterator[Step]:
 
 def _prove(facts: Facts, purpose: str) -> Step:
     if facts.can_verify:
-        return _ours("Verify", purpose, "verify", facts.score.id)
+        return _ours(facts, "Verify", purpose, "verify", facts.score.id)
     return _confirm(facts, purpose)
 
 
@@ -130,7 +136,7 @@ def _confirm(facts: Facts, purpose: str) -> Step:
 def _pytest(facts: Facts, word: str) -> str:
     """With the options that the project's tests were found to need."""
     replay = (facts.diagnosis and facts.diagnosis.replay) or Replay()
-    return shell_line([*replay.program, word, *replay.options])
+    return shell_line([*replay.program, word, *replay.options], folder=facts.root)
 
 
 def _marker_steps(facts: Facts, one: Assessment, state: str) -> Iterator[Step]:
@@ -139,11 +145,11 @@ def _marker_steps(facts: Facts, one: Assessment, state: str) -> Iterator[Step]:
     is_due = one.status is not Status.ACTIVE and state not in states.RED
     if standing == "replay-first":
         purpose = "Tries the order and seeds that failed, which release waits for."
-        yield _ours("Recheck", purpose, "why", facts.score.id)
+        yield _ours(facts, "Recheck", purpose, "why", facts.score.id)
     if holder and standing == "earned-release":
-        yield _ours("Release", "Deletes the marker.", "quarantine", "remove", holder)
+        yield _ours(facts, "Release", "Deletes the marker.", "quarantine", "release", holder)
     elif holder and is_due and not is_wrong:
-        yield _ours("Renew", "Gives the marker a new date.", "quarantine", "add", holder)
+        yield _ours(facts, "Renew", "Gives the marker a new date.", "quarantine", "renew", holder)
     elif is_due or standing == "earned-release":
         purpose = f"Edit the marker at {one.marker.path}:{one.marker.line}, then run this."
-        yield _ours("Check", purpose, "quarantine", "check")
+        yield _ours(facts, "Check", purpose, "quarantine", "check")

@@ -197,6 +197,7 @@ class Triage:
             is_gone=file_of(test) in missing,
             can_replay=missing.isdisjoint(map(file_of, finding.culprits if finding else ())),
             can_verify=self._workspace.has_commits,
+            root=self._workspace.way_there,
             quarantine=assess(marker, self.policy) if marker else None,
             marker_holder=self._workspace.holder(marker) if marker else None,
             standing=self._standing(marker) if marker else None,

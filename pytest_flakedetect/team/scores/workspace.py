@@ -39,10 +39,12 @@ class LocalProject:
         root: Path | None,
         markers: Sequence[Marker] | None = None,
         policy: Policy | None = None,
+        way_there: str = ".",
     ) -> None:
         self.root = root
         self.markers = Markers(root, markers)
         self.policy = policy
+        self.way_there = way_there  # to the root, from the folder in which commands will be typed
         self.read = cache(self._read)
         self._is_file = cache(self._holds)
         self._code_owners = cache(lambda path: self._git.code_owners(path))
@@ -131,7 +133,7 @@ class LocalProject:
         return bool(run.fingerprint) and run.branch == fix.branch
 
     def fixtures(self, history: History, timeline: Timeline) -> list[FailingFixture]:
-        return failing_fixtures(history, timeline)
+        return failing_fixtures(history, timeline, self.way_there)
 
     @cached_property
     def _git(self) -> Authorship:
