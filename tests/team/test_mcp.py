@@ -192,9 +192,14 @@ def test_an_assistant_can_diagnose_repair_and_verify_and_no_file_changes(project
 @pytest.mark.skipif(os.name != "posix", reason="asks ps")
 @pytest.mark.parametrize("tool", ["why", pytest.param("fix", marks=pytest.mark.long)])
 def test_an_experiment_reports_progress_and_ends_when_it_is_cancelled(project, tool):
-    hangs = "import os, time\ndef test_hangs():\n    print(os.getpid(), file=open(PIDS, 'a'), flush=True)\n"
     pids = project.outside / "counters/pids"
-    project.write("test_a.py", f"{hangs}    time.sleep(3600)\nPIDS = {str(pids)!r}\n")
+    source = f"""
+        import os, time
+        def test_hangs():
+            print(os.getpid(), file=open({str(pids)!r}, "a"), flush=True)
+            time.sleep(3600)
+    """
+    project.write("test_a.py", source)
 
     async def note(progress, total, message):
         said.append(message)
