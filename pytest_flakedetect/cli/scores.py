@@ -7,10 +7,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 
 from pytest_flakedetect import text
+from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.cli.printing import echo_lines
 from pytest_flakedetect.cli.project import (
     Command,
@@ -22,10 +24,10 @@ from pytest_flakedetect.cli.project import (
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, is_url
-from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.history.evidence import Scope
 from pytest_flakedetect.history.scope import only_scope, scopes
 from pytest_flakedetect.nodeid import find_test
+from pytest_flakedetect.paths import relative_path
 from pytest_flakedetect.quarantine.policy import Policy, today
 from pytest_flakedetect.reports.terminal import Line
 from pytest_flakedetect.team import scoreboard
@@ -35,8 +37,8 @@ from pytest_flakedetect.team.scores import (
     LocalProject,
     Scoreboard,
     Thresholds,
-    ranked,
     Triage,
+    ranked,
 )
 from pytest_flakedetect.team.scores.formulas import DAY
 from pytest_flakedetect.team.scores.results import moment
@@ -56,7 +58,9 @@ def no_runs_in(path: str) -> str:
 def no_run_counts(path: str, filters: Filters) -> str:
     if filters.days or filters.branch:
         return "No run matches. Widen --days or --branch."
-    return f"The history {path} has no run of this project and branch. Try pytest --flake-detect=20."
+    return (
+        f"The history {path} has no run of this project and branch. Try pytest --flake-detect=20."
+    )
 
 
 def now() -> float:
@@ -70,15 +74,26 @@ def filter_options(command: Command) -> Command:
     days = click.option(
         "--days", type=click.IntRange(1, 100_000), metavar="N", help="Only the last N days."
     )
-    branch = click.option("--branch", metavar="NAME", help="Only this branch, or '*' for all. Default: the current one and its base.")
-    repo = click.option("--repo", metavar="NAME", help="Only this repository, or REPO:FOLDER for one of its roots.")
+    branch = click.option(
+        "--branch",
+        metavar="NAME",
+        help="Only this branch, or '*' for all. Default: the current one and its base.",
+    )
+    repo = click.option(
+        "--repo", metavar="NAME", help="Only this repository, or REPO:FOLDER for one of its roots."
+    )
     return days(branch(repo(command)))
 
 
-def project_boards(project: Project, history: History, filters: Filters) -> list[Scoreboard]:
-    """One for each repository or pytest root that is meant; none for an empty history."""
+def project_boards(
+    project: Project, history: History, filters: Filters, typed_in: Path | None = None
+) -> list[Scoreboard]:
+    """One for each repository or pytest root that is meant; none for an empty history.
+
+    Their commands work in the folder `typed_in`, which is each one's rootdir by default.
+    """
     found = scopes(history, filters.repo, project.root)
-    return [_board(project, history, filters, scope) for scope in found]
+    return [_board(project, history, filters, scope, typed_in) for scope in found]
 
 
 def project_board(project: Project, history: History, filters: Filters) -> Scoreboard:
@@ -86,14 +101,18 @@ def project_board(project: Project, history: History, filters: Filters) -> Score
     return _board(project, history, filters, only_scope(history, filters.repo, project.root))
 
 
-def _board(project: Project, history: History, filters: Filters, scope: Scope) -> Scoreboard:
+def _board(
+    project: Project, history: History, filters: Filters, scope: Scope, typed_in: Path | None = None
+) -> Scoreboard:
     """With the settings, checkout and date of the project that the runs belong to."""
     if scope.projects and scope.source:
         folder = top_of(project.root) / scope.projects[0]
         if folder != project.root and folder.is_dir():
             project = find_project(folder)
     limits = Thresholds.from_settings(project.settings)
-    workspace = LocalProject(project.root, policy=Policy.from_settings(today(), project.settings))
+    policy = Policy.from_settings(today(), project.settings)
+    way = relative_path(project.root, typed_in or project.root).replace(os.sep, "/")
+    workspace = LocalProject(project.root, policy=policy, way_there=way)
     return Scoreboard(history, filters, limits, workspace=workspace, now=now(), scope=scope)
 
 
@@ -101,7 +120,7 @@ def _board(project: Project, history: History, filters: Filters, scope: Scope) -
 def _opened(db: str | None, filters: Filters) -> Iterator[tuple[str, list[Scoreboard]]]:
     project = find_project()
     with project.history(db) as history:
-        yield history.path, project_boards(project, history, filters)
+        yield history.path, project_boards(project, history, filters, Path.cwd())
 
 
 @click.command()
@@ -151,7 +170,9 @@ def top(
     elif runs:
         echo_lines([Line(f"No flaky or failing test in {text.count(runs, 'run')}.")])
     elif not problems:
-        echo_lines([Line(no_run_counts(path, Filters(days, branch, repo)) if boards else no_runs_in(path))])
+        echo_lines(
+            [Line(no_run_counts(path, Filters(days, branch, repo)) if boards else no_runs_in(path))]
+        )
     if is_cut:
         echo_lines([Line(f"These are the worst {limit}. --limit lists more.")])
     echo_lines([*scoreboard.fix_first(sorted(problems, key=Problem.rank)), *notes])
