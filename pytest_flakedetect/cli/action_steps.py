@@ -24,14 +24,13 @@ from pytest_flakedetect.checkout.vcs.ci_remote import fetch_base
 from pytest_flakedetect.checkout.vcs.history_ref import HistoryRef
 from pytest_flakedetect.checkout.vcs.provenance import Checkout
 from pytest_flakedetect.cli.github import (
-    HISTORY_DAYS,
     add_to_job_summary,
-    findings_for,
+    states_of,
     stored_name,
+    tally_of,
 )
 from pytest_flakedetect.cli.printing import say
 from pytest_flakedetect.cli.project import Project
-from pytest_flakedetect.cli.scores import now
 from pytest_flakedetect.cli.services import LOCK_PATIENCE_SECONDS
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.paths import relative_path
@@ -43,10 +42,8 @@ from pytest_flakedetect.team.github.event import Event
 from pytest_flakedetect.team.github.ledger import Scope
 from pytest_flakedetect.team.github.proposals import Proposal, Proposals
 from pytest_flakedetect.team.github.results import Flake, Results, read_report, verified_patches
-from pytest_flakedetect.team.github.tally import from_history
 from pytest_flakedetect.team.http import Patience
 from pytest_flakedetect.team.pull_request import name_for
-from pytest_flakedetect.team.scores.formulas import DAY
 from pytest_flakedetect.team.sync import sync
 
 MOST_PATCHES = 5  # for one comment, since its author is waiting
@@ -172,14 +169,13 @@ class Job:
         branch, root = self.event.branch, str(self.project.root)
         with self.project.history(None) as history:
             repo = stored_name(history, find_repo())
-            scope = Scope(branch, HISTORY_DAYS)
-            tally = from_history(history, repo, scope, now() - HISTORY_DAYS * DAY)
-            findings = findings_for(history, repo, tally)
+            tally = tally_of(self.project, history, repo, Scope(branch), "history")
+            states = states_of(self.project, history, repo, tally)
             here = Checkout(root, outputs=[history.path]).provenance(history.leftovers(repo), repo)
             still_flaky = history.known_flaky(here, branch)
         mended = nightly_issues.mended_titles(results, tally, still_flaky, self.label)
         nightly_issues.close_mended(github, mended, _tell)
-        nightly_issues.file_new(github, tally, findings, mended, max_open, _tell)
+        nightly_issues.file_new(github, tally, states, mended, max_open, _tell)
 
 
 def _repairable(flakes: Sequence[Flake], results: Results) -> list[Flake]:

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,17 +24,18 @@ from pytest_flakedetect.cli.project import (
     json_option,
     other_histories,
 )
-from pytest_flakedetect.cli.scores import now
+from pytest_flakedetect.cli.scores import now, project_boards
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
-from pytest_flakedetect.history.timeline import Timeline
+from pytest_flakedetect.history.scope import scopes
 from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.team.github.ledger import Ledger, Scope
+from pytest_flakedetect.team.scores import Filters, Triage
 from pytest_flakedetect.team.scores.formulas import DAY
+from pytest_flakedetect.team.scores.states import State
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.model import Finding
     from pytest_flakedetect.team.github.client import GitHub
     from pytest_flakedetect.team.github.importing import Imported
     from pytest_flakedetect.team.github.issues import Issue
@@ -171,14 +172,14 @@ def issues(
         stored_as = stored_name(history, find_repo(repo))
         if not _repos(history):
             say(f"the history {history.path} has no runs. {other_histories(history.path)}")
-        tally = _tally(project, history, stored_as, Scope(**scope), source)
-        findings = findings_for(history, stored_as, tally)
+        tally = tally_of(project, history, stored_as, Scope(**scope), source)
+        states = states_of(project, history, stored_as, tally)
     with ExitStack() as stack:
         api = None
         named = find_repo(repo) or (stored_as if "/" in stored_as else None)
         if (token_in() and named) or not dry_run:
             api = stack.enter_context(_connect(named, max_wait))
-        filing = plan(tally, findings, api, max_open)
+        filing = plan(tally, states, api, max_open)
         if api and not dry_run:
             file_all(filing, api, lambda issue: (say if as_json else click.echo)(_filed(issue)))
     if as_json:
@@ -272,7 +273,7 @@ def stored_name(history: History, repo: str | None) -> str:
     return name
 
 
-def _tally(
+def tally_of(
     project: Project, history: History, repo: str, asked: Scope, source: str | None
 ) -> FlakeSurvey:
     from pytest_flakedetect.team.github.tally import from_history, from_ledger
@@ -289,7 +290,10 @@ def _tally(
         raise InputError("--job applies only to runs from flakedetect github import. Leave it out.")
     days = asked.days or HISTORY_DAYS
     scope = asked._replace(days=days, branch=asked.branch or _default_branch(project))
-    return from_history(history, repo, scope, now() - days * DAY)
+    # Of several pytest roots, only the one at hand counts. `scope` chooses the branch.
+    roots = scopes(history, repo, project.root) if repo in history.repos() else []
+    root = replace(roots[0], lineage=None) if len(roots) == 1 else None
+    return from_history(history, repo, scope, now() - days * DAY, root)
 
 
 def _default_branch(project: Project) -> str | None:
@@ -300,8 +304,15 @@ def _default_branch(project: Project) -> str | None:
     return None
 
 
-def findings_for(history: History, repo: str, tally: FlakeSurvey) -> dict[str, Finding]:
-    """Causes and replay commands, from detection on any branch."""
-    timeline = Timeline(history, repo, None, None)
-    found = {t.test: timeline.finding(timeline.numbers.get(t.test, -1)) for t in tally.tests}
-    return {test: latest[1] for test, latest in found.items() if latest}
+def states_of(
+    project: Project, history: History, repo: str, tally: FlakeSurvey
+) -> dict[str, State]:
+    """As `top` and the page give them. A test that only logs have named has none."""
+    branch, states = tally.scope.branch, dict[str, State]()
+    boards = project_boards(project, history, Filters(repo=repo)) if repo in history.repos() else []
+    for board in boards:
+        if branch and branch != (board.scope.lineage and board.scope.lineage.branch):
+            board = board.narrowed(Filters(branch=branch))
+        triage = Triage(board)
+        states |= {t.test: triage.state(t.test) for t in tally.tests if board.has_news_of(t.test)}
+    return states

@@ -13,12 +13,14 @@ import operator
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, fields, replace
-from itertools import accumulate
+from functools import cache
+from itertools import accumulate, starmap
 from typing import Any
 
 from pytest_flakedetect.history import packing, schema
 from pytest_flakedetect.history.store import Run
 from pytest_flakedetect.model import (
+    FAILURES,
     Conditions,
     Execution,
     Failure,
@@ -32,7 +34,7 @@ from pytest_flakedetect.model import (
 # The second number is the schema's, since findings and details are kept as it has them.
 VERSION = [1, len(schema.MIGRATIONS)]
 # An execution takes almost no room, but each fresh clone spends time on it.
-_BYTES_FOR_AN_EXECUTION = 3
+_BYTES_FOR_AN_EXECUTION = 8
 _OUTCOMES = {str(outcome.value): outcome for outcome in Outcome}
 _DIGITS = {outcome: digit for digit, outcome in _OUTCOMES.items()}
 
@@ -75,6 +77,8 @@ class SharedHistory:
         self._tests, self._failures = _Texts(), _Texts()
         self._records: dict[str, dict[str, Any]] = {}
         self._new: list[dict[str, Any]] = []
+        # Nearly all executions are equal to one in another run, and making them anew is slow.
+        self._execution = cache(self._make_execution)
         for file in map(json.loads, files):
             if file["version"] > VERSION:
                 raise NewerVersion
@@ -111,7 +115,7 @@ class SharedHistory:
 
     def put_run(self, run: Run, traces: Sequence[Trace], findings: Sequence[Finding]) -> None:
         """Leaves out tracebacks, probes that passed, and the durations of tests that passed."""
-        failed = {e.test for trace in traces for e in trace.executions if e.outcome.is_failure}
+        failed = {e.test for trace in traces for e in trace.executions if e.outcome in FAILURES}
         kept = [
             trace
             for trace in traces
@@ -155,12 +159,13 @@ class SharedHistory:
     def _failure_number(self, failure: Failure | None) -> int | None:
         return None if failure is None else self._failures.number(_json(astuple(_public(failure))))
 
+    def _make_execution(self, test: int, digit: str) -> Execution:
+        return Execution(self._tests.by_number[test], _OUTCOMES[digit], 0.0)
+
     def _unpacked(self, stored: dict[str, Any]) -> Trace:
-        columns, names = stored["executions"], self._tests.by_number
-        executions = [
-            Execution(names[number], _OUTCOMES[digit], 0.0)
-            for number, digit in zip(accumulate(columns["steps"]), columns["outcomes"], strict=True)
-        ]
+        columns = stored["executions"]
+        cells = zip(accumulate(columns["steps"]), columns["outcomes"], strict=True)
+        executions = list(starmap(self._execution, cells))
         for position, seconds, number in columns["more"]:
             text = None if number is None else self._failures.by_number[number]
             failure = None if text is None else Failure(*json.loads(text))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from pytest_flakedetect.history.merge import copy_runs
 from pytest_flakedetect.history.shared import SharedHistory
 from pytest_flakedetect.history.store import History, Run
-from pytest_flakedetect.model import Outcome, Provenance, Purpose, Verdict
+from pytest_flakedetect.model import FAILURES, Outcome, Provenance, Purpose, Verdict
 
 MOST_WEIGHT = 40_000_000
 
@@ -47,12 +48,13 @@ def _last_flakes(shared: SharedHistory, local: History) -> Iterator[tuple[Run, s
     """The runs on the code on which tests that a branch holds as flaky last flaked there."""
     on_one_code: dict[object, list[Run]] = defaultdict(list)
     for run in reversed(shared.runs()):
-        on_one_code[run.provenance.code, run.provenance.branch].append(run)
+        origin = run.provenance
+        on_one_code[origin.code, origin.project, origin.branch].append(run)
     newest: dict[object, Provenance] = {}
     waiting: dict[object, set[str]] = {}
     for runs in on_one_code.values():
         origin = runs[0].provenance
-        branch = origin.repo, origin.branch
+        branch = origin.repo, origin.project, origin.branch
         newest.setdefault(branch, origin)
         if flaked := _flaked_in(runs, shared):
             if branch not in waiting:
@@ -63,15 +65,11 @@ def _last_flakes(shared: SharedHistory, local: History) -> Iterator[tuple[Run, s
 
 
 def _flaked_in(runs: Sequence[Run], shared: SharedHistory) -> set[str]:
-    seen = {
-        (each.test, each.outcome)
-        for run in runs
-        for trace in shared.traces(run.uid)
-        if trace.purpose is not Purpose.PROBE
-        for each in trace.executions
-    }
+    traces = (t for run in runs for t in shared.traces(run.uid) if t.purpose is not Purpose.PROBE)
+    seen = set(chain.from_iterable(trace.executions for trace in traces))
+    passed = {each.test for each in seen if each.outcome is Outcome.PASSED}
     findings = (each for run in runs for each in shared.findings(run.uid))
     return {
-        *(test for test, outcome in seen if outcome.is_failure and (test, Outcome.PASSED) in seen),
+        *(each.test for each in seen if each.outcome in FAILURES and each.test in passed),
         *(each.test for each in findings if each.verdict is Verdict.FLAKY),
     }

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_flakedetect import text
-from pytest_flakedetect.model import Finding
 from pytest_flakedetect.team.github import issue_text
 from pytest_flakedetect.team.github.client import GitHub
 from pytest_flakedetect.team.github.commits import CommitAnalysis
 from pytest_flakedetect.team.github.issue_text import LABEL, PREFIX
 from pytest_flakedetect.team.github.tally import FLAKY_PERCENT, Failing, FlakeSurvey, base_name
 from pytest_flakedetect.team.http import Uncertain
+from pytest_flakedetect.team.scores.states import REMOVED, RESOLVED, State
 
 _OFFLINE = "Not done: it needs a token and a GitHub repository.\n"
 
@@ -45,12 +45,12 @@ class Filing:
 
 
 def plan(
-    tally: FlakeSurvey, findings: Mapping[str, Finding], github: GitHub | None, max_open: int
+    tally: FlakeSurvey, states: Mapping[str, State], github: GitHub | None, max_open: int
 ) -> Filing:
     """Changes nothing. Without `github`, it takes no issue to be open."""
     counts = Counter(test.verdict for test in tally.tests)
     filing = Filing(tally.source, tally.runs, counts["broken"], counts["flaky"], counts["noise"])
-    groups = _groups(tally)
+    groups = _groups([test for test in tally.tests if not _is_over(test, states)])
     current = open_issues(github) if github and groups else []
     filing.open = len(current)
     titles = {issue["title"] for issue in current}
@@ -63,7 +63,7 @@ def plan(
             filing.no_room.append(title)
         else:
             commits = analysis.of(base, tests) if analysis else _OFFLINE
-            body = issue_text.body_of(tests, tally, commits, findings)
+            body = issue_text.body_of(tests, tally, commits, states)
             body = github.service.redact(body) if github else body
             filing.issues.append(Issue(title, body, [test.test for test in tests]))
     if github is None and groups:
@@ -94,12 +94,14 @@ def file_all(filing: Filing, github: GitHub, on_filed: Callable[[Issue], None]) 
         on_filed(issue)
 
 
-def _groups(tally: FlakeSurvey) -> dict[str, list[Failing]]:
+def _is_over(test: Failing, states: Mapping[str, State]) -> bool:
+    return test.test in states and states[test.test].state in (RESOLVED, REMOVED)
+
+
+def _groups(tests: list[Failing]) -> dict[str, list[Failing]]:
     """By base name, worst first."""
     groups = defaultdict(list)
-    for test in sorted(
-        tally.tests, key=lambda t: (t.verdict != "broken", -t.failures / t.runs, t.test)
-    ):
+    for test in sorted(tests, key=lambda t: (t.verdict != "broken", -t.failures / t.runs, t.test)):
         if test.verdict != "noise":
             groups[base_name(test.test)].append(test)
     return groups
@@ -140,6 +142,8 @@ def _explain(filing: Filing, tally: FlakeSurvey, max_open: int) -> tuple[str | N
         reason, why = "no-room", "; ".join(reversed(rest))
     elif filing.already_filed:
         reason, why = "already-filed", f"all already filed ({len(filing.already_filed)} open)"
+    elif filing.broken or filing.flaky:
+        reason, why = "resolved", "those tests are resolved or removed by now"
     elif tally.tests:
         reason, why = "below-threshold", "all below the threshold"
     elif not tally.runs:

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from pytest_flakedetect.model import Finding
 from pytest_flakedetect.team.github import issue_text, issues
 from pytest_flakedetect.team.github.client import GitHub
 from pytest_flakedetect.team.github.comments import marker
 from pytest_flakedetect.team.github.results import Results
 from pytest_flakedetect.team.github.tally import FlakeSurvey, base_name
+from pytest_flakedetect.team.scores.states import State
 
 _OURS = marker("nightly issue")
 _WHY_CLOSED = "These tests passed in every round tonight, and the history holds none as flaky."
@@ -50,7 +50,7 @@ def close_mended(github: GitHub, mended: Collection[str], tell: Callable[[str], 
 def file_new(
     github: GitHub,
     tally: FlakeSurvey,
-    findings: Mapping[str, Finding],
+    states: Mapping[str, State],
     mended: Collection[str],
     max_open: int,
     tell: Callable[[str], None],
@@ -62,7 +62,7 @@ def file_new(
         closed = github.items("/issues", state="closed", labels=issue_text.LABEL)
         declined = {i["title"] for i in closed if i.get("state_reason") == "not_planned"}
     wanted = [each for each in tests if _title(each.test) not in declined]
-    filing = issues.plan(replace(tally, tests=wanted), findings, github, max_open)
+    filing = issues.plan(replace(tally, tests=wanted), states, github, max_open)
     for issue in filing.issues:
         issue.body += f"\n{_OURS}"
     issues.file_all(filing, github, lambda issue: tell(f"Filed #{issue.number}."))

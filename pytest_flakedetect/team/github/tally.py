@@ -111,9 +111,11 @@ def _skipped(entry: Entry, jobs: set[str]) -> bool:
     return {*map(actions.without_matrix, jobs)} <= idle
 
 
-def from_history(history: History, repo: str, scope: Scope, since: float) -> FlakeSurvey:
+def from_history(
+    history: History, repo: str, scope: Scope, since: float, root: evidence.Scope | None = None
+) -> FlakeSurvey:
     """Here passes are known too, so each test is counted over the runs in which it ran."""
-    timeline = Timeline(history, repo, since, None)
+    timeline = Timeline(history, repo, since, None, scope=root)
     labels = {run.uid: run.provenance.environment_label for run in history.runs()}
     chosen = _settled({row.run for row in timeline.rows if _is_in(row.run, scope)})
     rows = {n: row for n, row in enumerate(timeline.rows) if row.run in chosen}
