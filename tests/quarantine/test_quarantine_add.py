@@ -116,10 +116,12 @@ def test_markers_on_params_are_told_apart_and_wider_ones_are_left(project):
     )
     assert "test_a.py:3" in quarantine(project, "remove", "test_a.py::test_n[2]").stderr
     quarantine(project, "add", "test_a.py::test_n[1]")
-    assert project.read("test_a.py").splitlines()[3] == (
-        '@pytest.mark.parametrize("n", [pytest.param(1, '
-        'marks=pytest.mark.quarantine(until="2027-01-15")), pytest.param(2)])'
-    )
+    assert project.read("test_a.py").splitlines()[5:9] == [
+        "    [",
+        '        pytest.param(1, marks=pytest.mark.quarantine(until="2027-01-15")),',
+        "        pytest.param(2),",
+        "    ],",
+    ]
     refused = quarantine(project, "remove", "test_a.py::test_n[2]", code=2)
     assert "has no marker of its own. The marker at test_a.py:3" in refused.stderr
     assert "give test_a.py as TEST" in refused.stderr

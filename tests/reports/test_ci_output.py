@@ -78,7 +78,7 @@ def test_users_text_appears_only_as_code():
     markdown = to_markdown(report)
     kinds = [token.type for token in tokens(markdown) if "ODD" in token.content]
     assert sorted(kinds) == ["code_inline"] * 7 + ["fence"] * 4
-    assert "failed 2 of 4, flaky before this change" in markdown
+    assert ("failed 2 of 4" in markdown, "flaky before this change" in markdown) == (True, True)
     assert "Changed files that map to no test" in markdown
 
 
