@@ -101,7 +101,8 @@ class Carrier:
         return dict(by_names)
 
     @cached_property
-    def _unclaimed(self) -> list[str]:
+    def deleted(self) -> list[str]:
+        """Their tests that we have under no such names in any file."""
         claimed = set(map(names_of, self._added))
         return [t for names, tests in self._vanished.items() if names not in claimed for t in tests]
 
@@ -121,7 +122,7 @@ class Carrier:
         if namesakes := self._vanished.get(names_of(test)):
             return max(namesakes, key=likeness)
         case = test.removeprefix(function_of(test))
-        others = (t for t in self._unclaimed if t.removeprefix(function_of(t)) == case)
+        others = (t for t in self.deleted if t.removeprefix(function_of(t)) == case)
         best = max(others, key=likeness, default=None)
         return best if best and likeness(best)[0] >= _LEAST_LIKENESS else None
 

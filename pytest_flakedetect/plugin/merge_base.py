@@ -65,6 +65,7 @@ def merge_base(
             change,
             cannot_run=f"its dependencies differ: it needs {unmet}" if unmet else "",
             has_changes=bool(files),
+            edits_python=any(each.path.suffix == ".py" for each in files),
             reached=risk.reached,
             dropped_files=dropped,
             findings=_findings_at(commit, history),

@@ -26,6 +26,7 @@ from pytest_flakedetect.search.newness import reasons, symptoms
 from pytest_flakedetect.search.newness.comparing import Compared, Comparer, Side
 from pytest_flakedetect.search.newness.polluters import Pollution, hidden_pollution
 from pytest_flakedetect.search.newness.symptoms import Symptom
+from pytest_flakedetect.stats import is_outage
 from pytest_flakedetect.text import count, one_line
 
 LEAST_ALLOWANCE = 5.0  # nominal seconds
@@ -43,6 +44,7 @@ class Base:
     lab_with_change: OpenLab  # on a copy of the checkout
     cannot_run: str = ""  # why, if that is known beforehand
     has_changes: bool = True
+    edits_python: bool = False
     reached: Collection[str] = ()  # the tests that the change can bear on
     dropped_files: Sequence[str] = ()
     findings: Mapping[str, Finding] = field(default_factory=dict)  # the history's, of that commit
@@ -66,6 +68,7 @@ def tell_new_from_old(results: Results, report: Report, base: Base, allowance: f
             trouble = error.reason if isinstance(error, CopyFailed) else str(error)
         except OutOfBudget:
             trouble = "the run was stopped first"
+    _warn_of_an_outage(report)
     left = [each for each in findings if each.test not in report.ages]
     if len(left) < len(findings):
         report.notes.append(reasons.ComparedWith(base.name))
@@ -74,6 +77,16 @@ def tell_new_from_old(results: Results, report: Report, base: Base, allowance: f
         report.warnings.append(
             f"the history decides what is new for {count(len(left), 'finding')}, since the base "
             f"cannot be run: {one_line(trouble, 600)}"
+        )
+
+
+def _warn_of_an_outage(report: Report) -> None:
+    broken = [each for each in report.findings if each.verdict is Verdict.BROKEN]
+    old = sum(report.is_new(each.test) is False for each in broken)
+    if is_outage(old, len(report.findings)):
+        report.warnings.append(
+            f"{old} of {len(report.findings)} tests are broken at the base too, so this run says "
+            "little about the change. Check the services that they need"
         )
 
 
@@ -117,29 +130,21 @@ class _Inquiry:
 
     def run(self, findings: Sequence[Finding]) -> None:
         """Findings that the base cannot run get no age."""
-        report = self._report
-        unseen = [each for each in findings if not self._is_on_record(each)]
-        self._compare_main_symptoms([each for each in unseen if each.failed_attempts])
+        report, cases = self._report, self._step.suite.cases
 
-        def old() -> list[Finding]:
-            return [each for each in findings if report.is_new(each.test) is False]
+        def old_tests() -> list[Finding]:
+            return [f for f in findings if report.is_new(f.test) is False and f.test in cases]
 
+        # The history saves work where it has just this failure at the merge base.
+        for each in findings:
+            if _fail_alike_every_time(each, self._base.findings.get(each.test)):
+                report.ages[each.test] = Age(False, reasons.SameOnRecord())
+        self._compare_main_symptoms(
+            [each for each in findings if each.test not in report.ages and each.failed_attempts]
+        )
         with contextlib.suppress(OutOfBudget):
-            self._look_for_new_polluters([f for f in old() if f.test in self._step.suite.cases])
-            others = [s for each in old() for s in symptoms.other_symptoms(self._step, each)]
-            for found in self._comparer.compare(others) if others else ():
-                if found.duel.is_worse:
-                    way = reasons.NewWay(found.symptom.failure, _tallies(found))
-                    report.ages[found.symptom.finding] = Age(True, way)
-
-    def _is_on_record(self, finding: Finding) -> bool:
-        """The history saves work where it has just this certain failure at the merge base."""
-        before = self._base.findings.get(finding.test)
-        if before is None or _certain_failure(before) != _certain_failure(finding):
-            return False
-        if _certain_failure(finding) is not None:
-            self._report.ages[finding.test] = Age(False, reasons.SameOnRecord())
-        return finding.test in self._report.ages
+            self._look_for_new_polluters(old_tests())
+            self._compare_other_symptoms(old_tests())
 
     def _compare_main_symptoms(self, findings: Sequence[Finding]) -> None:
         to_run, by_name = [], {each.test: each for each in findings}
@@ -158,6 +163,21 @@ class _Inquiry:
             if found.base_could_run:
                 finding = by_name[found.symptom.finding]
                 self._report.ages[finding.test] = self._age(finding, found)
+
+    def _compare_other_symptoms(self, old: Sequence[Finding]) -> None:
+        """Only proof makes a finding new whose main symptom is old."""
+        step, base, by_name = self._step, self._base, {each.test: each for each in old}
+        others = [symptom for each in old for symptom in symptoms.other_symptoms(step, each)]
+        if base.reached or base.edits_python:
+            changed = tuple(test for test in step.suite.ids if test in base.reached)
+            broken = (each for each in old if each.verdict is Verdict.BROKEN)
+            others += (symptoms.in_file_order(step, each, changed) for each in broken)
+        for found in self._comparer.compare(others) if others else ():
+            name, failure = found.symptom.finding, found.symptom.failure
+            if found.duel.is_worse:
+                is_main = failure is by_name[name].failed_attempts[0]
+                reason = _tallies(found) if is_main else reasons.NewWay(failure, _tallies(found))
+                self._report.ages[name] = Age(True, reason)
 
     def _lacking(self, names: Sequence[str]) -> list[str]:
         """Those of the tests that the base lacks. A culprit may be a file, which is not one."""
@@ -271,13 +291,14 @@ def _tallies(found: Compared) -> reasons.Tallies:
     return reasons.Tallies(found.duel.suspect, found.duel.pairs, *found.at_base)
 
 
-def _certain_failure(finding: Finding) -> object:
-    """Equal for findings that fail alike every time. None for one that has a rate."""
-    is_broken = finding.verdict is Verdict.BROKEN and finding.runs >= _SURE_RUNS
-    is_proved = bool(finding.culprits) or (
-        finding.verdict is Verdict.FRAGILE and finding.conditions
-    )
-    if not (is_broken or is_proved) or any(isinstance(note, Rate) for note in finding.notes):
-        return None
-    errors = frozenset(failure.gist for failure in finding.failed_attempts[:1])
-    return finding.verdict, finding.cause, finding.culprits, finding.conditions, errors
+def _fail_alike_every_time(now: Finding, before: Finding | None) -> bool:
+    def story(each: Finding) -> object:
+        errors = [failure.gist for failure in each.failed_attempts[:1]]
+        return each.verdict, each.cause, each.culprits, each.conditions, errors
+
+    if before is None or story(before) != story(now):
+        return False
+    if before.verdict is Verdict.BROKEN:
+        return before.runs >= _SURE_RUNS
+    is_proved = before.culprits or (before.verdict is Verdict.FRAGILE and before.conditions)
+    return bool(is_proved) and not any(isinstance(note, Rate) for note in before.notes)

@@ -89,6 +89,18 @@ def test_a_second_polluter_is_named_whichever_cause_was_diagnosed(old_cause, was
         assert bool(report.new_culprits) is not was_there
 
 
+def test_a_test_that_passed_only_after_one_that_the_change_deletes_is_new():
+    brittle = {TEST: lambda process: bool(process.state)}
+    report, _ = gate({"a.py::test_sets_up": leaking("rows")} | brittle, brittle)
+    assert report.failing == {TEST}
+    assert gate(brittle, brittle)[0].failing == set()
+
+
+def test_an_outage_that_the_base_shares_is_named():
+    down = {f"a.py::test_{n}": lambda process: False for n in range(10)}
+    assert "10 of 13 tests are broken at the base too" in gate(down, down)[0].warnings[-1]
+
+
 def test_the_victims_of_an_old_polluter_share_their_runs_at_the_base():
     tests = {f"a.py::test_{n}": lambda process: not process.state for n in range(40)}
     tests["b.py::test_polluter"] = leaking("old")

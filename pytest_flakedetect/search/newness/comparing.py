@@ -39,6 +39,9 @@ class Side:
     def failures(self, job: Job, trial: Trial, symptoms: Sequence[Symptom]) -> list[list[Failure]]:
         """For each symptom, the failures that could be it."""
         job = self.carrier.job(job)
+        if trial.as_collected:
+            wanted = {*job.tests, *self.carrier.deleted}
+            job = replace(job, tests=tuple(test for test in self.lab.suite.ids if test in wanted))
         partner = self.carrier.job(trial.beside[0]) if trial.beside else None
         if not job.tests:
             result = JobResult(job)
@@ -173,8 +176,9 @@ def _job(trial: Trial, found: Sequence[Compared], number: int) -> Job:
 
 
 def _failures_needed(symptom: Symptom) -> int:
-    """A failure that is certain here must be so there. One hang is dear enough."""
-    return 1 if symptom.failure.kind == "Timeout" else math.ceil(2 + 6 * symptom.rate)
+    """A failure that is certain here must be so there. Where runs are dear, one will do."""
+    is_dear = symptom.failure.kind == "Timeout" or symptom.trial.as_collected
+    return 1 if is_dear else math.ceil(2 + 6 * symptom.rate)
 
 
 def _may_fail_as_often(found: Compared) -> bool:

@@ -28,6 +28,7 @@ class Trial:
     drawn: str | None = None  # the seed that decides. What a value does changes with the code
     failing_seeds: tuple[Conditions, ...] = ()  # to take in turn, in place of the job's
     beside: tuple[Job, float] | None = None  # what another worker runs, and how much later
+    as_collected: bool = False  # in each version's own order, with the tests that only it has
     forks_may_agree: bool = False  # since they share what was left to chance at import
 
 
@@ -93,6 +94,13 @@ def other_symptoms(lab: Lab, finding: Finding) -> Iterator[Symptom]:
         seen = min((s for s in failed if s.failure.fingerprint == fingerprint), key=_place)
         job = Job((*seen.before, finding.test), seen.conditions)
         yield _symptom(finding, job, seen.failure, times / max(times, finding.runs))
+
+
+def in_file_order(lab: Lab, finding: Finding, changed: tuple[str, ...]) -> Symptom:
+    """A test that is broken now may have passed after one that the change edits or deletes."""
+    job = Job((*changed, finding.test), lab.plan.conditions(0))
+    symptom = _symptom(finding, job, finding.failed_attempts[0], 1.0)
+    return replace(symptom, trial=replace(symptom.trial, as_collected=True))
 
 
 def after(lab: Lab, finding: Finding, culprits: tuple[str, ...], seen: Sighting) -> Symptom:
