@@ -88,6 +88,7 @@ def test_a_shallow_clone_goes_by_the_names_of_branches(project, past):
     assert flaky(project, "--db", past.history.path, cwd="../clone", env=env) == {OLD}
 
 
+@pytest.mark.slow
 def test_two_roots_in_one_history_stay_apart_down_to_the_server(project):
     project.env["FLAKEDETECT_DB"] = str(project.outside / "history.db")
     (project.root / "pytest.ini").unlink()

@@ -154,9 +154,11 @@ class Triage:
         return victims
 
     @cached_property
-    def _missing_files(self) -> set[str]:
-        # Another branch has other files.
-        return set() if self.board.filters.branch else self._workspace.missing(self._whole.tests)
+    def missing_files(self) -> set[str]:
+        if self.board.filters.branch:  # another branch has other files
+            return set()
+        culprits = (name for one in self._repairs.diagnoses.values() for name in one.culprits)
+        return self._workspace.missing([*self._whole.tests, *culprits])
 
     def _work_out(self, test: str) -> State:
         facts = self._facts(record := self._whole.record(test))
@@ -183,7 +185,7 @@ class Triage:
     def _facts(self, record: Record) -> Facts:
         test, timeline = record.id, self._whole.timeline
         run, finding = timeline.finding(record.number) or (None, None)
-        marker, missing = self._workspace.markers.of(test), self._missing_files
+        marker, missing = self._workspace.markers.of(test), self.missing_files
         return Facts(
             score=self._whole.score(test),
             is_held=bool(record.failures or finding) and timeline.is_held(record.number),

@@ -72,7 +72,7 @@ def take(triage: Triage, repo: str) -> Snapshot | None:
         warn_only=policy.warn_only,
         owners={test: owner for test in troubled if (owner := triage.state(test).owner)},
         lines={at: line for test in troubled for at, line in triage.source_lines(test).items()},
-        missing=sorted(workspace.missing(board.tests)),
+        missing=sorted(triage.missing_files),
         fixes=board.repairs.all[:_MOST_FIXES],
         fixtures=triage.fixtures if has_detected else None,
     )
