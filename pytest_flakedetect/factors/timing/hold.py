@@ -9,12 +9,13 @@ import selectors
 import signal
 import sys
 import traceback
+from collections.abc import Generator
 from types import CodeType
 from typing import Any
 
 from pytest_flakedetect.factors.setting import Intervention, hookimpl
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch
+from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch, Hang
 from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racing_lines
 from pytest_flakedetect.factors.timing.points import Point, Points
 from pytest_flakedetect.factors.timing.threads import POLL
@@ -58,8 +59,8 @@ class Hold(Points):
     def _most_holds(self) -> int:
         return 1 if self._delay.visit else MOST_HOLDS
 
-    def wants_store(self, point: Point) -> bool:
-        return self._is_here(point._replace(kind="store")) and self._holds < self._most_holds
+    def wants_middle(self, point: Point) -> bool:
+        return self._is_here(point._replace(kind="middle")) and self._holds < self._most_holds
 
     def _is_here(self, point: Point) -> bool:
         delay = self._delay
@@ -100,8 +101,12 @@ class Hold(Points):
             if kind == "timer":
                 timer, loop = subject
                 seconds = min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER)
+            running = [thread for thread in list(self.started_at) if thread.is_alive()]
             self.threads.hold(seconds, lambda: self._is_over, kind == "timer" or self.has_children)
             self._spent += clock() - began
+            ended = [self.started_at[thread] for thread in running if not thread.is_alive()]
+            if self._held and ended:
+                self._held = self._held._replace(overtaken_by=ended[0])
             self._end_holding()
 
     def _begin_holding(self) -> None:
@@ -143,12 +148,16 @@ class Hold(Points):
                     ready[place : place + 1] = [(key, rest)] if rest else []
                     self.threads.sleep(0 if ready else POLL)  # or the loop would spin
 
-    @hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, call: Any) -> None:
+    @hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, object, object]:
+        report = yield  # only that gives the call the error of a unittest test
         if call.excinfo is not None and not self._failed_at:
             frames = traceback.walk_tb(call.excinfo.tb)
             places = [(frame.f_code.co_filename, line) for frame, line in frames]
             self._failed_at = [self.sites.name(*p) for p in places if self.sites.is_own(p[0])]
+            if self._held and isinstance(call.excinfo.value, Hang):
+                self._held = self._held._replace(has_hung=True)
+        return report
 
     def end_test(self) -> None:
         """What was held goes on now, so that it does not spill into the next test."""

@@ -5,19 +5,22 @@ The guess only ranks the places to try, and picks the lines to name. No code of 
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import linecache
 import re
 import sys
 from collections.abc import Hashable, Mapping
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
 _NAMES = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _USE = re.compile(rf"(?<![\w.'\"])({_NAMES})(\(?)")
 _ASSIGNMENT = re.compile(rf"\s*(?:del +)?({_NAMES})(\[.*?\])? *(?:([-+*/|&]?)=(?!=)|$)")
-_CALL = re.compile(r"[\w\])]\(|^\s*(?:async )?with |\bawait ")
+_WITH = re.compile(r"\s*(?:async )?with ")
+_TWO_LOCKS = re.compile(rf"\s*with {_NAMES}, ({_NAMES})[,:]")
+_CALL = re.compile(rf"[\w\])]\(|^{_WITH.pattern}|\bawait ")
 _ONLY_READS = re.compile(r"get|keys|values|items|copy|count|index|done|cancelled|empty|is_\w+")
 # Their objects cannot change, or sharing them is of no consequence.
 _INERT = {"logging", "re", "datetime", "decimal", "pathlib", "enum", "typing", "functools"}
@@ -26,14 +29,16 @@ _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, type(None), type,
 
 class Use(NamedTuple):
     names: tuple[str, ...]  # of a dotted expression
-    how: str  # "read", "call", "assign" or "assign item"
+    how: str  # "read", "call", "enter", "assign" or "assign item"
 
 
 class Line(NamedTuple):
     uses: tuple[Use, ...]
     calls: bool  # so the interpreter's lock may change hands in it
     sleeps: bool
-    updates: bool  # it reads something, calls, and writes that back
+    # A switch inside it matters before the instruction with this name: a write of something that
+    # the line has read before a call, or the second of two locks.
+    middle: tuple[str, str] | None
 
 
 class Touch(NamedTuple):
@@ -47,15 +52,29 @@ Touches = Mapping[Hashable, Touch]
 @functools.cache
 def line_at(file: str, number: int) -> Line:
     text = linecache.getline(file, number).partition("  #")[0].rstrip()
-    calls, updates, uses = bool(_CALL.search(text)), False, []
+    calls, middle, uses = bool(_CALL.search(text)), None, []
     rest = text
     if (target := _ASSIGNMENT.match(text)) and ("=" in target[0] or "del " in target[0]):
         rest = text[target.end(1) :]
         uses.append(Use(tuple(target[1].split(".")), "assign item" if target[2] else "assign"))
-        updates = calls and (bool(target[3]) or target[1] in rest)
+        if calls and (target[3] or target[1] in rest):
+            middle = ("STORE_SUBSCR", "") if target[2] else ("STORE_", uses[0].names[-1])
     for names, called in _USE.findall(rest):
-        uses.append(Use(tuple(names.split(".")), "call" if called else "read"))
-    return Line(tuple(uses), calls, "sleep(" in text and "await " not in text, updates)
+        how = "call" if called else "enter" if _WITH.match(text) else "read"
+        uses.append(Use(tuple(names.split(".")), how))
+    if second_lock := _TWO_LOCKS.match(text):
+        middle = ("LOAD_", second_lock[1].rpartition(".")[2])
+    return Line(tuple(uses), calls, "sleep(" in text and "await " not in text, middle)
+
+
+@functools.cache
+def middle_offsets(code: CodeType, middle: tuple[str, str]) -> frozenset[int]:
+    operation, name = middle
+    return frozenset(
+        each.offset
+        for each in dis.get_instructions(code)
+        if each.opname.startswith(operation) and name in ("", each.argval)
+    )
 
 
 def touches(frame: FrameType, line: Line) -> Touches:
@@ -80,7 +99,7 @@ def touches(frame: FrameType, line: Line) -> Touches:
                 add(key, names[: place + 1], how == "assign" and place == last)
             value = inspect.getattr_static(value, attribute, None)
         if how != "assign" and _is_container(value):
-            add(id(value), names, how == "assign item")
+            add(id(value), names, how in ("enter", "assign item"))
     return found
 
 
@@ -94,7 +113,7 @@ def _is_container(value: object) -> bool:
     return is_standard or issubclass(kind, list | dict | set)
 
 
-def conflict(one: Touches, other: Touches) -> str:
-    """The name, in the first, of something that both touch and one changes. Empty if none."""
+def conflict(one: Touches, other: Touches) -> Touch | None:
+    """How the first touches something that both do, and that one of them changes."""
     shared = (key for key in one if key in other and (one[key].writes or other[key].writes))
-    return next((one[key].name for key in shared), "")
+    return next((one[key] for key in shared), None)
