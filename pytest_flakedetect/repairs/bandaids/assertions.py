@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import builtins
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from .change import Change
 from .checks import Check, read_checks
 from .finding import BandAid, finding
 from .project import Module
-from .strength import RANKS, Strength, always_holds, compare, words
+from .strength import RANKS, Strength, always_holds, compare, is_bracketed, words
 from .syntax import (
     Function,
     assignments,
@@ -52,10 +53,13 @@ def _loss(
 ) -> tuple[str, Check, str, bool] | None:
     """The kind, place, words and sureness of what is lost, given the new checks of its subject."""
     always = {new: each for new, each in heirs.items() if not _more_guarded(old, new)}
+    if is_bracketed(old, always):
+        return None
     # Of those that always run the strongest counts, and of branches the weakest.
     new = max(always, key=heirs.__getitem__) if always else min(heirs, key=heirs.__getitem__)
     if heirs[new] is Strength.WEAKER:
-        in_parts = old.op == "==" and not isinstance(old.right, ast.Constant)
+        is_split = all("split" in words(each) for each in always)
+        in_parts = old.op == "==" and (is_split or not isinstance(old.right, ast.Constant))
         in_parts &= len(always) > 1 or new.loops > old.loops
         in_parts &= all(each.op in ("==", "in", "has") for each in always)
         return _WEAKER, new, "An assertion accepts more than it did.", not (in_parts or new.waits)
@@ -144,6 +148,13 @@ def _results(function: Function) -> set[tuple[str, str]]:
     }
 
 
+def _read_again(before: Function, after: Function) -> set[str]:
+    """The variables whose call is now made once more, which only spelling them out can show."""
+    added = Counter(map(ast.dump, calls(after))) - Counter(map(ast.dump, calls(before)))
+    pairs = (pair for node in walk(before) for pair in assignments(node))
+    return {last_name(target) for target, value in pairs if ast.dump(value) in added}
+
+
 def weakened_assertions(change: Change) -> Iterator[BandAid]:
     for old, before, new, after in change.counterparts:
         # Helpers are read through the tests that call them, with their arguments filled in.
@@ -158,7 +169,8 @@ def weakened_assertions(change: Change) -> Iterator[BandAid]:
         if not (read and change.affects(new, after)):
             continue
         # A variable that holds the same result on both sides is not spelled out.
-        results = {name: ast.Name(name) for name, _ in _results(before) & _results(after)}
+        kept = {name for name, _ in _results(before) & _results(after)} - _read_again(before, after)
+        results = {name: ast.Name(name) for name in kept}
         was, now = [*read_checks(old, before, results)], [*read_checks(new, after, results)]
         if lost := {check.text for check in _missing(was, now)}:
             homes = added | (new.functions.keys() & parameters(after))  # or into a fixture

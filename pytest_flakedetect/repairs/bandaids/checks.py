@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from .patterns import as_search
 from .project import Module
 from .syntax import Function, bound_arguments, calls, is_fixture, keyword, last_name, names
 
@@ -32,7 +33,9 @@ _METHODS = {
     "Regex(pMatches)?": "matches",
 }
 _EXPECTS = re.compile(r"raises|warns|assert(Raises|Warns)(Regexp?)?")
+_CAUGHT = re.compile(r"exc_?info|caught|raised", re.I)
 _WAITS = re.compile(r"wait|eventually|until|poll|expect|check|verify", re.I)
+_SEARCHES = ("search", "match", "fullmatch")
 _DEEPEST = 3
 NOTHING = ast.Constant(None)
 _RAISED = ast.Name("<error>")
@@ -71,7 +74,9 @@ def is_failure(node: ast.AST) -> bool:
 def is_assertion(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         name = last_name(node)
-        return bool(re.match("assert|(fn|re_)match_lines", name) or _EXPECTS.fullmatch(name))
+        of_error = name == "match" and _CAUGHT.search(last_name(getattr(node.func, "value", None)))
+        is_known = re.match("assert|(fn|re_)match_lines", name) or _EXPECTS.fullmatch(name)
+        return bool(is_known or of_error)
     return isinstance(node, ast.Assert)
 
 
@@ -90,6 +95,10 @@ def _compare(op: str, left: ast.expr, right: ast.expr = NOTHING) -> Iterator[Che
             yield Check("~", left, value, slack | _tolerances(call))
         case "==", _, ast.Constant(bool(holds)):
             yield from _claims(left, holds)
+        case "!=", ast.Call(), ast.Constant(None) if last_name(left) in _SEARCHES:
+            yield from _claims(left)
+        case "matches", _, _:
+            yield Check(op, left, as_search(right))
         case "==", ast.Tuple(lefts), ast.Tuple(rights):
             for pair in zip(lefts, rights, strict=False):
                 yield from _compare(op, *pair)
@@ -121,8 +130,12 @@ def _claims(test: ast.expr, holds: bool = True) -> Iterator[Check]:
             yield Check("~", left, right, _tolerances(test))
         case ast.Call(ast.Name("isinstance"), [left, right]):
             yield Check("is a", left, right)
-        case ast.Call(ast.Attribute(ast.Name("re")), [pattern, left, *_]):
-            yield Check("matches", left, pattern)
+        case ast.Call(ast.Attribute(ast.Name("re"), how), [pattern, left, *flags]):
+            yield Check("matches", left, as_search(pattern, how, [*flags, *test.keywords]))
+        case ast.Call(ast.Attribute(pattern, how), [left]) if last_name(pattern) == "compile":
+            yield Check("matches", left, as_search(pattern, how))
+        case ast.Call(args=[left, pattern]) if last_name(test).startswith("fnmatch"):
+            yield Check("matches", left, as_search(pattern, "glob"))
         case ast.Call(ast.Attribute(left, "startswith" | "endswith"), [part]):
             yield Check("has", left, part)
         case ast.Call(ast.Name("all"), [ast.GeneratorExp() | ast.ListComp() as each]):
@@ -149,7 +162,7 @@ def _of_call(call: ast.Call) -> Iterator[Check]:
     if _EXPECTS.fullmatch(name):
         yield Check("is a", _RAISED, args[0] if args else ast.Name("Exception"))
         if pattern := args[1] if "Regex" in name and args[1:] else keyword(call, "match"):
-            yield Check("matches", _RAISED, pattern)
+            yield Check("matches", _RAISED, as_search(pattern))
     elif op and args:
         yield from _compare(op, *args[: 1 if "None" in method else 2])
     elif method in ("True", "False", "_") and args:
@@ -157,7 +170,10 @@ def _of_call(call: ast.Call) -> Iterator[Check]:
     elif re.search("almost_?equal|close", method, re.I) and args[1:]:
         yield Check("~", args[0], args[1], _tolerances(call))
     elif "match_lines" in name and args:
-        yield from (Check("matches", owner, line) for line in getattr(args[0], "elts", args[:1]))
+        how, lines = "glob" if "fnmatch" in name else "match", getattr(args[0], "elts", args[:1])
+        yield from (Check("matches", owner, as_search(line, how)) for line in lines)
+    elif name == "match" and args:  # of what pytest.raises has caught
+        yield Check("matches", _RAISED, as_search(args[0]))
     elif mock := re.fullmatch(r"_(not_|any_)?(?:call|await)(?:ed)?(_once)?(_with)?", method):
         exact = mock[2] or mock[1] == "not_"
         times = ast.Constant(int(mock[1] != "not_"))
@@ -257,7 +273,9 @@ def _stands_for(home: Module, value: ast.AST) -> bool:
     if home.function_of(value):
         return text not in ("set()", "None", "False", "0") and "importorskip" not in text
     name = last_name(next(iter(getattr(parent, "targets", [])), None))
-    return home.is_test_code and name.isupper() and not calls(value)
+    return (
+        home.is_test_code and name.isupper() and (not calls(value) or last_name(value) == "compile")
+    )
 
 
 def _may_fail(module: Module, node: ast.AST) -> bool:

@@ -39,7 +39,7 @@ _RETRY_LIBRARY = re.compile(
 )
 _RETRY_NAME = re.compile(r"(^|_)(retry|retrying|retries|rerun|flaky)(_|$)", re.I)
 _MAY_HIDE = re.compile(
-    r"skip|fail|requir|only|disable|ignore|slow|unstable|broken|warn|\Bci$|^no", re.I
+    r"skip|fail|requir|only|disable|ignore|slow|long|unstable|broken|warn|\Bci$|^no", re.I
 )
 _TRIES = re.compile(r"(max_|num_|n_)?(retries|retry|retry_count|reruns|attempts|tries)", re.I)
 _DETAILS = {

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ast
 import builtins
-import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import IntEnum
-from fnmatch import fnmatchcase
 from itertools import product
 
 from .checks import MIRRORED, Check, is_literal
+from .patterns import covers
 from .project import CLOCKS
 from .syntax import last_name, line_of, names
 
@@ -60,6 +59,17 @@ def always_holds(check: Check) -> bool:
     return same or not words(check) or (check.op == "true" and isinstance(check.left, ast.Tuple))
 
 
+def is_bracketed(old: Check, checks: Iterable[Check]) -> bool:
+    """Whether `a == b` became `b <= a <= b`, with `b` read once before `a` and once after."""
+    ends = {
+        (_text(new.left), _text(new.right))[:: 1 if new.op == "<=" else -1]
+        for new in checks
+        if new.op in ("<=", ">=")
+    }
+    sides = (_text(old.left), _text(old.right))
+    return old.op == "==" and {sides, sides[::-1]} <= ends
+
+
 def _grew(number: Number, old: ast.expr, new: ast.expr, sign: int = 1) -> bool:
     was, now = number(old), number(new)
     if was is not None and now is not None:
@@ -86,9 +96,7 @@ def _covers(wide: ast.expr, narrow: ast.expr, op: str) -> bool:
         return known or b in (Exception, BaseException, Warning, object)
     match wide, narrow:
         case ast.Constant(str(now)), ast.Constant(str(was)) if op in ("has", "matches"):
-            with contextlib.suppress(re.error):
-                wild = op == "matches" and (fnmatchcase(was, now) or re.search(now, was))
-                return now in was or bool(wild)
+            return now in was if op == "has" else covers(now, was)
     return False
 
 

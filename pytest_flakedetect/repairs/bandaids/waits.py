@@ -51,6 +51,8 @@ def _pause(module: Module, call: ast.Call) -> ast.expr | None:
         return None
     if _SLEEP.fullmatch(name) or last_name(call) in _PAUSES:
         return given[0]
+    if last_name(call) == "deferLater" and given[1:] and not names(given[2:]):
+        return given[1]
     if name == "threading.Timer" and not names(given[1:]):
         return given[0]
     if name.startswith(("subprocess.", "os.system")):
@@ -135,6 +137,8 @@ def _limits_of(module: Module, call: ast.Call) -> Iterator[tuple[str, _Limit]]:
     given |= {k.arg or "": k.value for k in call.keywords}
     given = bound_arguments(call, found[1]) if found else given
     position = _POSITIONS.get(last_name(call), _POSITIONS.get(name))
+    if position is None and name.endswith("_timeout") and not name.startswith(("set", "get")):
+        position = 0
     if name == "get" and "True" not in map(ast.unparse, call.args[:1]):
         position = None  # a dict's get, not a queue's
     main = next((key for key in given if _LIMIT.search(key)), str(position))
@@ -239,6 +243,15 @@ def longer_timeouts(change: Change) -> Iterator[BandAid]:
             yield finding("timeout", module.path, line_of(function), detail, label == "marker")
 
 
+def _needs_no_tuning(module: Module, number: ast.Constant) -> bool:
+    """The pause of a poll, and the port 0 of an address."""
+    match module.parents[number]:
+        case ast.Tuple([ast.Constant(str()), ast.Constant(0)]):
+            return True
+        case parent:
+            return last_name(parent) == "sleep" and in_waiting_loop(module, number)
+
+
 def tuned_numbers(change: Change) -> Iterator[BandAid]:
     """The same test code with other digits, whatever they stand for."""
     for new in change.modules(change.new):
@@ -249,6 +262,7 @@ def tuned_numbers(change: Change) -> Iterator[BandAid]:
                     for node in change.nodes(side)
                     if isinstance(node, ast.Constant) and re.search(r"\d", str(node.value))
                     if not isinstance(side.parents[node], ast.Expr)
+                    if not _needs_no_tuning(side, node)
                 ]
                 for side in (old, new)
             )

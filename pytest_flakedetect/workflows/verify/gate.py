@@ -31,6 +31,8 @@ from pytest_flakedetect.workflows.verify.steps import Baseline
 
 DEFAULT_RUNS = 200
 MOST_RUNS = 4_000  # unless the user asks for more
+# With this many planted bugs caught, the scan's guess that a check may be weaker is dropped.
+_BUGS_TO_SETTLE_DOUBT = 5
 # Another test is blamed on the change once it fails 7 times of 7, and never in 7 on the base.
 _REPEATS = (2, 4)  # after the first run on each side
 
@@ -181,6 +183,8 @@ class Gate:
             self.say("planting bugs, to see that the tests still catch them")
             evidence.bugs_caught, lost = catching.compare(change, self.baselines, self.bugs)
             scan.add(evidence, lost, self._terms.allow)
+            if not lost and min(evidence.bugs_caught.values()) >= _BUGS_TO_SETTLE_DOUBT:
+                evidence.warnings = [w for w in evidence.warnings if w.kind != "weaker-assertion"]
 
     def _regressions(self, rerun: Rerun, candidate: Path, may_skip: bool) -> list[str]:
         rounds, losses = rerun.whole_rounds + rerun.follow_ups, partial(_losses, may_skip)

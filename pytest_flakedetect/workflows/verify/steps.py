@@ -113,6 +113,7 @@ def search_again(
         lab.plan,
         rounds=HASH_SEEDS_PER_WAVE if cause == HASH_SEED else 1,
         seed=lab.plan.seed + 1,
+        pinned_hash_seed=int(lab.plan.conditions(0)[HASH_SEED]),  # if it is not to vary
         provoked=tuple(name for name in lab.plan.provoked if name == cause),
     )
     project = replace(lab.project, suite=suite)
