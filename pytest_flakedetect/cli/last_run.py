@@ -69,9 +69,7 @@ def _read(history: History, run: Run) -> LastRun:
     name += f" at {commit[:7]}" if commit else ""
     if not run.details.get("shard"):
         return LastRun(name, history.findings(run.uid), [])
-    report = joint_report(
-        history, commit, run.provenance.fingerprint, "never", run.provenance.project
-    )
+    report = joint_report(history, commit, run.provenance.fingerprint, "never", run.provenance.project)
     return LastRun(name, report.findings, report.warnings)
 
 

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 import click
 
 from pytest_flakedetect import text
-from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.cli.printing import echo_lines
 from pytest_flakedetect.cli.project import (
     Command,
@@ -23,6 +22,7 @@ from pytest_flakedetect.cli.project import (
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History, is_url
+from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.history.evidence import Scope
 from pytest_flakedetect.history.scope import only_scope, scopes
 from pytest_flakedetect.nodeid import find_test
@@ -35,8 +35,8 @@ from pytest_flakedetect.team.scores import (
     LocalProject,
     Scoreboard,
     Thresholds,
-    Triage,
     ranked,
+    Triage,
 )
 from pytest_flakedetect.team.scores.formulas import DAY
 from pytest_flakedetect.team.scores.results import moment
@@ -56,9 +56,7 @@ def no_runs_in(path: str) -> str:
 def no_run_counts(path: str, filters: Filters) -> str:
     if filters.days or filters.branch:
         return "No run matches. Widen --days or --branch."
-    return (
-        f"The history {path} has no run of this project and branch. Try pytest --flake-detect=20."
-    )
+    return f"The history {path} has no run of this project and branch. Try pytest --flake-detect=20."
 
 
 def now() -> float:
@@ -72,14 +70,8 @@ def filter_options(command: Command) -> Command:
     days = click.option(
         "--days", type=click.IntRange(1, 100_000), metavar="N", help="Only the last N days."
     )
-    branch = click.option(
-        "--branch",
-        metavar="NAME",
-        help="Only this branch, or '*' for all. Default: the current one and its base.",
-    )
-    repo = click.option(
-        "--repo", metavar="NAME", help="Only this repository, or REPO:FOLDER for one of its roots."
-    )
+    branch = click.option("--branch", metavar="NAME", help="Only this branch, or '*' for all. Default: the current one and its base.")
+    repo = click.option("--repo", metavar="NAME", help="Only this repository, or REPO:FOLDER for one of its roots.")
     return days(branch(repo(command)))
 
 
@@ -159,9 +151,7 @@ def top(
     elif runs:
         echo_lines([Line(f"No flaky or failing test in {text.count(runs, 'run')}.")])
     elif not problems:
-        echo_lines(
-            [Line(no_run_counts(path, Filters(days, branch, repo)) if boards else no_runs_in(path))]
-        )
+        echo_lines([Line(no_run_counts(path, Filters(days, branch, repo)) if boards else no_runs_in(path))])
     if is_cut:
         echo_lines([Line(f"These are the worst {limit}. --limit lists more.")])
     echo_lines([*scoreboard.fix_first(sorted(problems, key=Problem.rank)), *notes])

@@ -6,8 +6,8 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
