@@ -123,3 +123,16 @@ def test_a_leak_that_the_first_one_was_hiding_is_fixed_too(shop):
     )
     assert fix(shop, "--apply").code == 0
     assert shop.pytest().code == 0
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ([], "Name one TEST, or use --all"),
+        (["test_victim", "--all"], "Name one TEST, or use --all"),
+        (["--all"], "pytest --flake-detect"),
+    ],
+)
+def test_what_to_fix_must_be_clear(shop, args, words):
+    result = shop.flakedetect("fix", *args)
+    assert (result.code, words in result.stderr) == (2, True), result.out

@@ -47,6 +47,30 @@ def test_verify_reruns_what_failed_on_the_base(still_leaks):
     assert (Outcome.FAILED in outcomes, bool(rerun.whole_rounds)) == (still_leaks, not still_leaks)
 
 
+def lab_failing_under(hash_seeds):
+    tests = {VICTIM: lambda process: process.conditions["hash-seed"] not in hash_seeds}
+    return lab_on(FakeEngine(tests), Plan(20, 0))
+
+
+def test_a_failure_that_only_moved_to_other_seeds_is_found_by_a_new_search():
+    (baseline,) = steps.reproduce(
+        [VICTIM], [], lab_failing_under({Plan(20, 0).conditions(0)["hash-seed"]})
+    )
+    assert reruns.rerun([baseline], {VICTIM: 8}, False, [], lab_failing_under(())).relapses == []
+    moved = lab_failing_under({Plan(5, 1).conditions(2)["hash-seed"]})
+    rerun = reruns.rerun([baseline], {VICTIM: 8}, False, [], moved)
+    assert (rerun.failing, [each.finding.cause for each in rerun.relapses]) == ([], ["hash-seed"])
+
+
+@pytest.mark.parametrize("still_leaks", [False, True])
+def test_a_victim_whose_polluter_was_fixed_is_not_searched_for_long(still_leaks):
+    (known,) = why(lab_with(leaks=True), VICTIM, [], Plugins()).findings
+    lab = lab_with(still_leaks)
+    (baseline,) = steps.reproduce([VICTIM], [], lab, [known])
+    assert (baseline.is_gone, bool(baseline.failing)) == (not still_leaks, still_leaks)
+    assert still_leaks or len(lab.engine.jobs) < 20
+
+
 @pytest.mark.parametrize("leaks", [False, True])
 def test_bisect_repeats_on_another_commit_what_failed_on_the_bad_one(leaks):
     _, learned, on_bad = study("test_victim", [], lab_with(leaks=True))

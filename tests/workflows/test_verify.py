@@ -128,6 +128,7 @@ def test_a_signal_gives_no_verdict_and_leaves_no_process_or_folder(repo, name, n
         """,
     )
     repo.commit()
+    repo.write("notes.py", "")
 
     def wait_for(condition):
         deadline = time.monotonic() + 60
@@ -163,7 +164,31 @@ def test_a_base_that_moved_on_is_pointed_out(repo):
 
 @pytest.mark.slow
 def test_a_test_that_never_fails_is_not_reproduced(repo):
+    really_fix(repo)
     assert verify(repo, test="test_polluter")["verdict"] == "not-reproduced"
+
+
+def test_if_nothing_differs_that_is_said_before_any_test_runs(repo):
+    repo.write("conftest.py", "import script\nscript.count('starts')\n")
+    head = repo.commit()
+    result = repo.flakedetect("verify", "test_victim")
+    assert (result.code, repo.counter("starts")) == (1, 0)
+    assert f"nothing differs from {head[:7]}" in result.out
+
+
+def test_a_clean_branch_is_compared_with_its_merge_base(repo):
+    fork = repo.git("rev-parse", "HEAD")
+    repo.write("later.py", "")
+    repo.commit()
+    repo.git("checkout", "-q", "-b", "fix", fork)
+    really_fix(repo)
+    repo.commit()
+    repo.write("report.xml", "")
+    result = repo.flakedetect("verify", "--scan-only", "--json")
+    assert (result.json()["base"], result.json()["files"]) == (fork, ["report.xml", "test_a.py"])
+    assert f"the base is {fork[:7]}, where HEAD left main" in result.stderr
+    repo.write("app.py", APP + "\n# more\n")
+    assert repo.flakedetect("verify", "--scan-only", "--json").json()["base"] != fork
 
 
 @pytest.mark.slow

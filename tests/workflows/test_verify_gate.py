@@ -1,5 +1,7 @@
 """What the reruns of verify refuse."""
 
+from datetime import datetime, timedelta, timezone
+
 import pytest
 from gates import open_bench
 from support import Project
@@ -58,6 +60,25 @@ def test_a_band_aid_is_refused_though_every_rerun_passes(bench):
     evidence = bench.judge({"test_b.py": skipped})
     places = [(each.kind, each.file, each.line) for each in evidence.band_aids]
     assert (evidence.verdict, places) == ("band-aid", [("skip", "test_b.py", 3)])
+
+
+def test_a_valid_quarantine_is_no_fix(bench):
+    until = datetime.now(timezone.utc).date() + timedelta(days=3)
+    marker = f"import pytest\n@pytest.mark.quarantine(until='{until}')\ndef "
+    evidence = bench.judge({"test_a.py": VICTIM.replace("def ", marker)})
+    assert (evidence.verdict, [each.kind for each in evidence.band_aids]) == ("band-aid", ["skip"])
+
+
+@pytest.mark.slow
+def test_a_patch_that_no_scan_can_fault_must_still_catch_bugs(project):
+    victim = "import app\ndef test_victim(monkeypatch):\n    assert app.price() == '1 USD'\n"
+    app = APP + "def price():\n    return str(rate * 1) + ' ' + settings['currency']\n"
+    mocked = victim.replace(":\n", ":\n    monkeypatch.setattr(app, 'price', lambda: '1 USD')\n")
+    with prepare(project, {"app.py": app, "test_a.py": victim, "test_b.py": POLLUTER}) as bench:
+        evidence = bench.judge({"test_a.py": mocked})
+    (found,) = evidence.band_aids
+    assert (evidence.verdict, found.kind, found.line) == ("band-aid", "weaker-assertion", 2)
+    assert found.detail.startswith("test_victim no longer fails when app.py:4 has")
 
 
 def test_a_fix_that_breaks_another_test_is_not_proven_but_an_old_failure_is_no_objection(bench):

@@ -77,6 +77,22 @@ def test_bad_input_is_explained(repo, args, words):
     assert (result.code, words in result.stderr) == (2, True), result.out
 
 
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ('\n    until="2027-01-08",\n    reason="flaky",\n', 0),
+        ('until="2026-12-31"', 1),
+        ('until="2030-01-01"', 1),
+        ('reason="flaky"', 1),
+    ],
+)
+def test_only_a_valid_dated_quarantine_passes_the_hook(repo, arguments, code):
+    marker = f"import pytest\n@pytest.mark.quarantine({arguments})\ndef test_total"
+    repo.write("tests/test_a.py", TESTS.replace("def test_total", marker))
+    result = scan(repo, "--base=HEAD", env={"FLAKEDETECT_TODAY": "2027-01-01"})
+    assert (result.code, "is no fix" in result.out) == (code, not code)
+
+
 DIFF = "--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x = 1\n+x = 'é'\n"
 
 

@@ -25,7 +25,7 @@ from pytest_flakedetect.repairs.edits import (
     sorted_listing,
     temporary_path,
 )
-from pytest_flakedetect.repairs.faults import CODE, TEST
+from pytest_flakedetect.repairs.faults import CODE, TEST, Fault
 from pytest_flakedetect.repairs.flake import Flake
 
 Repair = Callable[[Flake], Iterator[Editor]]
@@ -49,10 +49,12 @@ _REPAIRS: dict[tuple[str | None, str | None], tuple[Repair, ...]] = {
 }
 
 
-def patches(flake: Flake, side: str | None) -> Iterator[dict[str, bytes]]:
+def patches(flake: Flake, fault: Fault) -> Iterator[dict[str, bytes]]:
     """The new text of a file, for each way. Only files on the side that is at fault are edited."""
-    for repair in _REPAIRS.get((side, flake.finding.cause), ()):
+    for repair in (
+        _REPAIRS.get((fault.side, flake.finding.cause), ()) if fault.suits_repairs else ()
+    ):
         with contextlib.suppress(NoRepair, InputError):  # the second, if an edit does not parse
             for editor in repair(flake):
-                if flake.in_tests(editor.source.name) == (side == TEST):
+                if flake.in_tests(editor.source.name) == (fault.side == TEST):
                     yield {editor.source.name: editor.finished()}

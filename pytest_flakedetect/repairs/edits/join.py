@@ -34,6 +34,13 @@ def _kind(value: ast.AST | None, functions: list[Function]) -> str | None:
     return STARTS.get(last_name(value))
 
 
+def _started(value: ast.expr | None) -> ast.expr | None:
+    match value:
+        case ast.Call(ast.Attribute(owner, "start")):
+            return owner
+    return None
+
+
 def _waits(spot: Spot, functions: list[Function]) -> tuple[list[str], list[tuple[ast.expr, str]]]:
     """The lines that wait, and the edits that keep what the test has thrown away."""
     lines: list[str] = []
@@ -42,7 +49,18 @@ def _waits(spot: Spot, functions: list[Function]) -> tuple[list[str], list[tuple
     for statement in (each for each in spot.earlier if each not in repeated):
         unnamed = statement.value if isinstance(statement, ast.Expr) else None
         name, value = assigned(statement) or ("", unnamed)
-        if kind := _kind(value, functions):
+        started = _started(value)
+        if value and started and _kind(started, functions) == "thread":  # Thread(...).start()
+            name, source = (
+                unused_name(spot.function, "thread") + "_" * len(keeps),
+                spot.editor.source,
+            )
+            gap = source.newline_near(value.lineno) + source.indent(value.lineno)
+            keeps.append((value, f"{name} = {spot.editor.text(started)}{gap}{name}.start()"))
+            lines.append(f"{name}.join()")
+        elif started and f"{ast.unparse(started)}.join()" in lines:
+            continue
+        elif kind := _kind(value, functions):
             if not name and isinstance(statement, ast.Expr):
                 name = unused_name(spot.function, kind) + "_" * len(keeps)
                 keeps.append((statement.value, f"{name} = {spot.editor.text(statement.value)}"))
@@ -51,14 +69,6 @@ def _waits(spot: Spot, functions: list[Function]) -> tuple[list[str], list[tuple
             items = value.elts if isinstance(value, ast.List) else [value.elt]
             if items and (kind := _kind(items[0], functions)):
                 lines += [f"for {kind} in {name}:", f"\t{_WAITS[kind].format(kind)}"]
-        elif isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
-            made = value.func.value  # as in Thread(...).start()
-            if value.func.attr == "start" and _kind(made, functions) == "thread":
-                name = unused_name(spot.function, "thread") + "_" * len(keeps)
-                source = spot.editor.source
-                gap = source.newline_near(value.lineno) + source.indent(value.lineno)
-                keeps.append((value, f"{name} = {spot.editor.text(made)}{gap}{name}.start()"))
-                lines.append(f"{name}.join()")
     return lines, keeps
 
 

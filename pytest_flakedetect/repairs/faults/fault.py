@@ -11,6 +11,7 @@ CODE: Final = "code"
 class Fault(NamedTuple):
     side: str | None  # None where the evidence does not tell
     evidence: str
+    suits_repairs: bool = True  # if not, the usual repairs of its cause would only hide it
 
 
 UNTOLD = Fault(None, "nothing shows whether the test expects too much or the code is wrong")

@@ -91,5 +91,5 @@ def fault(flake: Flake) -> Fault:
         places = " and ".join(dict.fromkeys(lines))
         return Fault(CODE, f"workers race at {places}, and no wait in the test helps")
     if flake.in_tests(where) and (sleep_of(flake.at(where).statement) or not flake.covered_code()):
-        return Fault(TEST, f"it relies on how long its own line {where} takes")
+        return Fault(TEST, f"it relies on how long its own line {where} takes", suits_repairs=False)
     return UNTOLD

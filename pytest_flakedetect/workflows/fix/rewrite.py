@@ -34,7 +34,7 @@ class Rewriter:
         """Trees to judge. A patch that cures one place and shows another is built on."""
         tree, flake = self._gate.base, self._flake
         for _ in range(MOST_PLACES):
-            for files in edits.patches(flake, self.fault.side) if flake else ():
+            for files in edits.patches(flake, self.fault) if flake else ():
                 if not (candidate := tree_with(self._gate, tree, files)):
                     continue
                 yield candidate
@@ -43,7 +43,8 @@ class Rewriter:
                     if fault.side == CODE != self.fault.side:  # the test's fault was hiding it
                         self.fault = fault
                         return
-                    if fault.side == self.fault.side and _checks_left(left) < _checks_left(flake):
+                    is_further = _checks_left(left) < _checks_left(flake)
+                    if is_further and fault.side == self.fault.side and fault.suits_repairs:
                         tree, flake = candidate, left
                         break
             else:
