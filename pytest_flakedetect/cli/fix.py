@@ -29,7 +29,7 @@ from pytest_flakedetect.cli.verify import (
 )
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.workspace import Workspace
-from pytest_flakedetect.model import TROUBLED, Finding, sentences
+from pytest_flakedetect.model import TROUBLED, Finding, Verdict, sentences
 from pytest_flakedetect.quarantine import changes
 from pytest_flakedetect.reports import fix_result, json_report, proof, wording
 from pytest_flakedetect.reports.replay_command import command
@@ -106,7 +106,8 @@ def _last_findings(log: VerificationLog) -> list[Finding]:
     for warning in run.warnings:
         say(f"warning: {warning}")
     # A test that always fails, for no cause that an experiment has shown, is no flake.
-    findings = [f for f in run.findings if f.verdict in TROUBLED and f.cause]
+    findings = [f for f in run.findings if f.verdict in TROUBLED]
+    findings = [f for f in findings if f.cause or f.verdict is not Verdict.BROKEN]
     say(f"{run.name} has {text.count(len(findings), 'finding')}")
     return findings
 

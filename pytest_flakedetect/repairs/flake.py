@@ -100,6 +100,14 @@ class Flake:
         function = (editor := self.editor(file)).function(name)
         return Spot(editor, name, function, function.body[-1])
 
+    def passes_after(self, spot: Spot, code: str) -> bool:
+        """With this just before the statement. It shares its line, as conditions name lines."""
+        editor, statement = spot.editor, spot.statement
+        if not isinstance(statement, ast.Assert | ast.Expr | ast.Assign):
+            return False
+        editor.replace(statement, f"{code}; {editor.text(statement)}")
+        return self.passes_with({spot.file: editor.finished()})
+
     @cached_property
     def _covered(self) -> list[tuple[str, Function]]:
         found = []

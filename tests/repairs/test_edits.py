@@ -20,7 +20,7 @@ class Case:
     def __init__(self, root):
         self.root = root
 
-    def __call__(self, cause, test, code="", value="x", control="", waiting_helps=True, **more):
+    def __call__(self, cause, test, code="", value="x", control="", trial_passes=True, **more):
         files = {"test_a.py": test, "app.py": code, **more.pop("files", {})}
         marks, newline = {}, more.pop("newline", "\n")
         for name, text in files.items():
@@ -43,7 +43,7 @@ class Case:
         everything = dict.fromkeys(("test_a.py", "app.py"), range(99))
         control = Conditions({cause: control})
         flake = Flake(
-            self.root, finding, failure, control, lambda: everything, lambda _: waiting_helps
+            self.root, finding, failure, control, lambda: everything, lambda _: trial_passes
         )
         fault = whose_fault(flake)
         self.fault, self.patches = fault.side, list(edits.patches(flake, fault))
@@ -166,13 +166,13 @@ MANY = "workers = [Thread(target=meter.hit) for _ in range(4)]"
 )
 def test_a_race_that_is_not_surely_the_tests_gets_no_patch(case, lines, code, helps, notes, side):
     test = a_test(*lines, "assert meter.hits == 4  # fails")
-    case("timing", test, code, waiting_helps=helps, notes=notes)
+    case("timing", test, code, trial_passes=helps, notes=notes)
     assert (case.fault, case.patches) == (side, [])
 
 
 def test_a_sleep_that_runs_over_is_not_taken_away(case):
     test = a_test("time.sleep(0.05)  # where", "assert not log  # fails")
-    assert (case("timing", test, waiting_helps=False).fault, case.patches) == ("test", [])
+    assert (case("timing", test, trial_passes=False).fault, case.patches) == ("test", [])
 
 
 @pytest.mark.parametrize(
@@ -316,7 +316,7 @@ def test_a_zone_is_pinned_and_put_back(case, make, project):
 
 
 def test_code_that_promises_utc_keeps_its_test(case):
-    code = 'def epoch(moment):\n    """The moment is in UTC."""\n    return moment.timestamp()  # where'
+    code = 'def epoch(moment):\n    """In UTC."""\n    return moment.timestamp()  # where'
     case("time-zone", a_test("assert epoch(datetime(1970, 1, 2)) == 1  # fails"), code)
     assert (case.fault, case.patches) == ("code", [])
 
@@ -374,3 +374,5 @@ def test_code_that_names_no_encoding_gets_one(case):
 def test_garbage_is_collected_before_the_first_reading(case):
     case("garbage-collection", a_test("f()", "was = used()", "assert used() == was  # fails"))
     assert "f()\n    gc.collect()\n    was = used()" in case.text
+    case("garbage-collection", a_test("assert f()  # fails"), trial_passes=False)
+    assert (case.fault, case.patches) == (None, [])

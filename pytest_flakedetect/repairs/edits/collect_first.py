@@ -10,8 +10,7 @@ from pytest_flakedetect.repairs.statements import sources
 
 
 def repair(flake: Flake) -> Iterator[Editor]:
-    for reading in (0, -1):  # the last is for a test that expects something to be gone
-        spot = flake.failing()
-        readings = [*sources(spot.statement, spot.earlier), spot.statement]
-        spot.editor.insert_before(readings[reading], [f"{spot.editor.name('gc', '.collect')}()"])
-        yield spot.editor
+    spot = flake.failing()
+    first = [*sources(spot.statement, spot.earlier), spot.statement][0]
+    spot.editor.insert_before(first, [f"{spot.editor.name('gc', '.collect')}()"])
+    yield spot.editor

@@ -12,6 +12,7 @@ from pytest_flakedetect.repairs.editor import NoRepair
 from pytest_flakedetect.repairs.faults import moments, orders, races
 from pytest_flakedetect.repairs.faults.fault import CODE, TEST, UNTOLD, Fault
 from pytest_flakedetect.repairs.flake import Flake
+from pytest_flakedetect.repairs.statements import sources
 
 __all__ = ["CODE", "TEST", "UNTOLD", "Fault", "whose_fault"]
 
@@ -50,12 +51,21 @@ def _variable(flake: Flake) -> Fault:
 
 
 def _garbage(flake: Flake) -> Fault:
-    return Fault(TEST, "what it checks depends on when garbage is collected")
+    """Code that loses an object which it still needs fails all the more for a collection."""
+    spot = flake.failing()
+    first = [*sources(spot.statement, spot.earlier), spot.statement][0]
+    if flake.passes_after(spot._replace(statement=first), "__import__('gc').collect()"):
+        return Fault(
+            TEST, f"it counts garbage: with a collection before {spot.place(first)} it passes"
+        )
+    return UNTOLD
 
 
 def _network(flake: Flake) -> Fault:
     ports = set(re.findall(r"\b\d{4,5}\b", flake.value))
-    if ports & set(re.findall(r"\d+", flake.test().editor.source.text)):
+    where = flake.finding.where
+    spot = flake.at(where) if flake.in_tests(where) else flake.test()
+    if ports & set(re.findall(r"\d+", spot.editor.source.text)):
         return Fault(TEST, f"it names the fixed port {min(ports)}")
     return UNTOLD
 

@@ -22,17 +22,9 @@ _MANY = ast.ListComp | ast.SetComp | ast.GeneratorExp | Loop
 
 
 def _passes_after_waiting(flake: Flake, spot: Spot) -> bool:
-    """The pause goes on an existing line, since the conditions name lines by number."""
-    editor, statement = spot.editor, spot.statement
-    if call := sleep_of(statement):
-        editor.replace(call.args[0], f"{_MORE_SECONDS} + ({editor.text(call.args[0])})")
-    elif isinstance(statement, ast.Assert | ast.Expr | ast.Assign):
-        is_async = isinstance(spot.function, ast.AsyncFunctionDef)
-        module = "await __import__('asyncio')" if is_async else "__import__('time')"
-        editor.replace(statement, f"{module}.sleep({_MORE_SECONDS}); {editor.text(statement)}")
-    else:
-        return False
-    return flake.passes_with({spot.file: editor.finished()})
+    is_async = isinstance(spot.function, ast.AsyncFunctionDef)
+    module = "await __import__('asyncio')" if is_async else "__import__('time')"
+    return flake.passes_after(spot, f"{module}.sleep({_MORE_SECONDS})")
 
 
 def _looks_too_early(flake: Flake) -> Fault | None:

@@ -89,9 +89,10 @@ class Fixer:
     def _fix(self, tree: Path, terms: Terms, known: Sequence[Finding], own_first: bool) -> Fix:
         gate = self._gate(tree, terms, known)
         (baseline,) = gate.baselines
+        agent = {"tries": 0, "left_out": {}} if self.agent else None
         if not baseline.failing:  # no patch could be verified
-            return Fix(baseline)
-        rewriter, found, agent = Rewriter(gate), None, None
+            return Fix(baseline, agent=agent)
+        rewriter, found = Rewriter(gate), None
         if own_first:
             origin = Origin.ELSEWHERE if self.pull_request_base else Origin.FIX
             proposals = chain(repair.proposals(gate), rewriter.proposals())

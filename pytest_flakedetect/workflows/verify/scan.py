@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_flakedetect import nodeid
 from pytest_flakedetect.checkout.source.file import Source
+from pytest_flakedetect.checkout.source.roles import TEST_FILE
 from pytest_flakedetect.checkout.vcs.copies import files_under
 from pytest_flakedetect.lab.patches import Patch, content
 from pytest_flakedetect.quarantine.policy import Policy, assess
@@ -70,7 +71,7 @@ def edited_tests(changes: Changes) -> list[str]:
     return [test for old, new in sides for test in old if old[test] != new.get(test)]
 
 
-def find_in_source(name: str, roots: Iterable[Path]) -> str:
+def find_in_source(name: str, roots: Sequence[Path]) -> str:
     """Without collecting. An id in a file that exists is trusted: the test may be inherited."""
     file, wanted = nodeid.file_of(name), nodeid.function_of(name)
     known: set[str] = set()
@@ -81,6 +82,9 @@ def find_in_source(name: str, roots: Iterable[Path]) -> str:
             data = content(root / path) or b""
             if os.fsencode(nodeid.short_name(wanted)) in data or wanted in path:
                 known.update(_tests_in(path, data))
+    if not known:  # a slip of the keys, for which near matches are worth reading every file
+        files = ((root, f) for root in roots for f in files_under(root) if TEST_FILE.search(f))
+        known = {test for root, path in files for test in _tests_in(path, content(root / path))}
     return nodeid.find_test(wanted, known, "in the source")
 
 

@@ -2,6 +2,8 @@
 
 The bug replaces the code of functions that are already imported, so each run can be a fork, and no
 file changes. It reads its orders anew for each test, from the file that `ORDERS` names.
+
+PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
