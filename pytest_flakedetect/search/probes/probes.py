@@ -29,12 +29,18 @@ from pytest_flakedetect.model import (
 )
 from pytest_flakedetect.search.probes.leads import Leads
 from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
-from pytest_flakedetect.search.probes.provoked import MOST_VALUES, ProvokedCauses, ProvokedRun
+from pytest_flakedetect.search.probes.provoked import (
+    MOST_VALUES,
+    ProvokedCauses,
+    ProvokedRun,
+    sort_of,
+)
 from pytest_flakedetect.search.probes.races import Races, survey
 from pytest_flakedetect.search.probes.watching import usual_conditions, watch
 from pytest_flakedetect.search.rounds.controls import mostly_failed
 from pytest_flakedetect.search.rounds.failing_fixtures import FailingFixtures
 from pytest_flakedetect.search.rounds.garbage import is_complaint
+from pytest_flakedetect.search.rounds.lanes import open_lanes
 
 # The rest of a connected test's further runs is kept for proving what the probes show.
 PROBES_SHARE_OF_RATION = 0.4
@@ -51,7 +57,7 @@ class Probes:
         self.provoked_runs: dict[str, list[ProvokedRun]] = {}
         self.proved: dict[str, Difference] = {}  # of the tests that only provoking made differ
         self.done: list[Probe] = []
-        self.has_run = False
+        self.has_run = self._in_lanes = False
         self._fixtures = fixtures
         self._plan = lab.plan
         self._planner: Planner | None = None
@@ -71,7 +77,7 @@ class Probes:
         With `seconds`, all probes are tried that fit into that time, and not only the likeliest.
         """
         lab, counts, status = self._lab, self.counts, self._lab.progress.status
-        self.has_run = True
+        self.has_run, self._in_lanes = True, not others
         if deadline := lab.deadline_in(seconds):
             # The end of the time is kept for checking leads, without which they do not count.
             reserve = min(0.3 * (deadline - time.monotonic()), 4 * lab.engine.start_seconds)
@@ -124,6 +130,8 @@ class Probes:
         lab = self._lab
         probes, self.counts.possible = planner.choose(races, lab.memory.probes_done(), everything)
         self.counts.planned = len(probes)
+        if self._in_lanes:
+            open_lanes(lab, sum(lab.costs.of(probe.job) for probe in probes))
         with contextlib.suppress(OutOfBudget):
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if self._is_open(probe)]
@@ -177,13 +185,14 @@ class Probes:
     def _is_open(self, probe: Probe) -> bool:
         leads = self.leads
         if probe.kind is Kind.PROVOKED:
-            return any(self._failures(test, probe.factor) < MOST_VALUES for test in probe.tests)
+            return any(self._failures(test, probe) < MOST_VALUES for test in probe.tests)
         return any(leads.is_clean(test) or leads.is_broken(test) for test in probe.tests)
 
-    def _failures(self, test: str, factor: str) -> int:
+    def _failures(self, test: str, probe: Probe) -> int:
         """How many values are waiting to be proved, on a test that has only passed so far."""
         runs = self.provoked_runs.get(test, ()) if self.leads.is_clean(test) else ()
-        return sum(run.factor == factor and bool(run.execution.failure) for run in runs)
+        failed = [sort_of(run.factor, run.setup) for run in runs if run.execution.failure]
+        return failed.count(sort_of(probe.factor, probe.setup))
 
     def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
         self._discount_strays(result)
