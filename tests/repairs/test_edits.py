@@ -239,7 +239,7 @@ STAMP = "def stamp(n):\n    return time.time()"
             ["assert day <= stamp(1) <= date.today()"],
         ),
         (
-            ["got = stamp(1)", "self.assertEqual(int(time.time()), got)  # fails"],
+            ["got = stamp(1)", "self.assertAlmostEqual(int(time.time()), got)  # fails"],
             STAMP,
             ["earliest = int(time.time())", "self.assertTrue(earliest <= got <= int(time.time()))"],
         ),

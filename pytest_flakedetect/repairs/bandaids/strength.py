@@ -67,7 +67,7 @@ def is_bracketed(old: Check, checks: Iterable[Check]) -> bool:
         if new.op in ("<=", ">=")
     }
     sides = (_text(old.left), _text(old.right))
-    return old.op == "==" and {sides, sides[::-1]} <= ends
+    return old.op in ("==", "~") and {sides, sides[::-1]} <= ends
 
 
 def _grew(number: Number, old: ast.expr, new: ast.expr, sign: int = 1) -> bool:

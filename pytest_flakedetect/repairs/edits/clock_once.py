@@ -37,6 +37,8 @@ def repair(flake: Flake) -> Iterator[Editor]:
     spot = flake.failing()
     editor, function = spot.editor, spot.function
     readings, takers = clock_readings(function.body), list(_takers(flake, spot))
+    if not takers and clock_readings([function for _, function in flake.covered_code()]):
+        return  # the code would go on reading for itself
     pairs = filter(None, map(assigned, editor.source.tree.body))
     constants = [n for n, v in pairs if v in clock_readings(v) and n in variables(function)]
     is_one_kind = len(set(map(ast.dump, readings))) == 1
