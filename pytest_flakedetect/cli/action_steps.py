@@ -78,8 +78,9 @@ class Job:
         if not self.event.from_fork:
             self._sync()
             if number := self.event.pull_request:
+                job = f"{os.environ.get('GITHUB_WORKFLOW')} {os.environ.get('GITHUB_JOB')}"
                 with _only_warning(), self._github() as github:
-                    comments.comment(github, number, results, patches, self._name)
+                    comments.comment(github, number, results, patches, self._name, job)
         return results.fails
 
     def look_after_branch(self, pull_requests: bool, max_open: int) -> bool:

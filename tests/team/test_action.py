@@ -196,7 +196,7 @@ def test_a_teams_week(team):
     assert shown["diagnosis"]["culprits"] == ["test_europe.py::test_price_in_euros"]
     assert "test_price_in_dollars" in clone.pytest("-m", "known_flaky", "--co", "-q").stdout
     race = clone.flakedetect("show", "test_export", "--branch=export", "--json").json()
-    assert race["diagnosis"]["cause"] == "timing"
+    assert race["cause"] == "timing"
 
     # The weekend: the repair is merged, and its issue is closed and stays so.
     team.git("update-ref", "refs/heads/main", repair["head"]["ref"])
@@ -226,7 +226,7 @@ def test_a_fork_writes_nothing_and_its_summary_carries_the_finding(team):
     assert (team.github.requests, team.git("for-each-ref", HISTORY)) == ([], "")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_expired_quarantine_fails_a_pull_request_in_its_own_matrix_job(team):
     team.push({"test_slow.py": quarantined(days=-2)})
     team.push({"README.md": "words\n"}, "docs")

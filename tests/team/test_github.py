@@ -265,7 +265,9 @@ def test_issues_come_from_a_local_history_without_a_token(project, github):
     ]
     assert github.requests == []
     found = sections(issue["body"])
-    assert found["Flaky Tests"] == "- `test_a.py::test_second`: failed in 1/3 runs (33%)"
+    counts, state, _ = found["Flaky Tests"].splitlines()
+    assert counts == "- `test_a.py::test_second`: failed in 1/3 runs (33%)"
+    assert state.startswith("  - State: flaky.")
     assert "assert 2 != 2" in found["Sample Failure Output"]
     assert found["Affected Versions"] == "- `py-oldest`"
     assert "GITHUB_TOKEN" in run(project, "issues", code=2, env={"GITHUB_TOKEN": ""}).stderr
@@ -286,7 +288,8 @@ def test_a_detected_cause_and_its_replay_are_added(project, github):
     past = Past(project.root / ".flakedetect/history.db")
     with past.history:
         rounds = [trace({victim: mark}, Purpose.ROUND) for mark in ".F"]
-        past.run(*rounds, kind="detect", findings=[found], repo="project")  # named by its folder
+        # The repository is named by its folder.
+        past.run(*rounds, kind="detect", findings=[found], repo="project", branch="trunk")
     (issue,) = run(project, "issues", "--dry-run", "--json").json()["issues"]
     flaky = sections(issue["body"])["Flaky Tests"]
     assert "fails after test_a.py::test_polluter" in flaky

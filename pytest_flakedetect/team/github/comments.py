@@ -24,10 +24,18 @@ def marker(subject: str) -> str:
 
 
 def comment(
-    github: GitHub, number: int, results: Results, patches: Mapping[str, str], name: str = ""
+    github: GitHub,
+    number: int,
+    results: Results,
+    patches: Mapping[str, str],
+    name: str = "",
+    job: str = "",
 ) -> Commented:
-    """A pull request that needs no attention gets no comment, unless it has one already."""
-    mark, path = marker(f"comment {name}"), f"/issues/{number}/comments"
+    """A pull request that needs no attention gets no comment, unless it has one already.
+
+    Each `name` and `job` has its own, or a clean job would call another's finding fixed.
+    """
+    mark, path = marker(f"comment {job} {name}"), f"/issues/{number}/comments"
     with github.service.expecting_its_format():
         earlier = _ours(github, path, mark)
         if earlier is None and not results.needs_attention:
