@@ -60,7 +60,7 @@ def merge_base(
         unmet = dependencies.unmet(_manifests(files, commit, top), top)
         dropped = [_from(config.rootpath, each.path) for each in files if not each.path.exists()]
         yield Base(
-            f"{commit[:7]} on {ref}",
+            commit[:7] if commit.startswith(ref) else f"{commit[:7]} on {ref}",
             partial(copies.lab, commit),
             change,
             cannot_run=f"its dependencies differ: it needs {unmet}" if unmet else "",

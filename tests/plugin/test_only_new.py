@@ -28,9 +28,7 @@ FRAGILE = """
         assert today.replace(year=today.year + 1)
 """
 SOUND = "import pytest\n@pytest.mark.parametrize('n', range(12))\ndef test_sound(n): pass\n"
-both_ways = pytest.mark.parametrize(
-    "history", [False, pytest.param(True, marks=pytest.mark.long)], ids=["no-history", "history"]
-)
+both_ways = pytest.mark.parametrize("history", [False, True], ids=["no-history", "history"])
 
 
 def pull_request(project, base, change, history=False, nightly=()):
@@ -59,7 +57,7 @@ def standing(result, name):
     return entry["verdict"], entry["new"], entry["fails_run"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both_ways
 def test_a_new_polluter_of_a_test_that_was_flaky_already_fails(project, history):
     pull_request(project, {"test_price.py": PRICE}, {"test_a_vat.py": POLLUTER}, history)
@@ -69,7 +67,7 @@ def test_a_new_polluter_of_a_test_that_was_flaky_already_fails(project, history)
     assert "your new test_vat breaks 1 test whenever it runs before test_price" in result.out
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both_ways
 def test_a_known_flake_that_now_fails_far_more_often_fails(project, history):
     worse = PRICE.replace('count("price") % 7', 'count("price") % 11 == 0')
@@ -81,18 +79,18 @@ def test_a_known_flake_that_now_fails_far_more_often_fails(project, history):
 
 
 @pytest.mark.slow
-@both_ways
+@pytest.mark.parametrize("history", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_renaming_a_test_file_passes(project, history):
     renamed = {"test_price.py": None, "shop/test_prices.py": PRICE}
     pull_request(project, {"test_price.py": PRICE}, renamed, history)
-    result = gate(project)
+    result = project.detect(8, *GATE)
     assert (result.code, standing(result, "test_price")) == (0, ("flaky", False, False)), result.out
     assert standing(result, "test_sound[0]") == ("passed", None, False)
     assert (project.git("status", "--porcelain"), list(project.outside.glob("tmp/*"))) == ("", [])
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("history", [False, True])
+@both_ways
 def test_a_readme_change_stacked_on_the_branch_that_brought_a_flake_passes(project, history):
     pull_request(project, {}, {"test_price.py": PRICE}, history)
     project.git("checkout", "-qb", "stacked")
@@ -105,7 +103,7 @@ def test_a_readme_change_stacked_on_the_branch_that_brought_a_flake_passes(proje
     assert (to_main.code, "new: the base has no such test" in to_main.out) == (1, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both_ways
 def test_a_readme_change_passes_with_an_old_broken_and_an_old_fragile_test(project, history):
     options = ("--flake-vary=order", "--flake-provoke=clock", "--flake-fail-on=fragile")
@@ -148,7 +146,7 @@ def test_the_report_speaks_to_the_author_of_a_polluter(project):
     assert (victim["explanation"][0], victim["group"]) == (blame, "test_cart.py::test_0")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @both_ways
 def test_a_quarantined_test_that_the_change_breaks_outright_fails(project, history):
     project.env["FLAKEDETECT_TODAY"] = "2027-01-01"
@@ -164,7 +162,7 @@ def test_a_quarantined_test_that_the_change_breaks_outright_fails(project, histo
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("history", [False, True])
+@both_ways
 @pytest.mark.parametrize("trouble", ["shallow", "needs a package", "pins another version"])
 def test_where_the_base_cannot_run_the_history_decides_and_says_so(project, history, trouble):
     old_package = project.outside / "old_package.py"
@@ -218,6 +216,17 @@ def test_a_shared_fixture_that_fails_at_the_base_too_is_old(project):
     pull_request(project, base, {"README.md": "The shop\n"})
     result = gate(project, rounds=2)
     assert (result.code, [each["new"] for each in result.report["shared_failures"]]) == (0, [False])
+
+
+@pytest.mark.long
+def test_a_collision_between_workers_is_tried_in_two_workers_at_the_base(project):
+    test = "def test_collides(worker_id): assert worker_id != 'gw1'\n"
+    pull_request(project, {"test_port.py": test}, {"README.md": "The shop\n"})
+    project.plugins.append("xdist")
+    result = project.detect(
+        4, "--flake-only-new", "--flake-fail-on=fragile", "--flake-vary=order", "-n2"
+    )
+    assert (result.code, "fails in the same way at the base" in result.out) == (0, True), result.out
 
 
 def test_a_run_with_no_finding_never_starts_the_base(project):

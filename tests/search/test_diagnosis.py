@@ -74,7 +74,7 @@ def test_cases_of_one_function_that_fail_alike_are_described_once(project):
     result = project.detect(2, "--flake-vary=order", "--tb=no", probes=True)
     assert result.out.count("FRAGILE test_a.py::test_uses_up[") == 3
     assert result.out.count("all 3: fails when run a second") == result.out.count("IndexError") == 1
-    assert "and 2 more that fail at the same line" in result.out
+    assert "and 7 more that fail at the same line" in result.out
 
 
 def test_probes_say_what_their_budget_left_untried(project):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.factors.random_seed import FAMILY_SIZE
 from pytest_flakedetect.lab.carrying import Carrier
 from pytest_flakedetect.lab.duel import Duel
@@ -43,18 +43,17 @@ class Side:
             wanted = {*job.tests, *self.carrier.deleted}
             job = replace(job, tests=tuple(test for test in self.lab.suite.ids if test in wanted))
         partner = self.carrier.job(trial.beside[0]) if trial.beside else None
-        if not job.tests:
-            result = JobResult(job)
-        elif trial.beside and partner and partner.tests:
-            result = self.lab.run_together(job, partner, trial.beside[1])[0]
+        if trial.beside and job.tests and partner and partner.tests:
+            results = self.lab.run_together(job, partner, trial.beside[1])
         else:
-            result = self.lab.run(job)
-        ends, found = result.ends, []
-        for each in symptoms:
-            end = ends.get(self.carrier.counterpart(each.test) or "")
-            own = [end.failure] if end and end.failure else []
-            found.append(list(result.failures.values()) if each.lands_anywhere else own)
-        return found
+            results = [self.lab.run(job)] if job.tests else []
+        failures = {name: each for result in results for name, each in result.failures.items()}
+
+        def of(symptom: Symptom) -> list[Failure]:
+            own = failures.get(self.carrier.counterpart(symptom.test) or "")
+            return list(failures.values()) if symptom.lands_anywhere else [own] if own else []
+
+        return list(map(of, symptoms))
 
 
 @dataclass

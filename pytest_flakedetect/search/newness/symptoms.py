@@ -57,8 +57,8 @@ def main_symptom(results: Results, finding: Finding) -> Symptom:
             _symptom(finding, _round_of(lab, finding), failure, share), lands_anywhere=True
         )
     alone = Job(lab.suite.ending_with((), test), usual)
-    if cause == Cause.NOT_PARALLEL_SAFE and test in results.checks.partners:
-        partner, lag, conditions = results.checks.partners[test]
+    if cause == Cause.NOT_PARALLEL_SAFE:  # with no partner named, it collides with itself
+        partner, lag, conditions = results.checks.partners.get(test, (test, 0.0, usual))
         symptom = _symptom(finding, replace(alone, conditions=conditions), failure, _NEARLY_ALWAYS)
         beside = Job(lab.suite.ending_with((), partner), conditions), lag
         return replace(symptom, trial=replace(symptom.trial, beside=beside))
