@@ -85,7 +85,7 @@ def _meaning(verdict: str, state: State) -> str | None:
     if verdict == "flaky" and state.predates_change:
         return "It flaked without your changes too, so a failure need not come from them."
     if verdict == "flaky":
-        return "No run without your changes tells whether they are to blame."
+        return "Too few runs without your changes are known to tell whether those are to blame."
     return _MEANINGS.get(verdict)
 
 

@@ -43,7 +43,7 @@ def known_flaky(project, **where):
 
 @pytest.mark.parametrize("is_committed", [True, False])
 def test_what_a_branch_found_stays_out_of_mains_answers(project, past, is_committed):
-    detected(past, OLD, commit=(base := project.commit()), days_ago=1)
+    detected(past, OLD, rounds=6, commit=(base := project.commit()), days_ago=1)
     project.git("switch", "-qc", "topic")
     project.write("test_vat.py", "def test_vat(): pass\n")
     work = {"commit": project.commit()} if is_committed else {"commit": base, "fingerprint": "x"}

@@ -272,7 +272,15 @@ def test_a_detail_gives_the_state_then_the_cause_then_commands_to_copy(demo, vis
     panel.get_by_role("link", name="test_reserve_last_item").click()
     says(panel, "relapsed", "Same cause", "test_total_in_usd")
     panel.get_by_role("link", name="test_total_in_eur").click()
-    says(panel, "polluter", "2 other tests fail", "Victims", commands[0], "advice: fix")
+    says(
+        panel,
+        "polluter",
+        "2 other tests fail",
+        "Victims",
+        "Leaves changed",
+        commands[0],
+        "advice: fix",
+    )
 
     page = visit(demo[0], test="tests/test_refunds.py::test_cancel_twice")
     condition = ("31 January 2027", "clock=2027-01-31", "reads the clock shop/refunds.py:14")
@@ -383,7 +391,8 @@ def test_nothing_needs_a_sideways_scroll(demo, past, visit, width):
     page = visit(demo[0])
     assert (
         out_of_sight(
-            page, "nav a:visible, .cause summary > *, .stacked td, .grid td .mark, .grid tbody .test"
+            page,
+            "nav a:visible, .cause summary > *, .stacked td, .grid td .mark, .grid tbody .test",
         )
         == []
     )

@@ -52,7 +52,7 @@ def in_json(entries, marker="quarantine_status"):
     return {e["id"]: (e["state"], e["advice"], e[marker]) for e in entries if e["id"] in WATCHED}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_view_agrees_from_detection_to_relapse(project):
     project.write("shop.py", 'settings = {"currency": "USD"}\n')
     project.write("test_a.py", VICTIMS)
@@ -119,7 +119,7 @@ def test_every_view_agrees_from_detection_to_relapse(project):
         project.write("test_z.py", project.patched)
         run("quarantine", "release", USD)
         project.commit()
-        assert run_next(SIGN) == "pytest --flake-detect=20"
+        assert run_next(SIGN).endswith("pytest --flake-detect=20")
         report = all_views_say("resolved", "resolved", "no failure")
         assert all("A patch to test_z.py" in one["summary"] for one in report["states"][:2])
 

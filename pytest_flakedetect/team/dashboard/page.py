@@ -32,7 +32,7 @@ CAUSES_SHOWN = VICTIMS_SHOWN = 6
 class Served(NamedTuple):
     """The page comes from the team's server."""
 
-    all_repos: str | None  # the address of the list, where there are several
+    has_other_repos: bool
     pushed: SeenAt | None  # when it last heard what a checkout holds
 
 
@@ -83,8 +83,19 @@ def _view(dashboard: Dashboard, served: Served | None, history: str) -> str:
         rows=rows_of(dashboard),
         ranks={score.id: rank for rank, score in enumerate(dashboard.tests)},
         peers={test: one.tests for one in dashboard.causes for test in one.tests},
+        first_drawn=_first_with_a_picture(dashboard),
         step=_axis_step(dashboard.trend.days),
     )
+
+
+def _first_with_a_picture(dashboard: Dashboard) -> int:
+    """Which row of the causes is open at first."""
+    found = {one.id: one.diagnosis for one in dashboard.states}
+    for number, one in enumerate(dashboard.causes[:CAUSES_SHOWN]):
+        finding = found.get(one.tests[0]) if one.tests else None
+        if finding and (faults.race_in(finding) or (finding.where and picture.chain(finding))):
+            return number
+    return 0
 
 
 def _branches(dashboard: Dashboard, served: Served | None) -> list[Choice]:

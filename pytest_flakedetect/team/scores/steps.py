@@ -17,6 +17,7 @@ from pytest_flakedetect.team.scores.states import Described, Facts, Step
 from pytest_flakedetect.workflows.verify.delivery import Origin
 
 _CHANCY = (None, Cause.UNKNOWN, Cause.NONDETERMINISTIC, Cause.NOT_PARALLEL_SAFE)
+_ONLY_FOR_A_REPLAY = ("--flake-beside=", "--flake-lag=")
 _ADVICE = {
     **dict.fromkeys((*states.RED, states.STOPPED), "repair"),
     **dict.fromkeys((states.RESOLVED, states.WAS_FRAGILE), "ok"),
@@ -136,7 +137,8 @@ def _confirm(facts: Facts, purpose: str) -> Step:
 def _pytest(facts: Facts, word: str) -> str:
     """With the options that the project's tests were found to need."""
     replay = (facts.diagnosis and facts.diagnosis.replay) or Replay()
-    return shell_line([*replay.program, word, *replay.options], folder=facts.root)
+    options = [each for each in replay.options if not each.startswith(_ONLY_FOR_A_REPLAY)]
+    return shell_line([*replay.program, word, *options], folder=facts.root)
 
 
 def _marker_steps(facts: Facts, one: Assessment, state: str) -> Iterator[Step]:

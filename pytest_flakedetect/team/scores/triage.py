@@ -24,6 +24,7 @@ from pytest_flakedetect.team.scores.states import Facts, State, Step
 
 # The last author takes a git process a file, so only so many files get one.
 _AUTHORS_ASKED = 300
+_PASSES_THAT_TELL = 5
 _OF_THE_MARKER = ("Quarantine", "Renew", "Release", "Recheck", "Check")
 
 
@@ -222,7 +223,10 @@ class Triage:
         if old_causes or base.intersection(record.flakes if facts.is_held else record.failures):
             is_new = facts.diagnosis and self._is_new_cause(record, facts.diagnosis)
             return True, "Its present cause was found only with your changes." if is_new else None
-        if passes:
+        # Plain runs never meet what only detection exposes, and a few passes may be luck.
+        if all(timeline.rows[n].detection for n in record.failures):
+            passes = sum(record.rounds[n] == PASS for n in base)
+        if passes >= _PASSES_THAT_TELL:
             without = text.count(passes, "time")
             return False, f"It has failed only with your changes. Without them it passed {without}."
         return None, None

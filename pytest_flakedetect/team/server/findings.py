@@ -54,6 +54,8 @@ def to_json(finding: Finding) -> dict[str, Any]:
         "conditions": dict(finding.conditions),
         "where": finding.where,
         "replay": replay if replay and len(replay) <= LONGEST_REPLAY else None,
+        "program": finding.replay and finding.replay.program,
+        "options": finding.replay and finding.replay.options,
         "notes": [
             {"text": str(one), "remark": one.kind(), "values": astuple(one)}
             for one in finding.notes
@@ -74,6 +76,7 @@ def parse(body: bytes) -> Findings:
 
 def _finding(fields: Fields) -> Finding:
     replay = without_secrets(fields.optional_text("replay"))
+    program = fields.texts("program") or Replay.program
     return Finding(
         fields.name("test_name"),
         fields.choice("verdict", _VERDICTS),
@@ -84,7 +87,9 @@ def _finding(fields: Fields) -> Finding:
         state=fields.texts("state"),
         conditions=_conditions(fields),
         where=fields.optional_text("where") or None,
-        replay=Replay(quoted=replay) if replay else None,
+        replay=Replay(quoted=replay, program=program, options=fields.texts("options"))
+        if replay
+        else None,
         notes=tuple(map(_note, fields.objects("notes"))),
         failed_attempts=tuple(
             Failure(*(redact(one.optional_text(name))[:MESSAGE_LIMIT] for name in _FAILURE_FIELDS))
