@@ -22,7 +22,9 @@ def with_state(figures: Score | Detail, state: State) -> dict[str, Any]:
 
 def state_fields(state: State) -> dict[str, Any]:
     names = ("state", "summary", "advice", "steps", "patch", "failing_now", "victims")
-    fields = {name: plain(getattr(state, name)) for name in (*names, "predates_change")}
+    fields = {
+        name: plain(getattr(state, name)) for name in (*names, "is_explained", "predates_change")
+    }
     return fields | {"quarantine_status": state.quarantine}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
+from pytest_flakedetect.history.evidence import names_cause
 from pytest_flakedetect.model import sentences
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.terminal import Line
@@ -16,7 +17,7 @@ from pytest_flakedetect.team.scores.results import (
     Score,
     SeenAt,
 )
-from pytest_flakedetect.team.scores.states import FIXED, State
+from pytest_flakedetect.team.scores.states import FIXED, OPEN, State
 from pytest_flakedetect.team.scores.triage import Problem
 
 NOTES_SHOWN = PROBLEMS_SHOWN = 5
@@ -155,7 +156,10 @@ def _answers(state: State) -> Iterator[tuple[str, str | None]]:
     yield "your changes", state.change_note
     yield "marker", state.quarantine and f"{state.quarantine}: {state.quarantine_note}"
     if state.diagnosis:
-        yield "cause", wording.cause_sentence(state.diagnosis)
+        is_past = names_cause(state.diagnosis.cause) and not (
+            state.is_explained and state.state in OPEN
+        )
+        yield "earlier cause" if is_past else "cause", wording.cause_sentence(state.diagnosis)
         yield "repair", wording.advice(state.diagnosis)
         yield from (("note", note) for note in sentences(state.diagnosis.notes))
     yield "advice", state.advice or "none: too few executions"

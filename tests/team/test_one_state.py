@@ -226,6 +226,17 @@ def test_a_fix_from_a_branch_counts_once_merged_and_earlier_failures_do_not_outl
     assert states(project, past)[USD].state == "relapsed"
 
 
+def test_a_relapse_is_not_put_down_to_the_polluter_that_was_repaired(project, past):
+    past.run(trace({USD: ".F", EUR: "."}), findings=[polluted(USD, "a")], days_ago=1)
+    for name in ("test_a.py", "test_z.py"):
+        project.write(name, NEW)
+    judged(past, "verified", {"test_z.py": (OLD.encode(), NEW.encode())})
+    past.strip(USD, ".F", commit="c2", days_ago=-1)
+    found = states(project, past)
+    assert (found[USD].state, found[USD].steps[0].name) == ("relapsed", "Diagnose")
+    assert found[EUR].state == "no failure"
+
+
 def test_going_back_to_the_code_that_flaked_undoes_a_resolution(project, past):
     project.write("test_a.py", "def test_usd(): pass\n")
     commit = project.commit()

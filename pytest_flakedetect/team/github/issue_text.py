@@ -69,7 +69,8 @@ def _entry(test: Failing, state: State | None) -> str:
     if state:
         words = "; ".join(filter(None, (state.state, state.quarantine)))
         entry += f"\n  - State: {words}. {code(state.summary, 500)}"
-        if cause := state.diagnosis and wording.cause_sentence(state.diagnosis):
+        if state.diagnosis and state.is_explained:
+            cause = str(wording.cause_sentence(state.diagnosis))
             entry += f"\n  - Cause: {code(cause, 500)}"
         for number, step in enumerate(state.steps):
             if number == 0 or step.name == "Replay":

@@ -54,6 +54,7 @@ class State:
     quarantine_note: str | None
     owner: Owner | None
     diagnosis: Finding | None
+    is_explained: bool  # the diagnosis names the cause of its present trouble
     steps: tuple[Step, ...]  # the first is the one to run next
     patch: str | None  # the one that the state speaks of
     failing_now: bool  # its latest execution failed

@@ -36,7 +36,7 @@ def advice(facts: Facts, now: Described) -> str | None:
         return "repair" if is_red else _ADVICE.get(now.state, recommended)
     if marker and marker.status in (Status.EXPIRED, Status.EXPIRING):
         return "fix or renew"
-    cause = _known_cause(facts, now)
+    cause = known_cause(facts, now)
     has_repair = cause and wording.may_be_repaired(cause)
     if recommended == "quarantine" and not has_repair and _may_be_quarantined(facts, now):
         return "quarantine"
@@ -69,11 +69,13 @@ def _may_be_quarantined(facts: Facts, now: Described) -> bool:
     return is_open and is_excusable and not facts.quarantine
 
 
-def _known_cause(facts: Facts, now: Described) -> Finding | None:
+def known_cause(facts: Facts, now: Described) -> Finding | None:
     """A cause from before a patch that did not hold is not known to be today's."""
     finding, fix = facts.diagnosis, now.fix
     if not (finding and facts.diagnosed_at and facts.can_replay and names_cause(finding.cause)):
         return None
+    if now.state in states.RED and finding.verdict is not Verdict.BROKEN:
+        return None  # something else has broken it since
     is_old = fix and facts.score.id in fix.outlived_by and facts.diagnosed_at <= fix.at
     return None if is_old else finding
 
@@ -92,7 +94,7 @@ def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
         yield _prove(facts, "Make the change that was verified, then run this.")
         yield from _replay(facts)
     elif state in states.TO_REPAIR:
-        if (cause := _known_cause(facts, now)) is None:
+        if (cause := known_cause(facts, now)) is None:
             yield diagnose
         elif wording.may_be_repaired(cause):
             yield _ours(
@@ -101,7 +103,7 @@ def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
         yield from _replay(facts)
         if cause and not wording.may_be_repaired(cause):
             yield _prove(facts, "Run it once you have made your own repair.")
-    elif state in states.RED and finding and finding.verdict is Verdict.BROKEN and finding.replay:
+    elif state in states.RED and known_cause(facts, now) and finding and finding.replay:
         yield from _replay(facts)
     elif facts.failing_streak and state != states.REMOVED:
         yield Step("Run", "Shows the failure.", _pytest(facts, test))

@@ -11,7 +11,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS, names_cause
 from pytest_flakedetect.history.packing import unpack_finding
 from pytest_flakedetect.history.timeline import FAIL, PASS
-from pytest_flakedetect.model import Cause, Finding, Verdict
+from pytest_flakedetect.model import Cause, Finding
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.policy import Policy, assess
 from pytest_flakedetect.reports import wording
@@ -62,7 +62,7 @@ class Triage:
         """A test that harms others takes its state from them, unless it has trouble of its own."""
         own = self._own_state(self._whole.find(name))
         victims = [self._own_state(test) for test in self._victims.get(own.id, ())]
-        victims = [one for one in victims if one.state in (*states.OPEN, states.FIXED)]
+        victims = [v for v in victims if v.is_explained and v.state in (*states.OPEN, states.FIXED)]
         if not victims or own.state == states.REMOVED:
             return own
         harmed = [one for one in victims if one.state != states.FIXED]
@@ -100,18 +100,10 @@ class Triage:
         for test in filter(self.board.has_news_of, dict.fromkeys(suspects)):
             one = self._own_state(test)
             if one.state in (*states.OPEN, states.FIXED):
-                fault = fault_of(finding) if (finding := self.explanation(one)) else (test,)
+                fault = fault_of(finding) if (finding := _explanation(one)) else (test,)
                 groups[(one.state == states.FIXED, *fault)].append(one)
         found = [*map(self._problem, groups.values()), *map(_fixture_problem, self.fixtures)]
         return sorted(found, key=Problem.rank)
-
-    def explanation(self, one: State) -> Finding | None:
-        """Its diagnosis, if that names the cause of its present trouble."""
-        finding = one.diagnosis
-        if not (finding and names_cause(finding.cause)):
-            return None
-        is_outdone = one.state in states.RED and finding.verdict is not Verdict.BROKEN
-        return None if is_outdone else finding
 
     def source_lines(self, test: str) -> dict[str, str]:
         """The lines that its diagnosis names, as they were when a run named them."""
@@ -130,7 +122,7 @@ class Triage:
     def _problem(self, members: list[State]) -> Problem:
         costs = {one.id: _cost(self.board.score(one.id)) for one in members}
         members.sort(key=lambda one: costs[one.id], reverse=True)
-        lead, finding = members[0], self.explanation(members[0])
+        lead, finding = members[0], _explanation(members[0])
         if finding:
             race = race_in(finding)
             line = race.second if race else finding.where
@@ -176,6 +168,7 @@ class Triage:
             states.quarantine_sentence(marker) if marker else None,
             self._workspace.owner(test, ask_git=file_of(test) in self._files_asked),
             facts.diagnosis,
+            steps.known_cause(facts, now) is not None,
             steps.steps(facts, now),
             (now.fix and now.fix.patch) or None,
             bool(facts.failing_streak) and now.state not in (states.REMOVED, states.FIXED),
@@ -244,6 +237,10 @@ class Triage:
             for one in timeline.findings[record.number]
             if not (lineage and lineage.has_change(one.run))
         )
+
+
+def _explanation(one: State) -> Finding | None:
+    return one.diagnosis if one.is_explained else None
 
 
 def _places(finding: Finding | None) -> Iterator[str]:
