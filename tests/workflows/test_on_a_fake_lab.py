@@ -3,8 +3,9 @@
 import pytest
 from fake_engine import FakeEngine, lab_on
 
+from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.lab.plan import Plan
-from pytest_flakedetect.model import Outcome
+from pytest_flakedetect.model import Execution, Finding, Outcome, Trace, Verdict
 from pytest_flakedetect.stats import Tally
 from pytest_flakedetect.workflows.bisect.trials import repeat, study
 from pytest_flakedetect.workflows.verify import reruns, steps
@@ -60,6 +61,21 @@ def test_a_failure_that_only_moved_to_other_seeds_is_found_by_a_new_search():
     moved = lab_failing_under({Plan(5, 1).conditions(2)["hash-seed"]})
     rerun = reruns.rerun([baseline], {VICTIM: 8}, False, [], moved)
     assert (rerun.failing, [each.finding.cause for each in rerun.relapses]) == ([], ["hash-seed"])
+
+
+@pytest.mark.parametrize(("seconds", "runs"), [(0.1, 8), (10.0, 2)])
+def test_a_wait_that_always_runs_to_its_deadline_is_noticed_at_once(seconds, runs):
+    class Slow(FakeEngine):
+        def run(self, job, deadline=None):
+            trace = Trace((Execution(VICTIM, Outcome.PASSED, seconds),), job.purpose)
+            return JobResult(job, [trace], finished=True)
+
+    race = Finding(VICTIM, Verdict.FRAGILE, cause="timing", seconds=0.05)
+    baseline = steps.Baseline(VICTIM, race, {Job((VICTIM,)): Tally(3, 3)})
+    rerun = reruns.rerun(
+        [baseline], {VICTIM: 8}, False, [], lab_on(Slow({VICTIM: None}), Plan(4, 0))
+    )
+    assert (len(rerun.endings[VICTIM]), bool(rerun.idle)) == (runs, runs == 2)
 
 
 @pytest.mark.parametrize("still_leaks", [False, True])

@@ -160,6 +160,10 @@ class Gate:
                     f"{test} fails so seldom on the base that {runs[test]} passes prove nothing: "
                     f"it needs --runs {wanted[test]}"
                 )
+        evidence.reasons += [
+            f"{test} now takes {seconds:.0f} seconds, so its wait only runs out, like a long sleep"
+            for test, seconds in rerun.idle.items()
+        ]
         if not {"skip", "removed-test"} & allowed:
             evidence.reasons += [
                 f"{test} ran before the failure on the base, and is now skipped or missing"

@@ -24,6 +24,7 @@ from pytest_flakedetect.workflows.verify.steps import (
 
 MOST_FAILURES = 10
 MOST_FAILING_SECONDS = 5  # a wrong wait runs to its deadline, or hangs
+IDLE_SECONDS, IDLE_RUNS = 8, 2  # a wait that always takes this long is only a sleep
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Rerun:
     failing: list[Trace]
     follow_ups: list[JobResult] = field(default_factory=list)  # files, right after the culprits
     uncollected: set[str] = field(default_factory=set)  # any tests of the base
+    idle: dict[str, float] = field(default_factory=dict)  # test -> the seconds it always waits
     relapses: list[Baseline] | None = None  # what a new search found; None if there was none
 
 
@@ -50,6 +52,7 @@ def rerun(
     for baseline in baselines:
         test = baseline.test
         endings = found.endings[test] = []
+        added: list[float] = []  # seconds, to what it took on the base
         found.gone |= baseline.accomplices - suite.cases.keys()
         for job in _rotation(baseline, runs[test], lab) if test in suite.cases else ():
             lab.progress.status(f"rerun: {len(endings) + 1} of {runs[test]}")
@@ -64,8 +67,13 @@ def rerun(
             lost = (e.seconds for t in found.failing for e in t.executions if e.test == test)
             if misses >= MOST_FAILURES or sum(lost) > MOST_FAILING_SECONDS:
                 break
+            if baseline.finding.cause == "timing" and (execution := result.last(test)):
+                added.append(execution.seconds - 2 * baseline.finding.seconds)
+                if len(added) == IDLE_RUNS and min(added) > IDLE_SECONDS:
+                    found.idle[test] = execution.seconds
+                    break
     ran = [outcome for endings in found.endings.values() for _, outcome in endings]
-    if ran and all(outcome is Outcome.PASSED for outcome in ran):
+    if ran and not found.idle and all(outcome is Outcome.PASSED for outcome in ran):
         found.whole_rounds = run_jobs(replace(lab.plan, rounds=4).jobs(suite), lab)
         culprits = [test for each in baselines for test in each.finding.culprits]
         conditions = baselines[0].smallest.conditions
