@@ -6,7 +6,7 @@ CLONES is a folder with a clone of each repository in band_aids.csv, named OWNER
 them is run. The labels are model-labelled, from the diff alone and before any scan.
 
 The scan was tuned on every SET but `held-out`. Once it is tuned on that one too, rename it and
-collect another: small commits whose subject says "flaky", in the order of their hashes, less those
+collect another: small commits whose subject says "flaky" or the like, in hash order, less those
 that fix nothing or mix a fix with a band-aid.
 """
 
