@@ -137,6 +137,17 @@ def test_an_endless_worker_is_polled_and_never_joined(case, lines, condition):
     ]
 
 
+def test_a_long_condition_is_wrapped_and_the_files_way_of_importing_is_kept(case):
+    checks = [f"assert handler.records[0].{name} == 'expected'" for name in ("level", "message")]
+    test = a_test("sleep(1)", f"{checks[0]}  # fails", checks[1], top="from time import sleep")
+    assert case("timing", test, WORKER).added()[:8] == [
+        *("from time import monotonic, sleep", "deadline = monotonic() + 10"),
+        *("while monotonic() < deadline:", "if (", "handler.records"),
+        *(check.replace("assert", "and") for check in checks),
+        "):",
+    ]
+
+
 def test_what_a_look_would_use_up_is_not_polled(case):
     test = a_test("time.sleep(0.1)", "assert box.pop() == 1  # fails", top="import time")
     assert (case("timing", test, WORKER).fault, case.patches) == ("test", [])

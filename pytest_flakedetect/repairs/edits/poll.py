@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pytest_flakedetect.repairs.bandaids.syntax import calls, last_name
 from pytest_flakedetect.repairs.editor import LINE_WIDTH, Editor, NoRepair
 from pytest_flakedetect.repairs.flake import Flake, Spot
+from pytest_flakedetect.repairs.imports import bindings
 from pytest_flakedetect.repairs.statements import (
     assigned,
     own_statements,
@@ -96,6 +97,20 @@ def _negated(condition: ast.expr) -> ast.expr:
     return ast.UnaryOp(ast.Not(), condition)
 
 
+def _if_it_holds(condition: ast.expr, room: int, editor: Editor) -> list[str]:
+    """A long condition gets a line for each of its parts."""
+    if len(whole := ast.unparse(condition)) <= room:
+        return [editor.quoted(f"\tif {whole}:")]
+    is_joined = isinstance(condition, ast.BoolOp) and isinstance(condition.op, ast.And)
+    parts = getattr(condition, "values", []) if is_joined else [condition]
+    texts = [
+        f"({ast.unparse(x)})" if isinstance(x, ast.BoolOp | ast.IfExp) else ast.unparse(x)
+        for x in parts
+    ]
+    lines = [editor.quoted(f"\t\t{'and ' * bool(n)}{text}") for n, text in enumerate(texts)]
+    return ["\tif (", *lines, "\t):"]
+
+
 def repair(flake: Flake) -> Iterator[Editor]:
     spot = flake.failing()
     editor, sleeps = spot.editor, sleeps_before(spot)
@@ -112,13 +127,19 @@ def repair(flake: Flake) -> Iterator[Editor]:
         pause = f"await {editor.name('asyncio', '.sleep')}"
     else:
         pause = editor.name("time", ".sleep")
-    now, deadline = editor.name("time", ".monotonic"), unused_name(spot.function, "deadline")
+    if pause == "sleep" and not {"time", "monotonic"} & bindings(editor.source).keys():
+        editor.need("from time import monotonic")
+        now = "monotonic"
+    else:
+        now = editor.name("time", ".monotonic")
+    deadline = unused_name(spot.function, "deadline")
     in_time = ast.parse(f"{now}() < {deadline}", mode="eval").body
     both = ast.BoolOp(ast.And(), [_negated(condition), in_time])
     loop = [editor.quoted(f"while {ast.unparse(both)}:")]
-    if len(editor.source.indent(start.lineno) + loop[0]) > LINE_WIDTH:
-        asked = editor.quoted(ast.unparse(condition))
-        loop = [f"while {ast.unparse(in_time)}:", f"\tif {asked}:", "\t\tbreak"]
+    room = LINE_WIDTH - len(editor.source.indent(start.lineno))
+    if len(loop[0]) > room:
+        asking = _if_it_holds(condition, room - len("    if :"), editor)
+        loop = [f"while {ast.unparse(in_time)}:", *asking, "\t\tbreak"]
     lines = [f"{deadline} = {now}() + {DEADLINE_SECONDS}", *loop, f"\t{pause}(0.01)"]
     (editor.replace_statement if call else editor.insert_before)(start, lines)
     yield editor
