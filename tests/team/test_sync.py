@@ -9,7 +9,16 @@ from in_process import InProcess
 from support import BIN
 
 from pytest_flakedetect.history import History, thinning
-from pytest_flakedetect.model import Execution, Failure, Finding, Outcome, Purpose, Trace, Verdict
+from pytest_flakedetect.model import (
+    Execution,
+    Failure,
+    Finding,
+    Outcome,
+    Provenance,
+    Purpose,
+    Trace,
+    Verdict,
+)
 from pytest_flakedetect.team import sync
 
 REF = "refs/flakedetect/history"
@@ -129,6 +138,15 @@ def test_a_shallow_detached_checkout_stays_as_it_was(team):
     before = state()
     done = synced(clone)
     assert (done["received"], done["sent"], state()) == (2, 1, before)
+
+
+def test_the_next_night_learns_which_probes_are_done(team):
+    history = past(team.first).history
+    origin = Provenance("shop", "c1", "main", "", "e", project="api")
+    history.finish_run(history.start_run(origin, "detect"), details={"probes_done": ["0a1b"]})
+    synced(team.first)
+    synced(other := team.clone("other"))
+    assert past(other).history.probes_done(origin) == {"0a1b"}
 
 
 def test_read_only_sends_nothing(team):
