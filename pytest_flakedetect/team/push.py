@@ -20,10 +20,10 @@ from pytest_flakedetect.team.http import Patience, Service
 from pytest_flakedetect.team.importers.report import ParsedReport
 from pytest_flakedetect.team.importers.values import MAX_SECONDS, MESSAGE_LIMIT
 from pytest_flakedetect.team.server import findings, protocol
+from pytest_flakedetect.team.server.snapshot import Snapshot
 
 # A request's id depends on how its run was split, so changing this would send large runs twice.
 PART_BYTES = 4 * 2**20
-UNKNOWN = "(unknown)"
 _ADVICE = {
     401: f"Set {protocol.KEY_VARIABLE} to the key that the server has.",
     404: "Check that --url is the address of `flakedetect serve`.",
@@ -148,6 +148,10 @@ def send_findings(server: Service, parcel: Parcel) -> Iterator[Sent]:
             yield Sent(len(some), _post(server, "/findings", body))
 
 
+def send_checkout(server: Service, seen: Snapshot) -> None:
+    _post(server, "/checkout", _encodable(seen.to_json()))
+
+
 def _post(server: Service, path: str, body: Payload) -> int:
     answer = server.json(server.post(path, body, repeatable=True))
     if not isinstance(answer, dict) or not isinstance(answer.get("recorded"), int):
@@ -167,12 +171,13 @@ def _head(parcel: Parcel, part: int) -> Payload:
     origin = parcel.provenance
     labels = {
         "repo": origin.repo,
-        "branch": origin.branch or UNKNOWN,
+        "branch": origin.branch or protocol.NO_BRANCH,
         "commit_sha": origin.commit,
         "ci_run_id": origin.ci_run or "local",
         "fingerprint": origin.fingerprint,
         "environment": origin.environment,
         "pipeline": origin.pipeline,
+        "project": origin.project,
     }
     head = {name: _fit(value) for name, value in labels.items() if value}
     identity = sha256(parcel.identity.encode()).hexdigest()
@@ -200,7 +205,7 @@ def _fit(words: str) -> str:
 
 def _encodable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _encodable(each) for name, each in value.items()}
+        return {_fit(name): _encodable(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_encodable, value))
     return _fit(value) if isinstance(value, str) else value
