@@ -102,7 +102,7 @@ def test_add_names_what_was_seen_and_a_later_break_is_not_excused(project, which
     assert 'raises=("GatewayError", AssertionError)' in project.read("test_a.py")
     quarantine(project, "add", "test_pay", "--days=3")
     assert project.pytest().code == 1
-    project.write("test_a.py", project.read("test_a.py").replace("cuont", "count"))
+    project.write("test_a.py", project.read("test_a.py").replace("if cuont", "if True or count"))
     assert "1 xfailed" in project.pytest().out
 
 
