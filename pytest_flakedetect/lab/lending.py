@@ -238,6 +238,11 @@ class BorrowedEngine:
         results = self._call("run_together", first, second, lag, deadline)
         return [replace(each, job=job) for each, job in zip(results, (first, second), strict=True)]
 
+    has_lanes = may_open_lanes = False
+
+    def open_lanes(self, busy_share: float) -> None:
+        raise ValueError("a borrowed engine runs one job at a time")
+
     def start_early(self, jobs: Sequence[Job]) -> None:
         self._call("start_early", jobs)
 

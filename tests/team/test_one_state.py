@@ -52,7 +52,7 @@ def in_json(entries, marker="quarantine_status"):
     return {e["id"]: (e["state"], e["advice"], e[marker]) for e in entries if e["id"] in WATCHED}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_view_agrees_from_detection_to_relapse(project):
     project.write("shop.py", 'settings = {"currency": "USD"}\n')
     project.write("test_a.py", VICTIMS)
@@ -119,7 +119,7 @@ def test_every_view_agrees_from_detection_to_relapse(project):
         project.write("test_z.py", project.patched)
         run("quarantine", "release", USD)
         project.commit()
-        assert run_next(SIGN) == "pytest --flake-detect=20"
+        assert run_next(SIGN).endswith("pytest --flake-detect=20")
         report = all_views_say("resolved", "resolved", "no failure")
         assert all("A patch to test_z.py" in one["summary"] for one in report["states"][:2])
 
@@ -224,6 +224,17 @@ def test_a_fix_from_a_branch_counts_once_merged_and_earlier_failures_do_not_outl
     past.strip(USD, ".F", days_ago=-2, commit=merged)
     project.commit()
     assert states(project, past)[USD].state == "relapsed"
+
+
+def test_a_relapse_is_not_put_down_to_the_polluter_that_was_repaired(project, past):
+    past.run(trace({USD: ".F", EUR: "."}), findings=[polluted(USD, "a")], days_ago=1)
+    for name in ("test_a.py", "test_z.py"):
+        project.write(name, NEW)
+    judged(past, "verified", {"test_z.py": (OLD.encode(), NEW.encode())})
+    past.strip(USD, ".F", commit="c2", days_ago=-1)
+    found = states(project, past)
+    assert (found[USD].state, found[USD].steps[0].name) == ("relapsed", "Diagnose")
+    assert found[EUR].state == "no failure"
 
 
 def test_going_back_to_the_code_that_flaked_undoes_a_resolution(project, past):

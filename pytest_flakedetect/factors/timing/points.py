@@ -33,9 +33,11 @@ from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK, Tracer
 from pytest_flakedetect.paths import is_installed, is_standard
 
 MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
-_NOTED_VISITS = 3  # of one line by one thread or task
+# Of one line in one stage: by one thread or task, and by all together.
+_NOTED_VISITS, _NOTED_VISITS_IN_ALL = 3, 12
 _MOST_SLEEPS_THAT_GIVE_WAY = 10
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_MOCK = os.path.join("unittest", "mock.py")
+_INSTALLED = re.compile(rf".*[/\\](?:(?:site|dist)-packages[/\\]|(?={re.escape(_MOCK)}))")
 
 Hook = Callable[[FrameType], Tracer | None]
 
@@ -57,7 +59,7 @@ class Step(NamedTuple):
     line: Line
     touches: Touches
     stage: int  # of a hold: before it, during it or after it
-    is_alone: bool  # there is no other thread
+    is_alone: bool  # there is no other thread, and no child has been started
 
 
 class _PerThread(threading.local):
@@ -104,7 +106,7 @@ class Points(Tracing):
         self._noted: Counter[Hashable] = Counter()
         self._followed: Counter[int] = Counter()  # lines, by function
         self._coming: dict[int, tuple[Point, int, Hashable]] = {}  # by thread, job or future
-        self._forking: tuple[Point, int] | None = None
+        self.last_child: tuple[Point, int] | None = None
         self._test_task: Hashable = None
         self._sleeps = 0
 
@@ -163,6 +165,8 @@ class Points(Tracing):
     def _hook_for(self, file: str) -> Hook | None:
         if self.sites.is_own(file):
             return lambda frame: self._on_line if self.follows(frame.f_code, True) else None
+        if is_standard(file) and file.endswith(_MOCK):  # threads often share a mock
+            return self._on_library_call
         if not is_standard(file):
             return self._on_library_call if is_installed(file) and not is_machinery(file) else None
         name = file.replace("\\", "/").rpartition("/")[2]
@@ -210,17 +214,21 @@ class Points(Tracing):
             self.threads.give_way()  # so that the machine's load does not choose the schedule
         point, visit = self._arrive(self._point("line", frame))
         self.reach(point, visit, may_switch)
-        actor = self.actor()
-        if frame.f_code is self._test_code:
-            self._test_task = actor
-        self._noted[key := (point, actor, self.stage)] += 1
-        if self._noted[key] <= _NOTED_VISITS:
-            seen = (touches(frame, line), self.stage, not self.threads.any_other())
-            self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
+        if self._noted[point, self.stage] < _NOTED_VISITS_IN_ALL:
+            self._note(frame, point, visit, line)
         if line.middle and self.wants_middle(point):
             frame.f_trace_opcodes = True
             if sys.version_info[:2] == (3, 12):  # it heeds that only from the next `settrace`
                 sys.settrace(sys.gettrace())
+
+    def _note(self, frame: FrameType, point: Point, visit: int, line: Line) -> None:
+        actor, stage = self.actor(), self.stage
+        if frame.f_code is self._test_code:
+            self._test_task = actor
+        if self._noted[point, stage, actor] < _NOTED_VISITS:
+            self._noted.update([(point, stage), (point, stage, actor)])
+            seen = (touches(frame, line), stage, not (self.last_child or self.threads.any_other()))
+            self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
 
     def _name(self, actor: Any) -> str:
         if self._me() != self._main:
@@ -308,11 +316,11 @@ class Points(Tracing):
         self.has_children |= is_process
         if line is None or not is_process:  # `subprocess.run` waits for its child
             return None
-        arrival = self._forking = self._arrive(Point("child", line))
+        arrival = self.last_child = self._arrive(Point("child", line))
         return self._on_return(lambda _: self.reach(*arrival, getattr(child, "pid", None) or 0))
 
     def _on_forked_child(self, frame: FrameType) -> None:
         """It is running already when its parent learns its id, so it holds itself."""
-        if self._forking:
-            self.reach(*self._forking, None)
+        if self.last_child:
+            self.reach(*self.last_child, None)
         sys.settrace(None)

@@ -22,17 +22,9 @@ _MANY = ast.ListComp | ast.SetComp | ast.GeneratorExp | Loop
 
 
 def _passes_after_waiting(flake: Flake, spot: Spot) -> bool:
-    """The pause goes on an existing line, since the conditions name lines by number."""
-    editor, statement = spot.editor, spot.statement
-    if call := sleep_of(statement):
-        editor.replace(call.args[0], f"{_MORE_SECONDS} + ({editor.text(call.args[0])})")
-    elif isinstance(statement, ast.Assert | ast.Expr | ast.Assign):
-        is_async = isinstance(spot.function, ast.AsyncFunctionDef)
-        module = "await __import__('asyncio')" if is_async else "__import__('time')"
-        editor.replace(statement, f"{module}.sleep({_MORE_SECONDS}); {editor.text(statement)}")
-    else:
-        return False
-    return flake.passes_with({spot.file: editor.finished()})
+    is_async = isinstance(spot.function, ast.AsyncFunctionDef)
+    module = "await __import__('asyncio')" if is_async else "__import__('time')"
+    return flake.passes_after(spot, f"{module}.sleep({_MORE_SECONDS})")
 
 
 def _looks_too_early(flake: Flake) -> Fault | None:
@@ -91,5 +83,5 @@ def fault(flake: Flake) -> Fault:
         places = " and ".join(dict.fromkeys(lines))
         return Fault(CODE, f"workers race at {places}, and no wait in the test helps")
     if flake.in_tests(where) and (sleep_of(flake.at(where).statement) or not flake.covered_code()):
-        return Fault(TEST, f"it relies on how long its own line {where} takes")
+        return Fault(TEST, f"it relies on how long its own line {where} takes", suits_repairs=False)
     return UNTOLD
