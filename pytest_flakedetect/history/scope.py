@@ -19,7 +19,7 @@ from pytest_flakedetect.paths import is_inside
 
 
 def scopes(history: History, name: str | None = None, root: Path | None = None) -> list[Scope]:
-    """Those that `name` leaves open, as seen from the project at `root`. None for no history.
+    """Those that `name` leaves open, as seen from the project at `root`. Empty for no history.
 
     A name is a repository's, or REPO:FOLDER for one of several pytest roots in it.
     """
@@ -54,8 +54,8 @@ def checkout_scope(history: History, repo: str, root: Path) -> Scope:
         code = Checkout(str(root), outputs=[history.path]).provenance(history.leftovers(repo))
         return code.commit, code.fingerprint
 
-    folder, known = project_name(root), history.projects(repo)
-    lineage = lineage_of(str(root), history.commits(repo))
+    folder, known = project_name(root), _distinct(history, "project", repo)
+    lineage = lineage_of(str(root), _distinct(history, "commit_sha", repo))
     if folder is None:
         return Scope(repo, repo, None, lineage, source)
     # A history inside the project has moved with it, so a folder that is gone is its old place.
@@ -68,12 +68,30 @@ def checkout_scope(history: History, repo: str, root: Path) -> Scope:
 
 def on_trunk(history: History, scope: Scope) -> Scope:
     """For a reader with no checkout: the main branch, if the history has one."""
-    branches = history.branches(scope.repo, scope.projects)
-    trunk = next((name for name in branches if name in USUAL_TRUNKS), None)
+    trunk = next((name for name in branches(history, scope) if name in USUAL_TRUNKS), None)
     if trunk is None:
         return scope
-    commits = frozenset(history.commits(scope.repo, trunk))
+    commits = frozenset(_distinct(history, "commit_sha", scope.repo, trunk))
     return replace(scope, lineage=Lineage(trunk, frozenset([trunk]), commits))
+
+
+def branches(history: History, scope: Scope) -> list[str]:
+    """Those that have runs of the project. The one with the latest run comes first."""
+    with history.reading(scope.repo) as names:
+        sql = (
+            "SELECT branch, project FROM runs WHERE repo = ? AND kind <> 'log'"
+            " GROUP BY branch, project ORDER BY MAX(started_at) DESC, branch"
+        )
+        rows = history.database.rows(sql, names.repo) if names else []
+    return list(dict.fromkeys(name for name, folder in rows if name and scope.has_project(folder)))
+
+
+def _distinct(history: History, column: str, repo: str, branch: str | None = None) -> list[str]:
+    where, values = ("AND branch = ?", [branch]) if branch else ("", [])
+    with history.reading(repo) as names:
+        sql = f"SELECT DISTINCT {column} FROM runs WHERE repo = ? AND kind <> 'log' {where}"
+        rows = history.database.rows(sql, names.repo, *values) if names else []
+    return sorted(value for (value,) in rows if value)
 
 
 def _stored_name(history: History, root: Path) -> str:
@@ -83,7 +101,7 @@ def _stored_name(history: History, root: Path) -> str:
 
 
 def _chosen(history: History, repo: str, root: Path | None, name: str | None) -> Iterator[Scope]:
-    folders = history.projects(repo)
+    folders = _distinct(history, "project", repo)
     here = checkout_scope(history, repo, root) if root else Scope(repo, repo)
     each = {f: replace(here, name=f"{repo}:{f}", projects=(f,)) for f in folders}
     if name not in (None, repo):

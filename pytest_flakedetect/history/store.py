@@ -198,34 +198,6 @@ class History:
         )
         return [name for (name,) in rows]
 
-    def projects(self, repo: str) -> list[str]:
-        """The folders of the pytest roots that have runs."""
-        return self._distinct("project", repo)
-
-    def branches(self, repo: str, projects: Sequence[str] | None = None) -> list[str]:
-        """The one with the latest run comes first."""
-        rows = self._query(
-            "SELECT branch, project FROM runs JOIN repos ON repos.id = repo WHERE name = ?"
-            " AND kind <> 'log' AND branch IS NOT NULL GROUP BY branch, project"
-            " ORDER BY MAX(started_at) DESC, branch",
-            repo,
-        )
-        ours = (name for name, folder in rows if not (projects and folder) or folder in projects)
-        return list(dict.fromkeys(ours))
-
-    def commits(self, repo: str, branch: str | None = None) -> list[str]:
-        return self._distinct("commit_sha", repo, branch)
-
-    def _distinct(self, column: str, repo: str, branch: str | None = None) -> list[str]:
-        where, values = ("AND branch = ?", [branch]) if branch else ("", [])
-        rows = self._query(
-            f"SELECT DISTINCT {column} FROM runs JOIN repos ON repos.id = repo WHERE name = ?"
-            f" AND kind <> 'log' AND {column} IS NOT NULL {where} ORDER BY {column}",
-            repo,
-            *values,
-        )
-        return [value for (value,) in rows]
-
     def runs(self, kind: str | None = None) -> list[Run]:
         """Every run, oldest first. Those with one time keep their order, as in the timeline."""
         where, values = ("WHERE kind = ?", [kind]) if kind else ("", [])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from pytest_flakedetect.history.scope import branches
 from pytest_flakedetect.quarantine.policy import assess_all
 from pytest_flakedetect.team.plain import plain
 from pytest_flakedetect.team.scores import Scoreboard, Triage, results, states
@@ -135,18 +136,16 @@ def describe(board: Scoreboard, is_brief: bool = False) -> Dashboard:
         source_lines={test: lines for test in detailed if (lines := triage.source_lines(test))},
         flag_commits=limits.flag_commits,
         default_branch=board.scope.lineage.branch if board.scope.lineage else None,
-        branches=tuple(board.history.branches(board.scope.repo, board.scope.projects)),
+        branches=tuple(branches(board.history, board.scope)),
         has_commits=board.workspace.has_commits,
     )
 
 
 def other_views(board: Scoreboard, first: Dashboard) -> Iterator[Dashboard]:
     """What a reader of a file may switch to. A branch or period that was asked for stays."""
-    branches = [] if board.filters.branch else branch_choices(first)[:_BRANCHES_IN_A_FILE]
-    for branch in (board.filters.branch, *branches):
-        whole = (
-            board.narrowed(board.filters._replace(branch=branch)) if branch in branches else board
-        )
+    others = [] if board.filters.branch else branch_choices(first)[:_BRANCHES_IN_A_FILE]
+    for branch in (board.filters.branch, *others):
+        whole = board.narrowed(board.filters._replace(branch=branch)) if branch in others else board
         if whole is not board:
             yield describe(whole, is_brief=True)
         oldest = min((run.at for run in whole.timeline.runs), default=board.now)

@@ -30,7 +30,7 @@ class Markers:
             return self._written
         found = self._written
         with suppress(InputError):
-            found = survey_projects(self._root)[0].markers
+            found = next(survey_projects(self._root)).markers
         # Where pytest could not collect, one case's marker must not pass for the whole function's.
         on_cases = {(s.marker.place, s.marker.tests) for s in self._sites if s.param}
         return [
