@@ -67,7 +67,7 @@ def test_the_commit_comes_from_the_file_then_the_option_then_ci(project):
     # All four have one timestamp, and keep the order of import.
     assert [run.provenance.commit for run in runs] == [None, "file", "option", "ci"]
     assert {round(run.started_at) for run in runs} == {1773500966}
-    assert runs[-1].provenance == Provenance("project", "ci", "b", "", "", "", "7")
+    assert runs[-1].provenance == Provenance("project", "ci", "b", "", "", "", "7", project=".")
 
 
 def test_a_report_counts_once_for_each_commit_and_run(project):
