@@ -61,7 +61,7 @@ def _is_in(character: str, members: list[tuple[Any, Any]]) -> bool:
         elif kind.name != "NEGATE":
             low, high = value if kind.name == "RANGE" else (value, value)
             found |= low <= ord(character) <= high
-    return found != (members[0][0].name == "NEGATE")
+    return not found if members[0][0].name == "NEGATE" else found
 
 
 def _sample(parts: Iterable[tuple[Any, Any]], rng: random.Random) -> str:
