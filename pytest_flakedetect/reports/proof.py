@@ -69,7 +69,7 @@ def to_markdown(evidence: Verification, limit: int = COMMENT_LIMIT) -> str:
         if test in sentences
     ]
     facts += [f"- {code(each)}\n" for each in _further_checks(evidence)]
-    table = "| Test | Order | Failed before | Failed after |\n| --- | --- | --- | --- |\n"
+    table = "| Test | Order | Failed before | Failed after |\n| --- | --- | --- | --- |"
     rows = [
         f"| {cell(row.test)} | {cell(row.order)} | {' | '.join(_counts(row))} |\n"
         for row in evidence.orders

@@ -78,6 +78,7 @@ def test_the_real_fix_is_verified_and_the_checkout_is_untouched(repo):
     assert "rate below 23%" in result.out
     assert "0 of 12  after test_a.py::test_polluter" in result.out
     assert "## flakedetect verify: verified" in markdown.read_text()
+    assert "| --- |\n| " in markdown.read_text()  # a blank line would end the table
     assert not list((repo.outside / "tmp").glob("flakedetect-*"))
 
 
