@@ -205,7 +205,10 @@ def test_a_set_is_compared_without_order(case, check, patched):
 
 def test_two_texts_are_never_sorted(case):
     test = a_test("assert line() == 'a,b'  # fails")
-    assert case("hash-seed", test, message="AssertionError: assert 'b,a' == 'a,b'").patches == []
+    message = "AssertionError: assert 'b,a' == 'a,b'"
+    assert (case("hash-seed", test, message=message).fault, case.patches) == (None, [])
+    code = 'def line():\n    """In any order."""'
+    assert (case("hash-seed", test, code, message=message).fault, case.patches) == ("test", [])
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_every_kind_of_leak_is_restored_from_every_kind_of_place(project):
         leaks = [leak._replace(where=f"{file}:{line}") for leak, line in pairs]
         (text,) = repaired(project, leaks, [f"{file}::test_polluter"]).values()
         assert sign in text, text
-        project.write(file, text + VICTIM)
+        project.write(file, text + IMPORTS + VICTIM)  # the patch drops unused imports
     result = project.pytest()
     assert "11 passed in" in result.out, result.out
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from pytest_flakedetect.repairs.bandaids.syntax import last_name
 from pytest_flakedetect.repairs.editor import Editor
+from pytest_flakedetect.repairs.faults.orders import compares_sequences
 from pytest_flakedetect.repairs.faults.races import is_reordered
 from pytest_flakedetect.repairs.flake import Flake
 from pytest_flakedetect.repairs.statements import equality
-
-# Sorting two texts would compare only their letters, and sorting two dicts only their keys.
-_SHOWS_SEQUENCES = re.compile(r"(assert |AssertionError: )[\[(]|(Lists|Tuples|Sequences) differ")
 
 
 def _is_sorted(node: ast.expr) -> bool:
@@ -36,14 +33,14 @@ def _sorted(node: ast.expr, editor: Editor, key: str) -> str:
 
 
 def repair(flake: Flake) -> Iterator[Editor]:
+    # Sorting two texts would compare only their letters, and sorting two dicts only their keys.
+    if not compares_sequences(flake):
+        return
     if flake.finding.cause == "timing" and not is_reordered(flake):
         return
     for key in ("", ", key=repr"):  # the second is for items that have no order, such as dicts
         editor, _, _, statement = flake.failing()
         if not (found := equality(statement)):
-            return
-        is_listed = any(isinstance(side, ast.List | ast.ListComp) for side in found[:2])
-        if not is_listed and not _SHOWS_SEQUENCES.search(flake.failure.message.partition("\n")[0]):
             return
         if isinstance(found.whole, ast.Call):
             editor.replace(found.whole.func, "self.assertCountEqual")

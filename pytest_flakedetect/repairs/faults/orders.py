@@ -10,8 +10,9 @@ from pytest_flakedetect.repairs.bandaids.syntax import Function, last_name
 from pytest_flakedetect.repairs.editor import NoRepair
 from pytest_flakedetect.repairs.faults.fault import CODE, TEST, Fault
 from pytest_flakedetect.repairs.flake import Flake, named_by
-from pytest_flakedetect.repairs.statements import own_statements, words_of
+from pytest_flakedetect.repairs.statements import equality, own_statements, words_of
 
+_SHOWS_SEQUENCES = re.compile(r"(assert |AssertionError: )[\[(]|(Lists|Tuples|Sequences) differ")
 _NO_ORDER = re.compile(
     r"\bun(ordered|sorted)\b|\bnot (sorted|ordered)\b"
     r"|\b(no|any|arbitrary|random|unspecified|undefined|whatever)( \w+)? order\b"
@@ -41,6 +42,16 @@ def promised_order(function: Function) -> str | None:
     return found[0] if found and not denies_order(function) else None
 
 
+def compares_sequences(flake: Flake) -> bool:
+    """Whether the failing assertion holds one list or tuple against another."""
+    if not flake.in_tests(flake.failure.location) or not (
+        found := equality(flake.failing().statement)
+    ):
+        return False
+    is_listed = any(isinstance(side, ast.List | ast.ListComp) for side in found[:2])
+    return is_listed or bool(_SHOWS_SEQUENCES.search(flake.failure.message.partition("\n")[0]))
+
+
 def fault(flake: Flake) -> Fault:
     where, test = flake.finding.where, flake.test().function
     if flake.in_tests(where):
@@ -58,4 +69,6 @@ def fault(flake: Flake) -> Fault:
         return Fault(None, f'the test asks for "{words}", which the code does not promise')
     if flake.finding.cause == "row-order":
         return Fault(None, "rows mostly come as they were stored, so callers may rely on that too")
+    if not compares_sequences(flake):
+        return Fault(None, "the order shapes what the code does, which its users may notice too")
     return Fault(TEST, "it expects an order that no name or docstring of the code promises")
