@@ -1,11 +1,12 @@
-"""`flakedetect github import` and `issues`: read workflow runs, and file what needs an owner."""
+"""`flakedetect github`: read workflow runs, file issues, and comment on pull requests."""
 
 from __future__ import annotations
 
 import json
+import os
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,35 +24,54 @@ from pytest_flakedetect.cli.project import (
     json_option,
     other_histories,
 )
-from pytest_flakedetect.cli.scores import now
+from pytest_flakedetect.cli.scores import now, project_boards
 from pytest_flakedetect.cli.services import DAYS, LOCK_PATIENCE_SECONDS, max_wait_option, resumable
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.history import History
-from pytest_flakedetect.history.timeline import Timeline
+from pytest_flakedetect.history.scope import scopes
 from pytest_flakedetect.paths import is_inside
 from pytest_flakedetect.team.github.ledger import Ledger, Scope
+from pytest_flakedetect.team.scores import Filters, Triage
 from pytest_flakedetect.team.scores.formulas import DAY
+from pytest_flakedetect.team.scores.states import State
 
 if TYPE_CHECKING:
-    from pytest_flakedetect.model import Finding
     from pytest_flakedetect.team.github.client import GitHub
     from pytest_flakedetect.team.github.importing import Imported
     from pytest_flakedetect.team.github.issues import Issue
     from pytest_flakedetect.team.github.tally import FlakeSurvey
 
 HISTORY_DAYS = 14
+_COMMENTED = {
+    "created": "Wrote the comment.",
+    "updated": "Updated the comment.",
+    "unchanged": "The comment is up to date.",
+    "none": "Nothing is new, so no comment was written.",
+    "summary": "The token may not comment, so the job summary has the comment.",
+}
 
 
 @click.group()
 def github() -> None:
-    """Import workflow runs from GitHub, and file issues for flaky tests."""
+    """Import workflow runs from GitHub, file issues, and comment on pull requests."""
+
+
+repo_option = click.option(
+    "--repo", metavar="OWNER/NAME", help="Default: GITHUB_REPOSITORY, or the origin remote."
+)
+max_open_option = click.option(
+    "--max-open",
+    type=click.IntRange(min=0),
+    default=3,
+    envvar="FLAKEDETECT_MAX_OPEN_ISSUES",
+    metavar="N",
+    help="Keep to N open issues. Default: FLAKEDETECT_MAX_OPEN_ISSUES, or 3.",
+)
 
 
 def _shared_options(command: Command) -> Command:
     options = [
-        click.option(
-            "--repo", metavar="OWNER/NAME", help="Default: GITHUB_REPOSITORY, or the origin remote."
-        ),
+        repo_option,
         click.option("--workflow", metavar="NAME", help="Only this one: its name, file or id."),
         click.option("--branch", metavar="NAME", help="Only this branch."),
         click.option("--days", type=DAYS, metavar="N", help="Only the last N days."),
@@ -126,14 +146,7 @@ def _summary(done: Imported) -> str:
     type=click.Choice(["github", "history"]),
     help="Count imported workflow runs, or the history's own. Default: the first, if it has any.",
 )
-@click.option(
-    "--max-open",
-    type=click.IntRange(min=0),
-    default=3,
-    envvar="FLAKEDETECT_MAX_OPEN_ISSUES",
-    metavar="N",
-    help="Keep to N open issues. Default: FLAKEDETECT_MAX_OPEN_ISSUES, or 3.",
-)
+@max_open_option
 @click.option("--dry-run", is_flag=True, help="Print the issues instead. Needs no token.")
 def issues(
     repo: str | None,
@@ -156,17 +169,17 @@ def issues(
 
     project = find_project()
     with project.history(db) as history:
-        stored_as = _stored_name(history, find_repo(repo))
+        stored_as = stored_name(history, find_repo(repo))
         if not _repos(history):
             say(f"the history {history.path} has no runs. {other_histories(history.path)}")
-        tally = _tally(project, history, stored_as, Scope(**scope), source)
-        findings = _findings(history, stored_as, tally)
+        tally = tally_of(project, history, stored_as, Scope(**scope), source)
+        states = states_of(project, history, stored_as, tally)
     with ExitStack() as stack:
         api = None
         named = find_repo(repo) or (stored_as if "/" in stored_as else None)
         if (token_in() and named) or not dry_run:
             api = stack.enter_context(_connect(named, max_wait))
-        filing = plan(tally, findings, api, max_open)
+        filing = plan(tally, states, api, max_open)
         if api and not dry_run:
             file_all(filing, api, lambda issue: (say if as_json else click.echo)(_filed(issue)))
     if as_json:
@@ -179,6 +192,64 @@ def issues(
         say(warning)
 
 
+@github.command()
+@click.argument("report")
+@click.option(
+    "--pr", type=click.IntRange(min=1), required=True, metavar="N", help="The pull request."
+)
+@click.option(
+    "--fixes", metavar="FILE", help="What `fix --json` printed, for its verified patches."
+)
+@click.option("--name", default="", metavar="TEXT", help="Each name has a comment of its own.")
+@click.option("--dry-run", is_flag=True, help="Print the comment instead. Needs no token.")
+@repo_option
+@max_wait_option
+@json_option
+def comment(
+    report: str,
+    pr: int,
+    fixes: str | None,
+    name: str,
+    dry_run: bool,
+    repo: str | None,
+    max_wait: int,
+    as_json: bool,
+) -> None:
+    """Write or update our one comment on a pull request, from a --flake-json REPORT.
+
+    A clean pull request gets none. Where the token may not write, as on a fork's pull request,
+    the job summary gets the comment.
+    """
+    from pytest_flakedetect.team.github.comment_text import body_of
+    from pytest_flakedetect.team.github.results import read_patches, read_report
+
+    results, patches = read_report(report), read_patches(fixes) if fixes else {}
+    body = body_of(results, patches, name, mended=False)
+    if dry_run:
+        click.echo(json.dumps({"body": body}) if as_json else text.inert(body))
+        return
+    with _connect(repo, max_wait) as api:
+        from pytest_flakedetect.team.github import comments
+        from pytest_flakedetect.team.http import ServiceError
+
+        try:
+            done = comments.comment(api, pr, results, patches, name)
+        except ServiceError as error:
+            if error.status != 403 or not add_to_job_summary(api.service.redact(body)):
+                raise
+            say(f"warning: {error}")
+            done = comments.Commented("summary")
+    said = f"{_COMMENTED[done.action]} {done.url or ''}".rstrip()
+    click.echo(json.dumps(done._asdict()) if as_json else text.inert(said))
+
+
+def add_to_job_summary(markdown: str) -> bool:
+    with suppress(OSError, KeyError), open(os.environ["GITHUB_STEP_SUMMARY"], "ab") as file:
+        file.write(f"\n{markdown}\n".encode())
+        return True
+    return False
+
+
 def _filed(issue: Issue) -> str:
     return text.inert(f"Filed #{issue.number}: {issue.title}  {issue.url or ''}".rstrip())
 
@@ -188,7 +259,7 @@ def _repos(history: History) -> list[str]:
     return sorted({run.provenance.repo for run in history.runs()})
 
 
-def _stored_name(history: History, repo: str | None) -> str:
+def stored_name(history: History, repo: str | None) -> str:
     """The history's name for the repository, or for its only one."""
     known = _repos(history)
     if repo is None and len(known) == 1:
@@ -202,7 +273,7 @@ def _stored_name(history: History, repo: str | None) -> str:
     return name
 
 
-def _tally(
+def tally_of(
     project: Project, history: History, repo: str, asked: Scope, source: str | None
 ) -> FlakeSurvey:
     from pytest_flakedetect.team.github.tally import from_history, from_ledger
@@ -219,7 +290,10 @@ def _tally(
         raise InputError("--job applies only to runs from flakedetect github import. Leave it out.")
     days = asked.days or HISTORY_DAYS
     scope = asked._replace(days=days, branch=asked.branch or _default_branch(project))
-    return from_history(history, repo, scope, now() - days * DAY)
+    # Of several pytest roots, only the one at hand counts. `scope` chooses the branch.
+    roots = scopes(history, repo, project.root) if repo in history.repos() else []
+    root = replace(roots[0], lineage=None) if len(roots) == 1 else None
+    return from_history(history, repo, scope, now() - days * DAY, root)
 
 
 def _default_branch(project: Project) -> str | None:
@@ -230,8 +304,15 @@ def _default_branch(project: Project) -> str | None:
     return None
 
 
-def _findings(history: History, repo: str, tally: FlakeSurvey) -> dict[str, Finding]:
-    """Causes and replay commands, from detection on any branch."""
-    timeline = Timeline(history, repo, None, None)
-    found = {t.test: timeline.finding(timeline.numbers.get(t.test, -1)) for t in tally.tests}
-    return {test: latest[1] for test, latest in found.items() if latest}
+def states_of(
+    project: Project, history: History, repo: str, tally: FlakeSurvey
+) -> dict[str, State]:
+    """As `top` and the page give them. A test that only logs have named has none."""
+    branch, states = tally.scope.branch, dict[str, State]()
+    boards = project_boards(project, history, Filters(repo=repo)) if repo in history.repos() else []
+    for board in boards:
+        if branch and branch != (board.scope.lineage and board.scope.lineage.branch):
+            board = board.narrowed(Filters(branch=branch))
+        triage = Triage(board)
+        states |= {t.test: triage.state(t.test) for t in tally.tests if board.has_news_of(t.test)}
+    return states

@@ -76,6 +76,7 @@ class Carrier:
         """`dropped_files` are theirs that we no longer have, as far as that is known."""
         self.ours, self.theirs = ours, Tree(Path(lab.project.root))
         self._suite = lab.suite
+        self._test_files = set(lab.suite.files(lab.suite.ids))
         known = set(our_tests)
         self._added = [test for test in our_tests if test not in lab.suite.cases]
         self.gone = [test for test in lab.suite.ids if test not in known]
@@ -100,7 +101,8 @@ class Carrier:
         return dict(by_names)
 
     @cached_property
-    def _unclaimed(self) -> list[str]:
+    def deleted(self) -> list[str]:
+        """Their tests that we have under no such names in any file."""
         claimed = set(map(names_of, self._added))
         return [t for names, tests in self._vanished.items() if names not in claimed for t in tests]
 
@@ -120,7 +122,7 @@ class Carrier:
         if namesakes := self._vanished.get(names_of(test)):
             return max(namesakes, key=likeness)
         case = test.removeprefix(function_of(test))
-        others = (t for t in self._unclaimed if t.removeprefix(function_of(t)) == case)
+        others = (t for t in self.deleted if t.removeprefix(function_of(t)) == case)
         best = max(others, key=likeness, default=None)
         return best if best and likeness(best)[0] >= _LEAST_LIKENESS else None
 
@@ -131,7 +133,7 @@ class Carrier:
 
     def is_uncollected(self, file: str) -> bool:
         """Whether the file is there, and pytest gets no test from it."""
-        return bool(self.theirs.lines(file)) and file not in self._suite.files(self._suite.ids)
+        return bool(self.theirs.lines(file)) and file not in self._test_files
 
     def job(self, job: Job, texts: Mapping[str, str] | None = None) -> Job:
         """Without the tests that they lack. `texts` stand in for our source."""

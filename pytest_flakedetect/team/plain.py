@@ -22,7 +22,9 @@ def with_state(figures: Score | Detail, state: State) -> dict[str, Any]:
 
 def state_fields(state: State) -> dict[str, Any]:
     names = ("state", "summary", "advice", "steps", "patch", "failing_now", "victims")
-    fields = {name: plain(getattr(state, name)) for name in (*names, "predates_change")}
+    fields = {
+        name: plain(getattr(state, name)) for name in (*names, "is_explained", "predates_change")
+    }
     return fields | {"quarantine_status": state.quarantine}
 
 
@@ -43,6 +45,8 @@ def plain(value: Any) -> Any:
         return {"verdict": value.verdict.value, "conditions": dict(value.conditions)} | {
             n: plain(getattr(value, n)) for n in names
         }
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
     if is_dataclass(value):
         fields: dict[str, Any] = {
             n: f if isinstance(f, _PLAIN) else plain(f) for n, f in vars(value).items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_flakedetect import text
+from pytest_flakedetect.history.evidence import names_cause
 from pytest_flakedetect.model import sentences
 from pytest_flakedetect.reports import wording
 from pytest_flakedetect.reports.terminal import Line
@@ -16,7 +17,7 @@ from pytest_flakedetect.team.scores.results import (
     Score,
     SeenAt,
 )
-from pytest_flakedetect.team.scores.states import FIXED, State
+from pytest_flakedetect.team.scores.states import FIXED, OPEN, State
 from pytest_flakedetect.team.scores.triage import Problem
 
 NOTES_SHOWN = PROBLEMS_SHOWN = 5
@@ -53,8 +54,9 @@ def fix_first(problems: Sequence[Problem]) -> Iterator[Line]:
         tests = "" if one.tests in ((), (one.subject,)) else text.count(len(one.tests), "test")
         facts = "; ".join(filter(None, (one.state, f"cause: {one.cause}", tests, cost(one))))
         lines = [facts, one.summary]
-        if step := one.next_step:
-            lines.append(f"{step.name.lower()}: {step.command}")
+        for step in one.steps:
+            if step is one.steps[0] or step.name == "Replay":
+                lines.append(f"{step.name.lower()}: {step.command}")
         yield from (Line(f"     {text.one_line(line, _WHOLE)}") for line in lines)
     if more := to_fix[PROBLEMS_SHOWN:]:
         yield Line(f"  And {len(more)} more, which `flakedetect report` lists.")
@@ -113,7 +115,8 @@ def left_out(found: LeftOut) -> Iterator[Line]:
 
 def other_branches(found: LeftOut) -> str:
     names = f" ({text.some(found.other_branches)})" if found.other_branches else ""
-    return f"{text.count(found.runs_on_other_branches, 'run')} that this branch does not build on{names}"
+    runs = text.count(found.runs_on_other_branches, "run")
+    return f"{runs} that this branch does not build on{names}"
 
 
 def closeup(detail: Detail, state: State) -> Iterator[Line]:
@@ -153,7 +156,10 @@ def _answers(state: State) -> Iterator[tuple[str, str | None]]:
     yield "your changes", state.change_note
     yield "marker", state.quarantine and f"{state.quarantine}: {state.quarantine_note}"
     if state.diagnosis:
-        yield "cause", wording.cause_sentence(state.diagnosis)
+        is_past = names_cause(state.diagnosis.cause) and not (
+            state.is_explained and state.state in OPEN
+        )
+        yield "earlier cause" if is_past else "cause", wording.cause_sentence(state.diagnosis)
         yield "repair", wording.advice(state.diagnosis)
         yield from (("note", note) for note in sentences(state.diagnosis.notes))
     yield "advice", state.advice or "none: too few executions"

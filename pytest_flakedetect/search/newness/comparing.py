@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_flakedetect import factors
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.factors.random_seed import FAMILY_SIZE
 from pytest_flakedetect.lab.carrying import Carrier
 from pytest_flakedetect.lab.duel import Duel
@@ -39,19 +39,21 @@ class Side:
     def failures(self, job: Job, trial: Trial, symptoms: Sequence[Symptom]) -> list[list[Failure]]:
         """For each symptom, the failures that could be it."""
         job = self.carrier.job(job)
+        if trial.as_collected:
+            wanted = {*job.tests, *self.carrier.deleted}
+            job = replace(job, tests=tuple(test for test in self.lab.suite.ids if test in wanted))
         partner = self.carrier.job(trial.beside[0]) if trial.beside else None
-        if not job.tests:
-            result = JobResult(job)
-        elif trial.beside and partner and partner.tests:
-            result = self.lab.run_together(job, partner, trial.beside[1])[0]
+        if trial.beside and job.tests and partner and partner.tests:
+            results = self.lab.run_together(job, partner, trial.beside[1])
         else:
-            result = self.lab.run(job)
-        ends, found = result.ends, []
-        for each in symptoms:
-            end = ends.get(self.carrier.counterpart(each.test) or "")
-            own = [end.failure] if end and end.failure else []
-            found.append(list(result.failures.values()) if each.lands_anywhere else own)
-        return found
+            results = [self.lab.run(job)] if job.tests else []
+        failures = {name: each for result in results for name, each in result.failures.items()}
+
+        def of(symptom: Symptom) -> list[Failure]:
+            own = failures.get(self.carrier.counterpart(symptom.test) or "")
+            return list(failures.values()) if symptom.lands_anywhere else [own] if own else []
+
+        return list(map(of, symptoms))
 
 
 @dataclass
@@ -95,7 +97,8 @@ class Comparer:
 
     def _made_sure(self, found: Compared, was_alone: bool) -> Compared:
         trial, never_showed = found.symptom.trial, not (found.is_settled or found.duel.suspect)
-        if never_showed and not was_alone:  # the test before it may have cleaned up
+        # The test before it may have cleaned up.
+        if never_showed and found.base_could_run and not was_alone:
             found = self._again(found, trial)
         all_or_none = not found.fails_as_often and (found.duel.is_perfect or not found.duel.suspect)
         if all_or_none and trial.forks_may_agree and self._base.lab.engine.forking:
@@ -120,30 +123,25 @@ class Comparer:
     def _look_at_base(self, found: list[Compared], trial: Trial) -> None:
         """Repeat there what failed here. Most findings are old, and this soon shows it."""
         limit = self._lab.work + (self._limit - self._lab.work) / 3
-        seeds = itertools.cycle(trial.failing_seeds or [trial.job.conditions])
         for runs in itertools.count():
             found = [each for each in found if _may_fail_as_often(each)]
             if not found or (runs >= _RUNS_IN_ANY_CASE and self._lab.work >= limit):
                 return
-            job = replace(self._job(trial, found), conditions=next(seeds))
-            self._run(self._base, job, trial, found)
+            self._run(self._base, _job(trial, found, runs), trial, found)
             for each in found:
                 each.fails_as_often = each.at_base.failures >= _failures_needed(each.symptom)
 
     def _duel(self, found: list[Compared], trial: Trial) -> None:
-        for _ in range(_MOST_PAIRS):
+        for pairs in range(_MOST_PAIRS):
             is_spent = self._lab.work >= self._limit
             found = [each for each in found if _is_worth_a_pair(each, is_spent)]
             if not found:
                 return
-            job, sides = self._drawn(self._job(trial, found), trial), [self._change(), self._base]
+            job, sides = self._drawn(_job(trial, found, pairs), trial), [self._change(), self._base]
             order = self._lab.rng.sample(range(2), 2)
             failed = {side: self._run(sides[side], job, trial, found) for side in order}
             for each, with_change, at_base in zip(found, failed[0], failed[1], strict=True):
                 each.duel.add(with_change, at_base)
-
-    def _job(self, trial: Trial, found: Sequence[Compared]) -> Job:
-        return replace(trial.job, tests=(*trial.job.tests, *(each.symptom.test for each in found)))
 
     def _drawn(self, job: Job, trial: Trial) -> Job:
         if trial.drawn is None:
@@ -170,9 +168,16 @@ class Comparer:
         return shown
 
 
+def _job(trial: Trial, found: Sequence[Compared], number: int) -> Job:
+    seeds = trial.failing_seeds or [trial.job.conditions]
+    tests = (*trial.job.tests, *(each.symptom.test for each in found))
+    return replace(trial.job, tests=tests, conditions=seeds[number % len(seeds)])
+
+
 def _failures_needed(symptom: Symptom) -> int:
-    """A failure that is certain here must be so there. One hang is dear enough."""
-    return 1 if symptom.failure.kind == "Timeout" else math.ceil(2 + 6 * symptom.rate)
+    """A failure that is certain here must be so there. Where runs are dear, one will do."""
+    is_dear = symptom.failure.kind == "Timeout" or symptom.trial.as_collected
+    return 1 if is_dear else math.ceil(2 + 6 * symptom.rate)
 
 
 def _may_fail_as_often(found: Compared) -> bool:

@@ -26,8 +26,9 @@ class Trial:
 
     job: Job  # with the tests that come before them
     drawn: str | None = None  # the seed that decides. What a value does changes with the code
-    failing_seeds: tuple[Conditions, ...] = ()
+    failing_seeds: tuple[Conditions, ...] = ()  # to take in turn, in place of the job's
     beside: tuple[Job, float] | None = None  # what another worker runs, and how much later
+    as_collected: bool = False  # in each version's own order, with the tests that only it has
     forks_may_agree: bool = False  # since they share what was left to chance at import
 
 
@@ -56,8 +57,8 @@ def main_symptom(results: Results, finding: Finding) -> Symptom:
             _symptom(finding, _round_of(lab, finding), failure, share), lands_anywhere=True
         )
     alone = Job(lab.suite.ending_with((), test), usual)
-    if cause == Cause.NOT_PARALLEL_SAFE and test in results.checks.partners:
-        partner, lag, conditions = results.checks.partners[test]
+    if cause == Cause.NOT_PARALLEL_SAFE:  # with no partner named, it collides with itself
+        partner, lag, conditions = results.checks.partners.get(test, (test, 0.0, usual))
         symptom = _symptom(finding, replace(alone, conditions=conditions), failure, _NEARLY_ALWAYS)
         beside = Job(lab.suite.ending_with((), partner), conditions), lag
         return replace(symptom, trial=replace(symptom.trial, beside=beside))
@@ -74,6 +75,11 @@ def main_symptom(results: Results, finding: Finding) -> Symptom:
     trial = symptom.trial
     if cause in SEEDS:
         trial = replace(trial, drawn=cause, failing_seeds=_failing_seeds(lab, test, cause, job))
+    elif (
+        cause is None and finding.verdict is Verdict.BROKEN
+    ):  # the base may fail on some seeds only
+        seeds = tuple(lab.plan.conditions_in_lane(number // 3, number) for number in range(8))
+        trial = replace(trial, failing_seeds=seeds)
     elif cause in (Cause.NONDETERMINISTIC, Cause.UNKNOWN):
         trial = replace(trial, forks_may_agree=not _forks_have_differed(lab, test))
     return replace(symptom, trial=trial)
@@ -88,6 +94,13 @@ def other_symptoms(lab: Lab, finding: Finding) -> Iterator[Symptom]:
         seen = min((s for s in failed if s.failure.fingerprint == fingerprint), key=_place)
         job = Job((*seen.before, finding.test), seen.conditions)
         yield _symptom(finding, job, seen.failure, times / max(times, finding.runs))
+
+
+def in_file_order(lab: Lab, finding: Finding, changed: tuple[str, ...]) -> Symptom:
+    """A test that is broken now may have passed after one that the change edits or deletes."""
+    job = Job((*changed, finding.test), lab.plan.conditions(0))
+    symptom = _symptom(finding, job, finding.failed_attempts[0], 1.0)
+    return replace(symptom, trial=replace(symptom.trial, as_collected=True))
 
 
 def after(lab: Lab, finding: Finding, culprits: tuple[str, ...], seen: Sighting) -> Symptom:

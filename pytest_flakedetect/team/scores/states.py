@@ -54,6 +54,7 @@ class State:
     quarantine_note: str | None
     owner: Owner | None
     diagnosis: Finding | None
+    is_explained: bool  # the diagnosis names the cause of its present trouble
     steps: tuple[Step, ...]  # the first is the one to run next
     patch: str | None  # the one that the state speaks of
     failing_now: bool  # its latest execution failed
@@ -78,6 +79,7 @@ class Facts(NamedTuple):
     is_gone: bool  # its file is
     can_replay: bool  # the files of its culprits are still there
     can_verify: bool
+    root: str  # as seen from the folder in which commands will be typed
     quarantine: Assessment | None
     marker_holder: str | None
     standing: Standing | None

@@ -10,13 +10,14 @@ from pytest_flakedetect.model import Cause, Finding, Replay, Verdict
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.policy import Assessment, Status
 from pytest_flakedetect.reports import wording
-from pytest_flakedetect.reports.replay_command import command
+from pytest_flakedetect.reports.replay_command import command, own_command
 from pytest_flakedetect.shell import shell_line
 from pytest_flakedetect.team.scores import states
 from pytest_flakedetect.team.scores.states import Described, Facts, Step
 from pytest_flakedetect.workflows.verify.delivery import Origin
 
 _CHANCY = (None, Cause.UNKNOWN, Cause.NONDETERMINISTIC, Cause.NOT_PARALLEL_SAFE)
+_ONLY_FOR_A_REPLAY = ("--flake-beside=", "--flake-lag=")
 _ADVICE = {
     **dict.fromkeys((*states.RED, states.STOPPED), "repair"),
     **dict.fromkeys((states.RESOLVED, states.WAS_FRAGILE), "ok"),
@@ -35,7 +36,7 @@ def advice(facts: Facts, now: Described) -> str | None:
         return "repair" if is_red else _ADVICE.get(now.state, recommended)
     if marker and marker.status in (Status.EXPIRED, Status.EXPIRING):
         return "fix or renew"
-    cause = _known_cause(facts, now)
+    cause = known_cause(facts, now)
     has_repair = cause and wording.may_be_repaired(cause)
     if recommended == "quarantine" and not has_repair and _may_be_quarantined(facts, now):
         return "quarantine"
@@ -49,7 +50,7 @@ def steps(facts: Facts, now: Described) -> tuple[Step, ...]:
         found += _marker_steps(facts, facts.quarantine, now.state)
     elif _may_be_quarantined(facts, now):
         purpose = "Excuses its failures until a date."
-        found.append(_ours("Quarantine", purpose, "quarantine", "add", test))
+        found.append(_ours(facts, "Quarantine", purpose, "quarantine", "add", test))
     # Reports of other languages have tests that no command of ours can run.
     is_pytest = file_of(test).endswith(".py") or (facts.diagnosis and "::" in test)
     if not is_pytest or test.startswith("-") or not text.is_typeable(test):
@@ -58,8 +59,8 @@ def steps(facts: Facts, now: Described) -> tuple[Step, ...]:
     return tuple(sorted(found, key=lambda step: step.name.lower() != word))
 
 
-def _ours(name: str, purpose: str, *words: str) -> Step:
-    return Step(name, purpose, shell_line(["flakedetect", *words]))
+def _ours(facts: Facts, name: str, purpose: str, *words: str) -> Step:
+    return Step(name, purpose, own_command(words, facts.root))
 
 
 def _may_be_quarantined(facts: Facts, now: Described) -> bool:
@@ -68,37 +69,41 @@ def _may_be_quarantined(facts: Facts, now: Described) -> bool:
     return is_open and is_excusable and not facts.quarantine
 
 
-def _known_cause(facts: Facts, now: Described) -> Finding | None:
+def known_cause(facts: Facts, now: Described) -> Finding | None:
     """A cause from before a patch that did not hold is not known to be today's."""
     finding, fix = facts.diagnosis, now.fix
     if not (finding and facts.diagnosed_at and facts.can_replay and names_cause(finding.cause)):
         return None
+    if now.state in states.RED and finding.verdict is not Verdict.BROKEN:
+        return None  # something else has broken it since
     is_old = fix and facts.score.id in fix.outlived_by and facts.diagnosed_at <= fix.at
     return None if is_old else finding
 
 
 def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
     test, finding, (state, _, fix) = facts.score.id, facts.diagnosis, now
-    diagnose = _ours("Diagnose", "Runs the experiments that name the cause.", "why", test)
+    diagnose = _ours(facts, "Diagnose", "Runs the experiments that name the cause.", "why", test)
     if state == states.FIXED:
         yield _confirm(facts, f"{PASSES_TO_RELEASE} clean rounds on the fixed code resolve it.")
         yield from _replay(facts, "It should pass now.")
     elif state == states.NOT_APPLIED and fix and fix.origin is Origin.FIX:
         purpose = "Verifies the patch again, and writes it."
-        yield _ours("Apply", purpose, "fix", fix.evidence.tests[0], "--apply")
+        yield _ours(facts, "Apply", purpose, "fix", fix.evidence.tests[0], "--apply")
         yield from _replay(facts)
     elif state == states.NOT_APPLIED:
         yield _prove(facts, "Make the change that was verified, then run this.")
         yield from _replay(facts)
     elif state in states.TO_REPAIR:
-        if (cause := _known_cause(facts, now)) is None:
+        if (cause := known_cause(facts, now)) is None:
             yield diagnose
         elif wording.may_be_repaired(cause):
-            yield _ours("Fix", "Proposes a patch and verifies it. --apply writes it.", "fix", test)
+            yield _ours(
+                facts, "Fix", "Proposes a patch and verifies it. --apply writes it.", "fix", test
+            )
         yield from _replay(facts)
         if cause and not wording.may_be_repaired(cause):
             yield _prove(facts, "Run it once you have made your own repair.")
-    elif state in states.RED and finding and finding.verdict is Verdict.BROKEN and finding.replay:
+    elif state in states.RED and known_cause(facts, now) and finding and finding.replay:
         yield from _replay(facts)
     elif facts.failing_streak and state != states.REMOVED:
         yield Step("Run", "Shows the failure.", _pytest(facts, test))
@@ -111,7 +116,11 @@ def _repair_steps(facts: Facts, now: Described) -> Iterator[Step]:
 
 
 def _replay(facts: Facts, purpose: str | None = None) -> Iterator[Step]:
-    if facts.diagnosis and facts.can_replay and (line := command(facts.diagnosis.replay)):
+    if (
+        facts.diagnosis
+        and facts.can_replay
+        and (line := command(facts.diagnosis.replay, facts.root))
+    ):
         is_chancy = facts.diagnosis.cause in _CHANCY
         usual = "Shows the failure, in one of several tries." if is_chancy else "Shows the failure."
         yield Step("Replay", purpose or usual, line)
@@ -119,7 +128,7 @@ def _replay(facts: Facts, purpose: str | None = None) -> Iterator[Step]:
 
 def _prove(facts: Facts, purpose: str) -> Step:
     if facts.can_verify:
-        return _ours("Verify", purpose, "verify", facts.score.id)
+        return _ours(facts, "Verify", purpose, "verify", facts.score.id)
     return _confirm(facts, purpose)
 
 
@@ -130,7 +139,8 @@ def _confirm(facts: Facts, purpose: str) -> Step:
 def _pytest(facts: Facts, word: str) -> str:
     """With the options that the project's tests were found to need."""
     replay = (facts.diagnosis and facts.diagnosis.replay) or Replay()
-    return shell_line([*replay.program, word, *replay.options])
+    options = [each for each in replay.options if not each.startswith(_ONLY_FOR_A_REPLAY)]
+    return shell_line([*replay.program, word, *options], folder=facts.root)
 
 
 def _marker_steps(facts: Facts, one: Assessment, state: str) -> Iterator[Step]:
@@ -139,11 +149,11 @@ def _marker_steps(facts: Facts, one: Assessment, state: str) -> Iterator[Step]:
     is_due = one.status is not Status.ACTIVE and state not in states.RED
     if standing == "replay-first":
         purpose = "Tries the order and seeds that failed, which release waits for."
-        yield _ours("Recheck", purpose, "why", facts.score.id)
+        yield _ours(facts, "Recheck", purpose, "why", facts.score.id)
     if holder and standing == "earned-release":
-        yield _ours("Release", "Deletes the marker.", "quarantine", "remove", holder)
+        yield _ours(facts, "Release", "Deletes the marker.", "quarantine", "release", holder)
     elif holder and is_due and not is_wrong:
-        yield _ours("Renew", "Gives the marker a new date.", "quarantine", "add", holder)
+        yield _ours(facts, "Renew", "Gives the marker a new date.", "quarantine", "renew", holder)
     elif is_due or standing == "earned-release":
         purpose = f"Edit the marker at {one.marker.path}:{one.marker.line}, then run this."
-        yield _ours("Check", purpose, "quarantine", "check")
+        yield _ours(facts, "Check", purpose, "quarantine", "check")

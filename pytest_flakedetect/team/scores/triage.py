@@ -11,7 +11,7 @@ from pytest_flakedetect import text
 from pytest_flakedetect.history.evidence import DIAGNOSING_KINDS, names_cause
 from pytest_flakedetect.history.packing import unpack_finding
 from pytest_flakedetect.history.timeline import FAIL, PASS
-from pytest_flakedetect.model import Cause, Finding, Verdict
+from pytest_flakedetect.model import Cause, Finding
 from pytest_flakedetect.nodeid import file_of
 from pytest_flakedetect.quarantine.policy import Policy, assess
 from pytest_flakedetect.reports import wording
@@ -24,6 +24,7 @@ from pytest_flakedetect.team.scores.states import Facts, State, Step
 
 # The last author takes a git process a file, so only so many files get one.
 _AUTHORS_ASKED = 300
+_PASSES_THAT_TELL = 5
 _OF_THE_MARKER = ("Quarantine", "Renew", "Release", "Recheck", "Check")
 
 
@@ -38,7 +39,7 @@ class Problem:
     tests: tuple[str, ...]  # the costliest first
     failures: int  # in ordinary runs
     round_failures: int
-    next_step: Step | None
+    steps: tuple[Step, ...]  # the first is the one to run next
 
     def rank(self) -> tuple[int, ...]:
         """By the failures that it has cost. What only awaits clean rounds comes last."""
@@ -61,7 +62,7 @@ class Triage:
         """A test that harms others takes its state from them, unless it has trouble of its own."""
         own = self._own_state(self._whole.find(name))
         victims = [self._own_state(test) for test in self._victims.get(own.id, ())]
-        victims = [one for one in victims if one.state in (*states.OPEN, states.FIXED)]
+        victims = [v for v in victims if v.is_explained and v.state in (*states.OPEN, states.FIXED)]
         if not victims or own.state == states.REMOVED:
             return own
         harmed = [one for one in victims if one.state != states.FIXED]
@@ -99,18 +100,10 @@ class Triage:
         for test in filter(self.board.has_news_of, dict.fromkeys(suspects)):
             one = self._own_state(test)
             if one.state in (*states.OPEN, states.FIXED):
-                fault = fault_of(finding) if (finding := self.explanation(one)) else (test,)
+                fault = fault_of(finding) if (finding := _explanation(one)) else (test,)
                 groups[(one.state == states.FIXED, *fault)].append(one)
         found = [*map(self._problem, groups.values()), *map(_fixture_problem, self.fixtures)]
         return sorted(found, key=Problem.rank)
-
-    def explanation(self, one: State) -> Finding | None:
-        """Its diagnosis, if that names the cause of its present trouble."""
-        finding = one.diagnosis
-        if not (finding and names_cause(finding.cause)):
-            return None
-        is_outdone = one.state in states.RED and finding.verdict is not Verdict.BROKEN
-        return None if is_outdone else finding
 
     def source_lines(self, test: str) -> dict[str, str]:
         """The lines that its diagnosis names, as they were when a run named them."""
@@ -129,7 +122,7 @@ class Triage:
     def _problem(self, members: list[State]) -> Problem:
         costs = {one.id: _cost(self.board.score(one.id)) for one in members}
         members.sort(key=lambda one: costs[one.id], reverse=True)
-        lead, finding = members[0], self.explanation(members[0])
+        lead, finding = members[0], _explanation(members[0])
         if finding:
             race = race_in(finding)
             line = race.second if race else finding.where
@@ -139,12 +132,10 @@ class Triage:
         else:
             cause = "broken" if lead.state in states.RED else Cause.UNKNOWN
             subject, summary = lead.id, lead.summary
-        moves = [s for s in lead.steps if not members[1:] or s.name not in _OF_THE_MARKER]
+        moves = tuple(s for s in lead.steps if not members[1:] or s.name not in _OF_THE_MARKER)
         failures, in_rounds = map(sum, zip(*costs.values(), strict=True))
         tests = tuple(one.id for one in members)
-        return Problem(
-            cause, subject, summary, lead.state, tests, failures, in_rounds, next(iter(moves), None)
-        )
+        return Problem(cause, subject, summary, lead.state, tests, failures, in_rounds, moves)
 
     @cached_property
     def _victims(self) -> Mapping[str, list[str]]:
@@ -156,9 +147,11 @@ class Triage:
         return victims
 
     @cached_property
-    def _missing_files(self) -> set[str]:
-        # Another branch has other files.
-        return set() if self.board.filters.branch else self._workspace.missing(self._whole.tests)
+    def missing_files(self) -> set[str]:
+        if self.board.filters.branch:  # another branch has other files
+            return set()
+        culprits = (name for one in self._repairs.diagnoses.values() for name in one.culprits)
+        return self._workspace.missing([*self._whole.tests, *culprits])
 
     def _work_out(self, test: str) -> State:
         facts = self._facts(record := self._whole.record(test))
@@ -175,6 +168,7 @@ class Triage:
             states.quarantine_sentence(marker) if marker else None,
             self._workspace.owner(test, ask_git=file_of(test) in self._files_asked),
             facts.diagnosis,
+            steps.known_cause(facts, now) is not None,
             steps.steps(facts, now),
             (now.fix and now.fix.patch) or None,
             bool(facts.failing_streak) and now.state not in (states.REMOVED, states.FIXED),
@@ -185,7 +179,7 @@ class Triage:
     def _facts(self, record: Record) -> Facts:
         test, timeline = record.id, self._whole.timeline
         run, finding = timeline.finding(record.number) or (None, None)
-        marker, missing = self._workspace.markers.of(test), self._missing_files
+        marker, missing = self._workspace.markers.of(test), self.missing_files
         return Facts(
             score=self._whole.score(test),
             is_held=bool(record.failures or finding) and timeline.is_held(record.number),
@@ -199,8 +193,9 @@ class Triage:
             is_gone=file_of(test) in missing,
             can_replay=missing.isdisjoint(map(file_of, finding.culprits if finding else ())),
             can_verify=self._workspace.has_commits,
+            root=self._workspace.way_there,
             quarantine=assess(marker, self.policy) if marker else None,
-            marker_holder=marker and self._workspace.holder(marker),
+            marker_holder=self._workspace.holder(marker) if marker else None,
             standing=self._standing(marker) if marker else None,
         )
 
@@ -209,8 +204,7 @@ class Triage:
         timeline = self._whole.timeline
         if (lineage := timeline.scope.lineage) is None:
             return None, None
-        rows, found = timeline.rows, timeline.findings.get(record.number, [])
-        base = [n for n, row in enumerate(rows) if not lineage.has_change(row.run)]
+        base, found = self._base_rows, timeline.findings.get(record.number, [])
         passes = sum(record.real[n] == PASS for n in base)
         if facts.failing_streak and record.last(FAIL) not in base:
             same_code = [record.real[n] for n in timeline.same_code[record.last(FAIL) or 0]]
@@ -219,13 +213,22 @@ class Triage:
                 if passes:
                     return False, f"{tally} and never passed. Without them it passed {passes}."
         old_causes = {one.cause for one in found if not lineage.has_change(one.run)}
-        if old_causes or set(base) & set(record.flakes if facts.is_held else record.failures):
+        if old_causes or base.intersection(record.flakes if facts.is_held else record.failures):
             is_new = facts.diagnosis and self._is_new_cause(record, facts.diagnosis)
             return True, "Its present cause was found only with your changes." if is_new else None
-        if passes:
+        # Plain runs never meet what only detection exposes, and a few passes may be luck.
+        if all(timeline.rows[n].detection for n in record.failures):
+            passes = sum(record.rounds[n] == PASS for n in base)
+        if passes >= _PASSES_THAT_TELL:
             without = text.count(passes, "time")
             return False, f"It has failed only with your changes. Without them it passed {without}."
         return None, None
+
+    @cached_property
+    def _base_rows(self) -> set[int]:
+        """The rows of runs that had neither the branch's changes nor uncommitted ones."""
+        rows, lineage = self._whole.timeline.rows, self._whole.scope.lineage
+        return {n for n, row in enumerate(rows) if not (lineage and lineage.has_change(row.run))}
 
     def _is_new_cause(self, record: Record, finding: Finding) -> bool:
         timeline, lineage = self._whole.timeline, self._whole.scope.lineage
@@ -234,6 +237,10 @@ class Triage:
             for one in timeline.findings[record.number]
             if not (lineage and lineage.has_change(one.run))
         )
+
+
+def _explanation(one: State) -> Finding | None:
+    return one.diagnosis if one.is_explained else None
 
 
 def _places(finding: Finding | None) -> Iterator[str]:
@@ -252,7 +259,11 @@ def _cost(score: Score) -> tuple[int, int]:
 
 
 def _fixture_problem(fixture: FailingFixture) -> Problem:
-    step = Step("Replay", "It may take several tries.", fixture.replay) if fixture.replay else None
+    moves = (
+        (Step("Replay", "It may take several tries.", fixture.replay),) if fixture.replay else ()
+    )
     summary = ": ".join(filter(None, (fixture.summary, fixture.failure)))
     failures = fixture.failures * max(1, len(fixture.tests))
-    return Problem("fixture", fixture.name, summary, states.STOPPED, fixture.tests, 0, failures, step)
+    return Problem(
+        "fixture", fixture.name, summary, states.STOPPED, fixture.tests, 0, failures, moves
+    )
