@@ -28,8 +28,8 @@ from pytest_flakedetect.notes import (
 from pytest_flakedetect.search.causes.diagnosis import Diagnosis
 from pytest_flakedetect.search.probes.probes import Probes
 from pytest_flakedetect.search.probes.provoked import nearest
-from pytest_flakedetect.search.probes.watching import contact_of
 from pytest_flakedetect.search.rounds.checks import Checks
+from pytest_flakedetect.search.watching import contact_of
 
 # A rerun shares the process and the disk, and with them these causes.
 _OUTLAST_A_RERUN = (Cause.POLLUTED, Cause.BRITTLE, HASH_SEED, Cause.LEFTOVER_FILES)

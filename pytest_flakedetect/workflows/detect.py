@@ -14,10 +14,10 @@ from pytest_flakedetect.run_notes import HashSeeds, IdleShard, MissingRounds, No
 from pytest_flakedetect.search.causes.diagnosis import Diagnosis, diagnose
 from pytest_flakedetect.search.explaining import Results
 from pytest_flakedetect.search.probes.probes import Probes
-from pytest_flakedetect.search.probes.watching import watch
 from pytest_flakedetect.search.rounds.checks import Checks, check_failures
 from pytest_flakedetect.search.rounds.collection_order import collected_in_any_order, order_warning
 from pytest_flakedetect.search.rounds.schedule import Change, Schedule
+from pytest_flakedetect.search.watching import watch
 from pytest_flakedetect.workflows.only_new import Base, tell_new_from_old, troubled
 from pytest_flakedetect.workflows.reporting import report_on, store
 from pytest_flakedetect.workflows.verdicts import details_of

@@ -287,8 +287,11 @@ class Points(Tracing):
         )
 
     def _on_select(self, frame: FrameType) -> Tracer | None:
-        is_loop = frame.f_back and frame.f_back.f_code.co_name == "_run_once"
-        return self._on_return(self._on_input) if is_loop else None
+        if not (frame.f_back and frame.f_back.f_code.co_name == "_run_once"):
+            return None
+        if self.threads.any_other():
+            self.reach(*self._arrive(Point("wake")), None)
+        return self._on_return(self._on_input)
 
     def _on_input(self, ready: list[tuple[selectors.SelectorKey, int]] | None) -> None:
         self.filter_input(ready or [])

@@ -85,8 +85,9 @@ class Survey(Points):
     def _events(self) -> Iterator[tuple[Rank, Delay]]:
         for point, reached in list(self._reached.items()):
             visits = sorted(reached)
-            if point.kind in ("timer", "input"):
-                yield from ((Rank.WINDOW, _delay(point, visit)) for visit in visits[:2])
+            if point.kind in ("timer", "input", "wake"):
+                first = Rank.SHARED if point.kind == "wake" else Rank.WINDOW
+                yield from ((first, _delay(point, visit)) for visit in visits[:2])
                 yield from ((Rank.AGAIN, _delay(point, n)) for n in (*visits[2:6], visits[-1]))
                 continue
             yield Rank.START, _delay(point, 0)

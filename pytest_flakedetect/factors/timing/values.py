@@ -36,6 +36,7 @@ HOLDS = {
     "callback": "a future's callback added{place} runs late",
     "child": "a child process started{place} comes up late",
     "timer": "the event loop stalls after a timer is set{place}",
+    "wake": "the event loop wakes late, while other threads go on",
     "input": "input from a socket or a child reaches the event loop late{place}",
 }
 # The two values that are no delay, and the one that only looks for places to hold.

@@ -18,7 +18,7 @@ from pytest_flakedetect.lab.proof import Difference, Prover
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
 from pytest_flakedetect.model import Cause, Outcome, Setup
 from pytest_flakedetect.search.causes.finder import CauseFinder, FlakyTest
-from pytest_flakedetect.search.probes.watching import leaked
+from pytest_flakedetect.search.watching import leaked
 
 _SHAREABLE = (Cause.POLLUTED, Cause.BRITTLE, HASH_SEED)
 # A second look at the tests that the first left open tries this much harder.

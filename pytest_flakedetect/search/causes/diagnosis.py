@@ -18,7 +18,7 @@ from pytest_flakedetect.search.causes.diagnoser import Diagnoser
 from pytest_flakedetect.search.causes.finder import FlakyTest
 from pytest_flakedetect.search.causes.state import StateProof, StateSearch
 from pytest_flakedetect.search.probes.probes import Probes
-from pytest_flakedetect.search.probes.watching import watch
+from pytest_flakedetect.search.watching import watch
 
 LEAST_ALLOWANCE = 120.0  # nominal seconds
 STARTS_FOR_A_CAUSE = 10

@@ -22,7 +22,7 @@ from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.model import Disk, Setup
 from pytest_flakedetect.search.probes.leads import twice
 from pytest_flakedetect.search.probes.races import Hold, Races
-from pytest_flakedetect.search.probes.watching import (
+from pytest_flakedetect.search.watching import (
     contact_of,
     is_read_at_import,
     leaked,

@@ -36,11 +36,11 @@ from pytest_flakedetect.search.probes.provoked import (
     sort_of,
 )
 from pytest_flakedetect.search.probes.races import Races, survey
-from pytest_flakedetect.search.probes.watching import usual_conditions, watch
 from pytest_flakedetect.search.rounds.controls import mostly_failed
 from pytest_flakedetect.search.rounds.failing_fixtures import FailingFixtures
 from pytest_flakedetect.search.rounds.garbage import is_complaint
 from pytest_flakedetect.search.rounds.lanes import open_lanes
+from pytest_flakedetect.search.watching import usual_conditions, watch
 
 # The rest of a connected test's further runs is kept for proving what the probes show.
 PROBES_SHARE_OF_RATION = 0.4

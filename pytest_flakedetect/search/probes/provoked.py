@@ -19,8 +19,8 @@ from pytest_flakedetect.lab.proof import Difference, Prover
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
 from pytest_flakedetect.model import Execution, Failure, Setup
 from pytest_flakedetect.notes import KINDS
-from pytest_flakedetect.search.probes.watching import contact_of
 from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
+from pytest_flakedetect.search.watching import contact_of
 
 MOST_VALUES = 4  # of one sort that are followed up for one test
 TRIALS_WITHOUT_CONTROL = 5

@@ -17,7 +17,7 @@ from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEY
 from pytest_flakedetect.lab.costs import FORK
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Setup
-from pytest_flakedetect.search.probes.watching import contact_of
+from pytest_flakedetect.search.watching import contact_of
 
 # With the survey's own run, races then take at most 4 plain runs' time.
 PLAIN_RUNS_FOR_HOLDS = 2.5

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
-from pytest_flakedetect.search.probes.watching import watch
+from pytest_flakedetect.search.watching import watch
 from pytest_flakedetect.text import listing
 
 # Each lane needs interpreters of its own, so less work than this many start-ups gains nothing.
