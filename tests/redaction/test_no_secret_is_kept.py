@@ -176,6 +176,7 @@ def as_an_earlier_release_wrote(path, schema):
         options = sealed(str(path), [OPTIONS[:1], OPTIONS[1:]]) if schema == 2 else None
         details = json.loads(details) | {"own_options": options}
         db.execute("UPDATE runs SET details = ?", (json.dumps(details),))
+        db.execute("ALTER TABLE runs DROP COLUMN project")
         db.execute("PRAGMA user_version = 2")
 
 
