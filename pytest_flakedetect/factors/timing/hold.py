@@ -19,9 +19,11 @@ from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch, Hang
 from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racing_lines
 from pytest_flakedetect.factors.timing.points import Point, Points
 from pytest_flakedetect.factors.timing.threads import POLL
+from pytest_flakedetect.factors.timing.touches import Line
 from pytest_flakedetect.factors.timing.values import LONGEST, MOST_AT_A_LINE, Delay
 
 MOST_HOLDS = 30  # in one test, where the value names no one visit
+MOST_LOOKS = 400
 _PAST_THE_TIMER = 0.002
 _LONGEST_TURN = 0.004
 
@@ -40,7 +42,7 @@ class Hold(Points):
     def begin_test(self) -> None:
         super().begin_test()
         self._held: Held | None = None
-        self._holds = self._holding = 0
+        self._holds = self._holding = self._looks = 0
         self._spent = self._led = 0.0  # in seconds, without any wait for a core
         self._is_over = False
         self._late_input: dict[int, float] = {}  # by descriptor, when it arrives
@@ -59,6 +61,11 @@ class Hold(Points):
     @property
     def _most_holds(self) -> int:
         return 1 if self._delay.visit else MOST_HOLDS
+
+    def wants_touches(self, line: Line) -> bool:
+        """The lines to name are near the hold. A control pays as much for this as its trial."""
+        self._looks += self._held is not None
+        return bool(line.middle) if self._held is None else self._looks <= MOST_LOOKS
 
     def wants_middle(self, point: Point) -> bool:
         return self._is_here(point._replace(kind="middle")) and self._holds < self._most_holds

@@ -118,6 +118,10 @@ class Points(Tracing):
         """Whether to see this function's lines."""
         return self._followed[id(code)] < MOST_LINES_OF_A_FUNCTION
 
+    def wants_touches(self, line: Line) -> bool:
+        """Finding them is the slowest part of following a line."""
+        return True
+
     def wants_middle(self, point: Point) -> bool:
         return False
 
@@ -227,7 +231,11 @@ class Points(Tracing):
             self._test_task = actor
         if self._noted[point, stage, actor] < _NOTED_VISITS:
             self._noted.update([(point, stage), (point, stage, actor)])
-            seen = (touches(frame, line), stage, not (self.last_child or self.threads.any_other()))
+            seen = (
+                touches(frame, line) if self.wants_touches(line) else {},
+                stage,
+                not (self.last_child or self.threads.any_other()),
+            )
             self.steps.append(Step(point, visit, actor, self._name(actor), line, *seen))
 
     def _name(self, actor: Any) -> str:
