@@ -102,7 +102,7 @@ class ReplayGuard:
                 return None
             code = self._again_in_a_copy(obstacle)
             if code is None:
-                _say(f"the replay is withheld, since under a false date or zone it {words}")
+                _say(f"the replay is withheld, since under these conditions it {words}")
             return pytest.ExitCode.USAGE_ERROR if code is None else code
         finally:
             self._janitor.close()

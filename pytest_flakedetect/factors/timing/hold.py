@@ -23,7 +23,7 @@ from pytest_flakedetect.factors.timing.touches import Line
 from pytest_flakedetect.factors.timing.values import LONGEST, MOST_AT_A_LINE, Delay
 
 MOST_HOLDS = 30  # in one test, where the value names no one visit
-MOST_LOOKS = 400
+MOST_LOOKS, MOST_RECENT_LINES = 300, 300
 _PAST_THE_TIMER = 0.002
 _LONGEST_TURN = 0.004
 
@@ -62,6 +62,10 @@ class Hold(Points):
     def _most_holds(self) -> int:
         return 1 if self._delay.visit else MOST_HOLDS
 
+    def takes_on(self, code: CodeType) -> bool:
+        """Following every line of a large project would by itself make the test late."""
+        return self._is_target[id(code)] or self.recent_lines < MOST_RECENT_LINES
+
     def wants_touches(self, line: Line) -> bool:
         """The lines to name are near the hold. A control pays as much for this as its trial."""
         self._looks += self._held is not None
@@ -88,6 +92,7 @@ class Hold(Points):
             return
         self._holds += 1
         if self._held is None:
+            self.recent_lines = 0
             starter = subject if point.kind in ("start", "callback") else None
             self._held = Held(point, self.actor(), starter, subject is False)
         if self._seconds:
@@ -131,6 +136,7 @@ class Hold(Points):
 
     def _end_holding(self) -> None:
         self._holding -= 1
+        self.recent_lines = 0 if self.stage == DURING else self.recent_lines
         self.stage = AFTER
 
     def _stop_child(self, pid: int) -> None:

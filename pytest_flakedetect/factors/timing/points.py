@@ -99,7 +99,7 @@ class Points(Tracing):
 
     def begin_test(self) -> None:
         self.steps: list[Step] = []
-        self.stage = 0
+        self.stage = self.recent_lines = 0
         self.has_children = False
         self.started_at: MutableMapping[threading.Thread, str] = weakref.WeakKeyDictionary()
         self.visits: Counter[Point] = Counter()
@@ -117,6 +117,10 @@ class Points(Tracing):
     def follows(self, code: CodeType, is_own: bool) -> bool:
         """Whether to see this function's lines."""
         return self._followed[id(code)] < MOST_LINES_OF_A_FUNCTION
+
+    def takes_on(self, code: CodeType) -> bool:
+        """Whether to begin following a call of the project's, outside the test's own file."""
+        return True
 
     def wants_touches(self, line: Line) -> bool:
         """Finding them is the slowest part of following a line."""
@@ -168,7 +172,7 @@ class Points(Tracing):
 
     def _hook_for(self, file: str) -> Hook | None:
         if self.sites.is_own(file):
-            return lambda frame: self._on_line if self.follows(frame.f_code, True) else None
+            return self._on_own_call
         if is_standard(file) and file.endswith(_MOCK):  # threads often share a mock
             return self._on_library_call
         if not is_standard(file):
@@ -178,6 +182,12 @@ class Points(Tracing):
         if not hooks:
             return None
         return lambda frame: hooks[n](frame) if (n := frame.f_code.co_name) in hooks else None
+
+    def _on_own_call(self, frame: FrameType) -> Tracer | None:
+        code = frame.f_code
+        is_tests = self._test_code is not None and code.co_filename == self._test_code.co_filename
+        is_wanted = self.follows(code, True) and (is_tests or self.takes_on(code))
+        return self._on_line if is_wanted else None
 
     def _on_library_call(self, frame: FrameType) -> Tracer | None:
         is_wanted = self._count_threads() > 1 and self.follows(frame.f_code, False)
@@ -189,6 +199,7 @@ class Points(Tracing):
         code = frame.f_code
         if event == "line":
             self._followed[id(code)] += 1
+            self.recent_lines += 1
             self._step(frame)
             if not self.follows(code, self.sites.is_own(code.co_filename)):
                 frame.f_trace = None
