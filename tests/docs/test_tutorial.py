@@ -17,7 +17,7 @@ def test_its_commands_end_and_print_as_it_says(project):
     lines = commands_in(PAGE)
     results = [project.shell(line) for line in lines]
     story = "\n".join(f"$ {line}\n{each.out}" for line, each in zip(lines, results, strict=True))
-    assert [each.code for each in results] == [1, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0], story
+    assert [each.code for each in results] == [1, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0], story
     shown = "".join(re.findall(r"(?ms)^```(?:text|diff)\n(.*?)^```", PAGE.read_text()))
     # Which leap day comes next depends on when this runs.
     expected = [re.sub(r"will fail on .*", "29 February", line) for line in shown.splitlines()]
