@@ -37,6 +37,10 @@ class Sites:
     def name(self, file: str, line: int) -> str:
         return f"{file[len(self._root) :].replace(self._separator, '/')}:{line}"
 
+    def path(self, line: str) -> str:
+        """The file of a line that `name` has given."""
+        return self._root + line.rpartition(":")[0].replace("/", self._separator)
+
     def of(self, frame: FrameType | None) -> str | None:
         """The project's line on whose behalf the frame runs; "" in a library's own thread."""
         while frame is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import linecache
 import os
 import selectors
 import signal
@@ -38,6 +39,8 @@ class Hold(Points):
         self._kill, self._start_thread = os.kill, _thread.start_new_thread
         super().__init__(sites)
         self._deadlocks = DeadlockWatch(self.threads)
+        for line in delay.lines:  # reading it during the test would be a delay of its own
+            linecache.getlines(sites.path(line))
 
     def begin_test(self) -> None:
         super().begin_test()
@@ -63,8 +66,9 @@ class Hold(Points):
         return 1 if self._delay.visit else MOST_HOLDS
 
     def takes_on(self, code: CodeType) -> bool:
-        """Following every line of a large project would by itself make the test late."""
-        return self._is_target[id(code)] or self.recent_lines < MOST_RECENT_LINES
+        """Following every line would by itself make the test late, and fail its control."""
+        is_near_the_hold = self._held is not None and self.recent_lines < MOST_RECENT_LINES
+        return is_near_the_hold or self._is_target[id(code)]
 
     def wants_touches(self, line: Line) -> bool:
         """The lines to name are near the hold. A control pays as much for this as its trial."""
@@ -93,6 +97,7 @@ class Hold(Points):
         self._holds += 1
         if self._held is None:
             self.recent_lines = 0
+            self.follow_running_calls()
             starter = subject if point.kind in ("start", "callback") else None
             self._held = Held(point, self.actor(), starter, subject is False)
         if self._seconds:

@@ -13,6 +13,7 @@ import socket
 import stat
 import sys
 import threading
+import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Hashable, MutableMapping
@@ -188,6 +189,12 @@ class Points(Tracing):
         is_tests = self._test_code is not None and code.co_filename == self._test_code.co_filename
         is_wanted = self.follows(code, True) and (is_tests or self.takes_on(code))
         return self._on_line if is_wanted else None
+
+    def follow_running_calls(self) -> None:
+        for innermost in sys._current_frames().values():
+            for frame, _ in traceback.walk_stack(innermost):
+                if frame.f_trace is None and self.sites.is_own(frame.f_code.co_filename):
+                    frame.f_trace = self._on_line
 
     def _on_library_call(self, frame: FrameType) -> Tracer | None:
         is_wanted = self._count_threads() > 1 and self.follows(frame.f_code, False)
