@@ -86,7 +86,7 @@ class Prover:
     def _compare(
         self, difference: Difference, tests: Sequence[str], anew: bool
     ) -> dict[str, tuple[int, int]]:
-        most_pairs = 2 * UNANSWERED_FAILURES if difference.certain else MOST_PAIRS
+        most_pairs = 4 * UNANSWERED_FAILURES if difference.certain else MOST_PAIRS
         # Swapping the trial and the control leaves the comparison's error rate as it is.
         sides = self._sides(difference, tests, anew)
         if difference.certain:
