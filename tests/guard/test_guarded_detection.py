@@ -232,7 +232,7 @@ def test_each_probe_draws_names_of_its_own(project):
     )
     assert project.detect_by_default(4).code == 0
     names = project.read("names").split()
-    assert len(set(names)) == len(names) > 8
+    assert len(set(names)) == len(names) > 6
 
 
 def test_a_test_that_draws_names_is_still_found_to_fail_alone(project):

@@ -44,7 +44,8 @@ def test_a_fixture_that_sometimes_fails_is_one_finding(project):
     assert (shared["id"], shared["verdict"], result.code) == ("broker", "flaky", 1)
     assert set(result.verdicts.values()) == {"passed"}
     assert "outage" not in result.out
-    assert "test_batch" not in project.flakedetect("top").out
+    top = project.flakedetect("top").out
+    assert ("No flaky or failing test" in top, "1. broker" in top) == (True, True)
 
 
 def test_a_fixture_that_fails_only_in_probes_is_one_finding_too():
