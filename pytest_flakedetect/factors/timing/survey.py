@@ -18,6 +18,7 @@ from pytest_flakedetect.factors.timing.values import LONGEST, Delay
 MOST_STEPS = 4_000  # after which libraries are no longer followed
 MOST_HOLDS = 400
 _LONGEST_TIMER = 0.5  # seconds; a stall is too short to matter to a longer one
+_MOST_WAKES = 12
 _QUICK_HOLD = 0.004
 
 
@@ -39,6 +40,7 @@ class Survey(Points):
         super().begin_test()
         self._reached: dict[Point, list[int]] = defaultdict(list)
         self._new_timers: list[tuple[Point, int, Any, Any]] = []
+        self._last_wake, self._busy_wakes = 0, set[int]()
         self._waits_briefly = False  # so a hold has to last, to see that wait end
 
     def follows(self, code: CodeType, is_own: bool) -> bool:
@@ -59,7 +61,12 @@ class Survey(Points):
             left = timer.when() - loop.time()
             self._waits_briefly |= left <= GENEROUS
             self._new_timers += [(point, visit, timer, loop)] if left <= _LONGEST_TIMER else []
-        elif point.kind != "line":
+        elif point.kind == "wake":
+            self._last_wake = visit
+        elif point.thread == "other" or point.kind == "start":
+            # Only a wait of the loop's around which another thread ran can change the order.
+            self._busy_wakes.update((self._last_wake, self._last_wake + 1))
+        if point.kind not in ("line", "timer", "wake"):
             self._reached[point].append(visit)
 
     def end_test(self) -> None:
@@ -83,11 +90,13 @@ class Survey(Points):
         return Intervention(suggestions=suggestions[:MOST_HOLDS])
 
     def _events(self) -> Iterator[tuple[Rank, Delay]]:
+        wakes = sorted(visit for visit in self._busy_wakes if 0 < visit <= self._last_wake)
+        for place, visit in enumerate(wakes[:_MOST_WAKES]):
+            yield Rank.WINDOW if place < 4 else Rank.AGAIN, Delay("wake", visit=visit)
         for point, reached in list(self._reached.items()):
             visits = sorted(reached)
-            if point.kind in ("timer", "input", "wake"):
-                first = Rank.SHARED if point.kind == "wake" else Rank.WINDOW
-                yield from ((first, _delay(point, visit)) for visit in visits[:2])
+            if point.kind in ("timer", "input"):
+                yield from ((Rank.WINDOW, _delay(point, visit)) for visit in visits[:2])
                 yield from ((Rank.AGAIN, _delay(point, n)) for n in (*visits[2:6], visits[-1]))
                 continue
             yield Rank.START, _delay(point, 0)
