@@ -249,8 +249,8 @@ def test_a_local_remote_has_no_hosted_name(path):
     assert hosted_name(path) is None
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="follows a shell pipeline through /proc")
-@pytest.mark.slow
 def test_runs_add_up_whatever_they_and_plain_runs_write(either):
     either.write(
         "test_a.py",

@@ -97,6 +97,7 @@ def test_where_no_copy_can_be_made_each_round_migrates_and_the_run_says_why(proj
     assert "no copy could be made: over quota" in result.out
 
 
+@pytest.mark.long
 def test_a_migration_whose_work_no_copy_holds_is_no_false_alarm(project):
     write_app(project, {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"})
     project.write(

@@ -147,6 +147,7 @@ def test_ctrl_z_stops_the_rounds_and_their_timeout(project, waiting_round):
     assert (state[0], process.returncode) == ("T", 0)
 
 
+@pytest.mark.long
 def test_a_file_that_no_copy_can_hide_is_a_lead_and_is_left(project):
     marker = project.outside / "marker"
     project.write("test_a.py", f"def test_a(): open({str(marker)!r}, 'x').close()")

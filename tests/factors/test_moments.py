@@ -55,6 +55,7 @@ def test_why_names_the_red_jobs_hour_and_not_the_zone_that_has_it_now(project):
     assert "fails in the time zone" not in result.out
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("check", "zone", "verdict"),
     [
@@ -104,6 +105,7 @@ def test_local_time_held_against_a_clock_that_we_cannot_move_is_a_zone_fault(pro
     assert (entry["cause"], "clock=" in entry["replay"]) == ("time-zone", False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("began", "ends"), [("23:50", "00:00"), ("00:10", "00:00"), ("08:30", "08:37")]
 )

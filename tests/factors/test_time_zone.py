@@ -25,6 +25,7 @@ def test_the_zone_and_the_line_are_named_and_the_replay_fails(project, here, ver
     assert "1 failed" in project.shell(entry["replay"], env={"TZ": "UTC"}).out
 
 
+@pytest.mark.long
 def test_a_zone_that_is_read_at_import_is_set_before_it(project):
     project.write(
         "test_a.py", "import time\nHOUR = time.localtime(0).tm_hour\ndef test_a(): assert not HOUR"
@@ -33,6 +34,7 @@ def test_a_zone_that_is_read_at_import_is_set_before_it(project):
     assert (entry["cause"], entry["where"]) == ("time-zone", "test_a.py:2")
 
 
+@pytest.mark.long
 def test_a_project_that_chooses_its_own_zone_is_sound(project):
     project.write("conftest.py", "import os, time\nos.environ['TZ'] = 'UTC'\ntime.tzset()")
     project.write("app.py", APP)

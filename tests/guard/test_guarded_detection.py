@@ -173,6 +173,7 @@ def test_rows_on_a_postgresql_server_stay(project, postgres):
     assert (result.code, "would use the server at" in result.out) == (0, True)
 
 
+@pytest.mark.long
 def test_a_date_fault_in_a_test_that_writes_is_found_in_a_real_checkout(project):
     project.write(".gitignore", "data/\nnode_modules/\n.venv/\n*.log\n")
     project.write("node_modules/tool/index.js", "code")

@@ -46,7 +46,7 @@ def test_a_first_start_that_always_fails_is_not_forgiven(project, how):
     assert (project.root / path).is_dir()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nor_is_one_whose_pass_uses_up_what_it_left(project):
     first_start(project, then="cache.rmdir()")
     assert project.pytest("--flake-retry=2").code == 1

@@ -65,6 +65,7 @@ def test_a_value_of_the_wrong_type_says_what_to_give(project, line, advice):
     assert (result.code, advice in result.out, line.split()[0] in result.out) == (4, True, True)
 
 
+@pytest.mark.long
 def test_the_command_finds_the_history_that_pytest_wrote(project):
     """pytest 8 overlooks the native table, so there the command must do so too."""
     configure(project, "tool.pytest", "flake_db = 'kept.db'\nflake_flag_score = 0.5")

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 PAY = """
     from script import count
     import pytest
@@ -28,6 +30,7 @@ def add(project, *args, **options):
     return project.flakedetect("quarantine", "add", *args, **options)
 
 
+@pytest.mark.long
 def test_what_the_last_run_found_is_marked_with_its_owners(project):
     project.env["FLAKEDETECT_TODAY"] = "2027-01-01"
     project.write("pytest.ini", "[pytest]\nflake_quarantine_require = owner")

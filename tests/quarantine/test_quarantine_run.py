@@ -363,6 +363,7 @@ def test_a_marker_that_fails_the_run_is_a_failure_in_junit(project, mode):
     assert project.flakedetect("show", "EXPIRED").code == 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", [["why"], ["fix", "--runs=4"]], ids=["why", "fix"])
 def test_only_the_test_asked_about_runs_against_its_marker(project, command):
     project.write("pytest.ini", "[pytest]\nflake_vary = order\n")

@@ -207,7 +207,7 @@ def test_the_base_is_the_pull_requests_target_and_a_bad_one_is_explained(branch)
     assert (shallow.code, "git fetch --unshallow" in shallow.stderr) == (4, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_flakiness_from_the_base_branch_is_shown_and_can_be_let_through(branch):
     branch.git("checkout", "-q", "main")
     branch.write("test_old.py", "from script import count\ndef test_old(): assert count('o') % 2")

@@ -19,7 +19,7 @@ def explanation(entry):
     return entry["verdict"], entry["cause"], entry["culprits"], entry["state"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_probes_find_what_no_round_shows(project, isolation):
     project.write("app.py", APP)
     project.write(
@@ -175,7 +175,7 @@ LEAKS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_kind_of_state_is_named_without_waking_lazy_objects(project):
     project.write(
         "app.py",
@@ -246,7 +246,7 @@ PAIR = """
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_spent_budget_is_reported_and_a_later_run_reuses_a_diagnosis(project):
     project.write("test_a.py", PAIR)
     hurried = project.detect(2, FAST, "--flake-diagnose-budget=0.000001", diagnose=True)
@@ -322,7 +322,7 @@ def test_a_file_left_by_our_second_run_is_not_held_against_the_test(project):
     assert project.pytest().code == 0
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_chance_at_import_is_nondeterministic(project):
     project.write(
         "test_a.py", "from script import count\nN = count('n')\ndef test_a(): assert N % 2"

@@ -97,6 +97,7 @@ WAITING = """
 PATIENT = {"PATIENCE": "60"}
 
 
+@pytest.mark.long
 def test_the_partner_and_the_file_are_named_and_the_replay_shows_them(project):
     project.write(
         "test_a.py",
@@ -138,7 +139,7 @@ def test_detection_names_the_neighbour_that_it_has_proved():
     assert (finding.cause, finding.culprits) == ("not-parallel-safe", ("a::poster",))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_shared_port_is_found_from_a_log_that_names_no_neighbour(project):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -178,7 +179,7 @@ def test_the_options_of_the_run_that_saw_the_failure_are_reused(project):
     assert "an earlier run here: app/checks --db-name 'my db' (" in result.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_fix_and_verify_reuse_them_unless_told_not_to(project):
     needing_an_option(project)
     assert project.flakedetect("fix", "test_victim", "--runs=2").code == 0

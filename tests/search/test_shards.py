@@ -43,6 +43,7 @@ def summary(report):
     return {test["id"]: [test[key] for key in keys] for test in report["tests"]}
 
 
+@pytest.mark.long
 def test_three_shards_merged_twice_give_the_verdicts_of_one_run(project):
     project.write("test_a.py", SUITE)
     project.commit()

@@ -1,5 +1,7 @@
 """Leaked state is named only once undoing it has cured the victim, and with its line."""
 
+import pytest
+
 from pytest_flakedetect.reports.json_report import _state_holder
 
 PRELUDE = """\
@@ -41,6 +43,7 @@ CASES = {
 }
 
 
+@pytest.mark.long
 def test_only_the_state_that_matters_is_named_and_with_its_line(project):
     project.write("app.py", APP)
     project.write("limits.py", "class Overload(Exception): pass\nMOST = []\n")

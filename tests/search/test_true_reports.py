@@ -36,6 +36,7 @@ def test_waits():
 """
 
 
+@pytest.mark.long
 def test_a_fixture_that_sometimes_fails_is_one_finding(project):
     project.write("conftest.py", BROKER)
     project.write("test_a.py", TWELVE)
@@ -93,6 +94,7 @@ def test_a_hang_is_named_while_it_lasts_and_again_at_the_interrupt(project):
     assert "2 passed" not in rest
 
 
+@pytest.mark.long
 def test_the_same_hang_is_waited_out_only_once(project):
     project.write("test_a.py", HANGS_ALONE.replace("READY.wait()", "READY.wait(None)"))
     result = project.detect(3, "--flake-timeout=6")
@@ -142,6 +144,7 @@ def test_the_time_left_is_estimated_from_whole_rounds_with_their_start_ups(monke
     ]
 
 
+@pytest.mark.long
 def test_the_writer_is_named_even_if_it_comes_first(project):
     project.write(
         "test_a.py",

@@ -46,6 +46,7 @@ def under(prefix, server):
         proxy.shutdown()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("database", "prefix", "width"),
     [

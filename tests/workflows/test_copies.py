@@ -74,6 +74,7 @@ def test_linked_data_that_is_too_large_is_named(project, monkeypatch):
         copies.Origin(project.root).copy_working_tree(project.outside / "copy")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "commands",
     [

@@ -42,7 +42,7 @@ def test_the_patch_is_small_keeps_the_files_bytes_and_is_written_only_when_asked
     assert b"Caf\xe9" in path.read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_second_polluter_is_found_and_fixed_too(shop):
     shop.write("test_a.py", "import app\ndef test_victim(): assert not app.orders\n")
     for name in "bc":
@@ -51,6 +51,7 @@ def test_a_second_polluter_is_found_and_fixed_too(shop):
     assert (answer["verdict"], answer["files"]) == ("verified", ["test_b.py", "test_c.py"])
 
 
+@pytest.mark.long
 def test_a_brittle_test_gets_its_plain_set_up(shop):
     shop.write(
         "test_a.py", "from app import tags\ndef test_tag():\n    tags.add(1)\n    assert tags\n"
@@ -108,7 +109,7 @@ def test_a_file_edited_meanwhile_is_not_overwritten(tmp_path):
     assert (tmp_path / "a.py").read_text() == "old"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_leak_that_the_first_one_was_hiding_is_fixed_too(shop):
     shop.write(
         "test_a.py",

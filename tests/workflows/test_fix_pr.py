@@ -83,6 +83,7 @@ def own_state(project):
     return files, project.git("branch", "-v"), project.git("stash", "list")
 
 
+@pytest.mark.long
 def test_the_patch_is_pushed_byte_for_byte_and_a_failed_request_can_be_repeated(shop, github):
     before = own_state(shop)
     github.status = 403

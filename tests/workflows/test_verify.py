@@ -243,7 +243,7 @@ def test_bad_input_is_explained(repo, args, words):
     assert (result.code, words in result.stderr) == (2, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_reruns_share_their_interpreters(repo):
     repo.write("pytest.ini", "[pytest]\npythonpath = .\n")
     repo.write("app.py", APP + "from script import count\n")

@@ -47,6 +47,7 @@ def test_a_skip_that_no_scan_can_see_is_not_proven(bench):
     assert "now skipped or missing" in evidence.reasons[0]
 
 
+@pytest.mark.long
 def test_a_fix_that_silences_a_test_right_after_the_polluter_is_not_proven(bench):
     # No whole-suite round need have this order.
     rule = "[vars(pytest).setdefault('ran', []).append(item.name), "
@@ -69,7 +70,7 @@ def test_a_valid_quarantine_is_no_fix(bench):
     assert (evidence.verdict, [each.kind for each in evidence.band_aids]) == ("band-aid", ["skip"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_patch_that_no_scan_can_fault_must_still_catch_bugs(project):
     victim = "import app\ndef test_victim(monkeypatch):\n    assert app.price() == '1 USD'\n"
     app = APP + "def price():\n    return str(rate * 1) + ' ' + settings['currency']\n"
@@ -81,6 +82,7 @@ def test_a_patch_that_no_scan_can_fault_must_still_catch_bugs(project):
     assert found.detail.startswith("test_victim no longer fails when app.py:4 has")
 
 
+@pytest.mark.long
 def test_a_fix_that_breaks_another_test_is_not_proven_but_an_old_failure_is_no_objection(bench):
     evidence = bench.judge(REAL_FIX | {"app.py": APP.replace('"USD"', '"USD", "extra": 1')})
     (reason,) = evidence.reasons
@@ -98,7 +100,7 @@ def test_a_fix_that_breaks_the_import_of_other_tests_is_not_proven(bench):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_rare_failure_needs_enough_runs(project):
     files = {
         "app.py": "from script import count\ndef answer(): return bool(count('n') % 4)\n",
