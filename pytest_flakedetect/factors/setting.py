@@ -36,6 +36,7 @@ class Intervention(NamedTuple):
     value: str | None = None  # the one that failed it, where the job's stands for many
     suggestions: Sequence[Suggestion] = ()
     notes: Sequence[Sequence[str]] = ()  # on the failure: each a note's kind, and then its fields
+    is_telling: bool = False  # what it saw suggests that the failure was its doing
 
 
 class Setting:

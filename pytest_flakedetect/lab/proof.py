@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job
-from pytest_flakedetect.lab.compare import MOST_PAIRS, PERFECT_PAIRS, UNANSWERED_FAILURES, Side
+from pytest_flakedetect.lab.compare import MOST_PAIRS, PERFECT_PAIRS, Side
 from pytest_flakedetect.lab.lab import Lab, failed_as, passes_in
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
 from pytest_flakedetect.model import Conditions, Failure, Note, Setup
@@ -86,14 +86,13 @@ class Prover:
     def _compare(
         self, difference: Difference, tests: Sequence[str], anew: bool
     ) -> dict[str, tuple[int, int]]:
-        most_pairs = 4 * UNANSWERED_FAILURES if difference.certain else MOST_PAIRS
         # Swapping the trial and the control leaves the comparison's error rate as it is.
         sides = self._sides(difference, tests, anew)
         if difference.certain:
             sides = sides[::-1]
         comparison = self._lab.comparison(tests)
         proved = comparison.run(
-            *sides, most_pairs=PERFECT_PAIRS if tests[1:] else most_pairs
+            *sides, most_pairs=PERFECT_PAIRS if tests[1:] else MOST_PAIRS
         ).proved
         return dict.fromkeys(proved, (1, 1)) if difference.certain else proved
 

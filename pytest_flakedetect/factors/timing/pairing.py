@@ -44,7 +44,7 @@ def racing_lines(held: Held, steps: Sequence[Step], failed_at: Sequence[str]) ->
             notes.append(["ONLY_WITHOUT_GIL"])
     sides = (first, second) if point.kind == "timer" else (second, first)
     lines = [*(side.line for side in sides if side and side.is_own), point.line, failed_at[-1]]
-    return Intervention([next(filter(None, lines))], notes=notes)
+    return Intervention([next(filter(None, lines))], notes=notes, is_telling=bool(shared))
 
 
 def _pair(

@@ -205,7 +205,9 @@ class Probes:
             for test in filter(ends.__contains__, probe.tests):
                 did = result.interventions.get(test, {}).get(probe.factor, Intervention())
                 setup = probe.setup.under(probe.factor, did.value) if did.value else probe.setup
-                seen = ProvokedRun(probe.factor, setup, ends[test], did.lines)
+                seen = ProvokedRun(
+                    probe.factor, setup, ends[test], did.lines, is_telling=did.is_telling
+                )
                 self.provoked_runs.setdefault(test, []).append(seen)
         elif probe.kind is Kind.PAIRS:
             failures = result.failures

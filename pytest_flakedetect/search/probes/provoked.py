@@ -34,6 +34,7 @@ class ProvokedRun(NamedTuple):
     execution: Execution
     lines: Sequence[str]  # at which the setting acted
     passing: Sequence[str] = ()  # values that are known to pass it, in place of the controls
+    is_telling: bool = False  # the setting saw two lines touch one thing in the failing order
 
     def is_last_resort(self) -> bool:
         return FACTORS[self.factor].needs(self.setup.conditions[self.factor]).last_resort
@@ -134,6 +135,9 @@ class ProvokedCauses:
                 and (not own or failed_as(each.execution, own.fingerprint))
             ]
             if commonest is None or self._observed.has_passed(test):
+                # Where it often fails by itself, most values that seem to fail it are bystanders.
+                if commonest:
+                    failing.sort(key=lambda each: not each.is_telling)
                 yield from _first_of_each_sort(failing)
             elif passing := [each for each in mine if passed(each.execution)]:
                 if here := factor.here():
@@ -190,7 +194,9 @@ class ProvokedCauses:
         def control_for(value: str) -> Setup | None:
             setups = [setup.under(name, each) for each in passing or factor.controls(value)]
             return (
-                next(filter(passes_in, setups * times), None) if setups else setup.under(name, None)
+                next(filter(passes_in, setups * times**2), None)
+                if setups
+                else setup.under(name, None)
             )
 
         hours, clock = None, self._contact(test, CLOCK)
