@@ -165,7 +165,7 @@ class ProvokedCauses:
     def _reduced(
         self, test: str, run: ProvokedRun, failure: Failure
     ) -> Difference | ProvokedRun | None:
-        name, probed, _, lines, passing = run
+        name, probed, _, lines, passing, _ = run
         lab, factor, value = self._lab, FACTORS[name], probed.conditions[name]
         # A test that fails by itself too may do so by luck.
         times = 3 if self._observed.failures_of(test) and not passing else 1
