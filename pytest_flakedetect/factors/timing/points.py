@@ -94,7 +94,7 @@ class Points(Tracing):
             ("process.py", "start"): self._on_new_child,
             ("process.py", "_bootstrap"): self._on_forked_child,
         }
-        self._test_code: CodeType | None = None
+        self.test_code: CodeType | None = None
         self.begin_test()
         self.share_hook(threading)  # for good, since an import or a plugin may start a thread
 
@@ -135,7 +135,7 @@ class Points(Tracing):
 
     @hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
-        self._test_code = getattr(getattr(item, "function", None), "__code__", None)
+        self.test_code = getattr(getattr(item, "function", None), "__code__", None)
         self.begin_test()
 
     @hookimpl(wrapper=True, trylast=True)
@@ -186,7 +186,7 @@ class Points(Tracing):
 
     def _on_own_call(self, frame: FrameType) -> Tracer | None:
         code = frame.f_code
-        is_tests = self._test_code is not None and code.co_filename == self._test_code.co_filename
+        is_tests = self.test_code is not None and code.co_filename == self.test_code.co_filename
         is_wanted = self.follows(code, True) and (is_tests or self.takes_on(code))
         return self._on_line if is_wanted else None
 
@@ -245,7 +245,7 @@ class Points(Tracing):
 
     def _note(self, frame: FrameType, point: Point, visit: int, line: Line) -> None:
         actor, stage = self.actor(), self.stage
-        if frame.f_code is self._test_code:
+        if frame.f_code is self.test_code:
             self._test_task = actor
         if self._noted[point, stage, actor] < _NOTED_VISITS:
             self._noted.update([(point, stage), (point, stage, actor)])

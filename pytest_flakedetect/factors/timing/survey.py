@@ -24,10 +24,10 @@ _QUICK_HOLD = 0.004
 
 class Rank(enum.IntEnum):
     START = 0
-    WINDOW = 1  # between two uses of something that another thread changes or reads
-    SHARED = 2
-    AGAIN = 3  # a later visit to one of those, or what only a library shares
-    CALL = 4  # it may share something that we cannot see, such as a file
+    WINDOW = 1  # between two uses of something that the test's own file shares with this thread
+    SHARED = 2  # only one of those two holds
+    AGAIN = 3  # what else the project's lines share, or a later visit
+    CALL = 4  # what a library shares, or a call, which may share something that we cannot see
 
 
 class Survey(Points):
@@ -92,7 +92,7 @@ class Survey(Points):
     def _events(self) -> Iterator[tuple[Rank, Delay]]:
         wakes = sorted(visit for visit in self._busy_wakes if 0 < visit <= self._last_wake)
         for place, visit in enumerate(wakes[:_MOST_WAKES]):
-            yield Rank.WINDOW if place < 4 else Rank.AGAIN, Delay("wake", visit=visit)
+            yield Rank.SHARED if place < 2 else Rank.AGAIN, Delay("wake", visit=visit)
         for point, reached in list(self._reached.items()):
             visits = sorted(reached)
             if point.kind in ("timer", "input"):
@@ -106,7 +106,9 @@ class Survey(Points):
 
     def _shared_lines(self) -> Iterator[tuple[Rank, Delay]]:
         steps = list(self.steps)
-        sharing = _Sharing(steps, has_a_child=self.last_child is not None)
+        file = self.test_code.co_filename if self.test_code else ""
+        tests_file = self.sites.name(file, 0).removesuffix("0")
+        sharing = _Sharing(steps, tests_file, has_a_child=self.last_child is not None)
         last_shared: dict[Hashable, set[Hashable]] = {}  # by actor
         visits: dict[Point, list[int]] = defaultdict(list)
         ranks: dict[Point, Rank] = {}
@@ -122,26 +124,30 @@ class Survey(Points):
                 yield rank, _delay(step.point, step.visit)
             calls = step.line.calls or any(each.is_property for each in step.touches.values())
             if step.line.middle and shared and calls:  # the GIL never changes hands in `n += 1`
-                yield min(rank, Rank.WINDOW), _delay(step.point._replace(kind="middle"), 1)
+                yield min(rank, Rank.SHARED), _delay(step.point._replace(kind="middle"), 1)
             visits[step.point].append(step.visit)
         for point, rank in ranks.items():
-            if rank <= Rank.SHARED and point.thread == "other":
+            if rank is Rank.CALL or (point.library and rank is Rank.AGAIN):
+                continue
+            if point.thread == "other":
                 # The test may usually have gone past the harm before this thread gets here.
                 early = point._replace(thread="early")
                 for visit in dict.fromkeys((self.visits[point], visits[point][0])):
                     yield Rank(rank + 1), _delay(early, visit)
-            if rank <= Rank.SHARED and self.visits[point] > 1:
+            if self.visits[point] > 1:
                 later = _later(sorted({*visits[point], self.visits[point]}))
-                yield from ((Rank.AGAIN, _delay(point, visit)) for visit in (*later, 0))
+                yield from (
+                    (max(Rank(rank + 1), Rank.AGAIN), _delay(point, n)) for n in (*later, 0)
+                )
 
 
 class _Sharing:
     """What threads touch once there are several."""
 
-    def __init__(self, steps: list[Step], has_a_child: bool) -> None:
+    def __init__(self, steps: list[Step], tests_file: str, has_a_child: bool) -> None:
+        self._in_the_tests_file: set[Hashable] = set()
         self._users: dict[Hashable, set[Hashable]] = defaultdict(set)
         self._writers: dict[Hashable, set[Hashable]] = defaultdict(set)
-        self._own_users: dict[Hashable, set[Hashable]] = defaultdict(set)
         for users in (self._users, self._writers) if has_a_child else ():
             users[CHANNEL].add("a child process")
         first = next((place for place, step in enumerate(steps) if not step.is_alone), len(steps))
@@ -149,7 +155,8 @@ class _Sharing:
             for key, touch in step.touches.items():
                 self._users[key].add(_thread(step))
                 self._writers[key].update([_thread(step)] if touch.writes else ())
-                self._own_users[key].update([_thread(step)] if step.point.line else ())
+                if step.point.line.startswith(tests_file):
+                    self._in_the_tests_file.add(key)
 
     def keys_of(self, step: Step) -> set[Hashable]:
         return {
@@ -158,8 +165,8 @@ class _Sharing:
             if (self._users if touch.writes else self._writers)[key] - {_thread(step)}
         }
 
-    def reaches_the_project(self, step: Step, keys: set[Hashable]) -> bool:
-        return any(self._own_users[key] - {_thread(step)} for key in keys)
+    def concerns_the_test(self, keys: set[Hashable]) -> bool:
+        return not self._in_the_tests_file.isdisjoint(keys)
 
 
 def _thread(step: Any) -> Hashable:
@@ -171,12 +178,13 @@ def _thread(step: Any) -> Hashable:
 def _rank(
     step: Step, shared: set[Hashable], before: set[Hashable], sharing: _Sharing
 ) -> Rank | None:
-    if step.point.library and not sharing.reaches_the_project(step, shared):
-        return (Rank.AGAIN if shared & before else Rank.CALL) if shared else None
-    if shared:
-        is_window = shared & before if step.point.library else before
-        return Rank.WINDOW if is_window else Rank.SHARED
-    return Rank.CALL if step.line.calls else None
+    if not shared:
+        return Rank.CALL if step.line.calls and step.point.line else None
+    if sharing.concerns_the_test(shared & before):
+        return Rank.WINDOW
+    if sharing.concerns_the_test(shared) or (shared & before and step.point.line):
+        return Rank.SHARED
+    return Rank.AGAIN if step.point.line or shared & before else Rank.CALL
 
 
 def _later(visits: list[int]) -> list[int]:

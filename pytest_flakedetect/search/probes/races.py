@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,9 +21,10 @@ from pytest_flakedetect.model import Setup
 from pytest_flakedetect.search.watching import contact_of
 
 # With the survey's own run, races then take at most 4 plain runs' time.
-PLAIN_RUNS_FOR_HOLDS = 2.5
+PLAIN_RUNS_FOR_HOLDS = 3
 # A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
 FEW_TESTS, ALLOWANCE_FOR_A_FEW = 60, 20.0
+MANY_HOLDS = 200
 
 
 class Hold(NamedTuple):
@@ -47,6 +49,8 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             jobs = [lab.job(alone.under(TIMING, SURVEY), passing[n::slots]) for n in range(slots)]
             for result in lab.run_all([replace(job, carry_on=True) for job in jobs]):
                 seen |= result.interventions
+    suggested = sum(len(each[TIMING].suggestions) for each in seen.values() if TIMING in each)
+    warm_up = _warm_up(lab, list(seen), alone) if suggested > MANY_HOLDS else 0.0
     ranked = []
     for test in tests:
         found = seen.get(test, {}).get(TIMING, Intervention()).suggestions
@@ -54,12 +58,12 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             [*(Suggestion(*each) for each in found), *_set_orders(lab, test)], key=_rank
         )
         has_failed = bool(lab.observed.failures_of(test))
-        price = _price_alone(lab, test) if suggestions else 0.0
+        price = _price_alone(lab, test) + warm_up if suggestions else 0.0
         for place, (rank, value, seconds) in enumerate(suggestions):
             # Each test gets its likeliest holds before any gets its unlikely ones.
             order = (not has_failed, rank + place / 8, price + seconds)
             ranked.append((order, Hold(test, value, price + seconds)))
-    plain_run = lab.costs.start + sum(map(lab.costs.of_test, lab.suite.ids))
+    plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
     return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
 
 
@@ -88,3 +92,23 @@ def _set_orders(lab: Lab, test: str) -> Iterator[Suggestion]:
 def _price_alone(lab: Lab, test: str) -> float:
     """The first run of a test in a process is slower than those of a round, and this is traced."""
     return lab.costs.of(lab.job(Setup(), [test])) + FORK
+
+
+def _warm_up(lab: Lab, tests: Sequence[str], alone: Setup) -> float:
+    """What a test pays in a process of its own, for imports that a round makes only once."""
+    extra = []
+    with contextlib.suppress(OutOfBudget):
+        for test in dict.fromkeys((tests[0], tests[len(tests) // 2], tests[-1])):
+            if execution := lab.trial(alone, test):
+                extra.append(max(0.0, execution.seconds - _usual_seconds(lab, test)))
+    return _coarse(sum(extra) / len(extra)) if extra else 0.0
+
+
+def _usual_seconds(lab: Lab, test: str) -> float:
+    record = lab.observed.records[test]
+    return record.seconds / max(1, len(record.strip))
+
+
+def _coarse(seconds: float) -> float:
+    """Rounded down, and so far that the plan seldom follows the machine."""
+    return float(2 ** math.floor(math.log2(seconds))) if seconds > FORK else 0.0
