@@ -63,8 +63,9 @@ def test_two_locks_are_taken_in_either_order():
     assert not left.locked()
 
 
-def test_server_thread_listens_after_a_sleep(tmp_path):
-    address = str(tmp_path / "s")
+def test_server_thread_listens_after_a_sleep(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a socket's whole path must be short
+    address = "server"
 
     def serve():
         with socket.socket(socket.AF_UNIX) as server:

@@ -237,7 +237,9 @@ class Points(Tracing):
         point, visit = self._arrive(self._point("line", frame))
         self.reach(point, visit, may_switch)
         if self._noted[point, self.stage] < _NOTED_VISITS_IN_ALL:
+            began = self.threads.clock()
             self._note(frame, point, visit, line)
+            self.threads.overhead += self.threads.clock() - began
         if line.middle and self.wants_middle(point):
             frame.f_trace_opcodes = True
             if sys.version_info[:2] == (3, 12):  # it heeds that only from the next `settrace`

@@ -15,7 +15,7 @@ from pytest_flakedetect.factors.timing.threads import GENEROUS
 from pytest_flakedetect.factors.timing.touches import CHANNEL
 from pytest_flakedetect.factors.timing.values import LONGEST, Delay
 
-MOST_STEPS = 4_000  # after which libraries are no longer followed
+MOST_STEPS = 2_000  # after which libraries are no longer followed
 MOST_HOLDS = 400
 _LONGEST_TIMER = 0.5  # seconds; a stall is too short to matter to a longer one
 _MOST_WAKES = 12
