@@ -27,7 +27,7 @@ from pytest_flakedetect.factors.timing.values import (
     OVERRUNS,
     SET_ORDERS,
     STEPS,
-    SURVEY,
+    SURVEYS,
     Delay,
     parse,
 )
@@ -74,10 +74,10 @@ class Timing(Factor):
 
     def setting(self, value: str, sites: Sites) -> Setting:
         # Each process that runs tests imports this module, and few need the rest of the package.
-        if value == SURVEY:
+        if value in SURVEYS:
             from pytest_flakedetect.factors.timing.survey import Survey
 
-            return Survey(sites)
+            return Survey(sites, others_lead=value == SURVEYS[1])
         if (delay := parse(value)) is None:
             from pytest_flakedetect.factors.timing.sets import SetOrder
 

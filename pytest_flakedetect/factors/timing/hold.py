@@ -21,12 +21,11 @@ from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racin
 from pytest_flakedetect.factors.timing.points import Point, Points
 from pytest_flakedetect.factors.timing.threads import POLL
 from pytest_flakedetect.factors.timing.touches import Line
-from pytest_flakedetect.factors.timing.values import LONGEST, MOST_AT_A_LINE, Delay
+from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, Delay
 
 MOST_HOLDS = 30  # in one test, where the value names no one visit
 MOST_LOOKS, MOST_RECENT_LINES = 300, 300
 _PAST_THE_TIMER = 0.002
-_LONGEST_TURN = 0.004
 
 
 class Hold(Points):
@@ -46,7 +45,7 @@ class Hold(Points):
         super().begin_test()
         self._held: Held | None = None
         self._holds = self._holding = self._looks = 0
-        self._spent = self._led = 0.0  # in seconds, without any wait for a core
+        self._spent = 0.0  # in seconds, without any wait for a core
         self._is_over = False
         self._late_input: dict[int, float] = {}  # by descriptor, when it arrives
         self._stopped: set[int] = set()  # child processes
@@ -89,7 +88,7 @@ class Hold(Points):
 
     def reach(self, point: Point, visit: int, subject: Any) -> None:
         if self._delay.thread == "early" and point.thread == "test" and self._held is None:
-            self._let_others_lead()
+            self.let_others_lead()
         if not self._is_here(point) or self._delay.visit not in (0, visit) or self._is_over:
             return
         if self._holds >= self._most_holds or self._spent * 1_000 >= MOST_AT_A_LINE:
@@ -104,12 +103,6 @@ class Hold(Points):
             self._act(point.kind, subject)
         if not self.has_children:  # a child may yet wake the threads
             self._deadlocks.start()
-
-    def _let_others_lead(self) -> None:
-        if self._led * 1_000 < LONGEST and self.threads.any_other():
-            began = self.threads.clock()
-            self.threads.give_way()
-            self._led += min(self.threads.clock() - began, _LONGEST_TURN)
 
     def _act(self, kind: str, subject: Any) -> None:
         clock, seconds = self.threads.clock, self._seconds

@@ -30,6 +30,7 @@ from pytest_flakedetect.factors.timing.touches import (
     middle_offsets,
     touches,
 )
+from pytest_flakedetect.factors.timing.values import LONGEST
 from pytest_flakedetect.factors.tracing import WRITES_LOCALS_BACK, Tracer
 from pytest_flakedetect.paths import is_installed, is_standard
 
@@ -37,6 +38,7 @@ MOST_LINES_OF_A_FUNCTION = 3_000  # that are followed in one test
 # Of one line in one stage: by one thread or task, and by all together.
 _NOTED_VISITS, _NOTED_VISITS_IN_ALL = 3, 12
 _MOST_SLEEPS_THAT_GIVE_WAY = 10
+_LONGEST_TURN = 0.004
 _MOCK = os.path.join("unittest", "mock.py")
 _INSTALLED = re.compile(rf".*[/\\](?:(?:site|dist)-packages[/\\]|(?={re.escape(_MOCK)}))")
 
@@ -109,7 +111,7 @@ class Points(Tracing):
         self._coming: dict[int, tuple[Point, int, Hashable]] = {}  # by thread, job or future
         self.last_child: tuple[Point, int] | None = None
         self._test_task: Hashable = None
-        self._sleeps = 0
+        self._sleeps, self._led = 0, 0.0
 
     def reach(self, point: Point, visit: int, subject: Any) -> None:
         """Called in the thread that could be late. `subject` depends on the kind of point."""
@@ -148,6 +150,13 @@ class Points(Tracing):
 
     def end_test(self) -> None:
         pass
+
+    def let_others_lead(self) -> None:
+        """Call it at each line of the test's own thread."""
+        if self._led * 1_000 < LONGEST and self.threads.any_other():
+            began = self.threads.clock()
+            self.threads.give_way()
+            self._led += min(self.threads.clock() - began, _LONGEST_TURN)
 
     def actor(self) -> Hashable:
         asyncio = sys.modules.get("asyncio")

@@ -31,7 +31,9 @@ class Rank(enum.IntEnum):
 
 
 class Survey(Points):
-    def __init__(self, sites: Sites) -> None:
+    def __init__(self, sites: Sites, others_lead: bool) -> None:
+        """Where other threads run first, they may take branches that they otherwise do not."""
+        self._others_lead = others_lead
         super().__init__(sites)
         self._standard["threading.py", "wait"] = self._on_wait
         self._standard["threading.py", "join"] = self._on_wait
@@ -51,6 +53,8 @@ class Survey(Points):
         self._waits_briefly |= isinstance(timeout, int | float) and timeout <= GENEROUS
 
     def reach(self, point: Point, visit: int, subject: Any) -> None:
+        if self._others_lead and point.thread == "test":
+            self.let_others_lead()
         # A timer matters only if something else happens while it runs.
         timers, self._new_timers = self._new_timers, []
         for timer_point, timer_visit, timer, loop in timers:
@@ -78,7 +82,10 @@ class Survey(Points):
         for rank, delay in sorted(
             (*self._events(), *self._shared_lines()), key=lambda pair: pair[0]
         ):
-            best.setdefault(delay, rank)
+            if not self._others_lead:
+                best.setdefault(delay, rank)
+            elif delay.thread == "other" and rank <= Rank.SHARED:
+                best.setdefault(delay._replace(thread="early"), rank)
         suggestions = [
             Suggestion(
                 rank,

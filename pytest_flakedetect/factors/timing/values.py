@@ -39,9 +39,9 @@ HOLDS = {
     "wake": "the event loop wakes late, while other threads go on",
     "input": "input from a socket or a child reaches the event loop late{place}",
 }
-# The two values that are no delay, and the one that only looks for places to hold.
+# The two values that are no delay, and those that only look for places to hold.
 SET_ORDERS = ("sets:oldest-first", "sets:newest-first")
-SURVEY = "survey"
+SURVEYS = ("survey", "survey/early")
 
 _VALUE = re.compile(r"(\w+):(\d{1,6})(?:\+(\d+))?(?:#(\d+))?(?:/(test|other|early))?(?:~(.+:\d+))?")
 

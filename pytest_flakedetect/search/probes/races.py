@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from pytest_flakedetect.factors.base import Contact, calls_to
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.setting import Intervention, Suggestion
 from pytest_flakedetect.factors.timing import TIMING
-from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEY
+from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEYS
 from pytest_flakedetect.lab.costs import FORK
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Setup
@@ -39,24 +39,21 @@ class Races(NamedTuple):
 
 
 def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
-    least = ALLOWANCE_FOR_A_FEW if len(tests) <= FEW_TESTS else 0.0
+    are_few = len(tests) <= FEW_TESTS
     tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
-    seen: dict[str, Mapping[str, Intervention]] = {}
-    with contextlib.suppress(OutOfBudget):
-        if passing := list(filter(lab.observed.has_passed, tests)):
-            lab.progress.status("looking for where threads and tasks meet")
-            slots = min(lab.engine.slots, len(passing))
-            jobs = [lab.job(alone.under(TIMING, SURVEY), passing[n::slots]) for n in range(slots)]
-            for result in lab.run_all([replace(job, carry_on=True) for job in jobs]):
-                seen |= result.interventions
-    suggested = sum(len(each[TIMING].suggestions) for each in seen.values() if TIMING in each)
-    warm_up = _warm_up(lab, list(seen), alone) if suggested > MANY_HOLDS else 0.0
+    found = _suggestions(lab, list(filter(lab.observed.has_passed, tests)), alone, SURVEYS[0])
+    if are_few:
+        threaded = [t for t in found if any("/other" in each.value for each in found[t])]
+        for test, more in _suggestions(lab, threaded, alone, SURVEYS[1]).items():
+            found[test] += more
+    is_dear = sum(map(len, found.values())) > MANY_HOLDS
+    warm_up = _warm_up(lab, list(found), alone) if is_dear else 0.0
     ranked = []
     for test in tests:
-        found = seen.get(test, {}).get(TIMING, Intervention()).suggestions
-        suggestions = sorted(
-            [*(Suggestion(*each) for each in found), *_set_orders(lab, test)], key=_rank
-        )
+        by_value: dict[str, Suggestion] = {}
+        for each in sorted([*found.get(test, ()), *_set_orders(lab, test)], key=_rank):
+            by_value.setdefault(each.value, each)
+        suggestions = list(by_value.values())
         has_failed = bool(lab.observed.failures_of(test))
         price = _price_alone(lab, test) + warm_up if suggestions else 0.0
         for place, (rank, value, seconds) in enumerate(suggestions):
@@ -64,7 +61,23 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             order = (not has_failed, rank + place / 8, price + seconds)
             ranked.append((order, Hold(test, value, price + seconds)))
     plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
+    least = ALLOWANCE_FOR_A_FEW if are_few else 0.0
     return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
+
+
+def _suggestions(
+    lab: Lab, tests: Sequence[str], alone: Setup, value: str
+) -> dict[str, list[Suggestion]]:
+    found = {}
+    with contextlib.suppress(OutOfBudget):
+        if slots := min(lab.engine.slots, len(tests)):
+            lab.progress.status("looking for where threads and tasks meet")
+            jobs = [lab.job(alone.under(TIMING, value), tests[n::slots]) for n in range(slots)]
+            for result in lab.run_all([replace(job, carry_on=True) for job in jobs]):
+                for test, did in result.interventions.items():
+                    fields = did.get(TIMING, Intervention()).suggestions
+                    found[test] = [Suggestion(*each) for each in fields]
+    return found
 
 
 def _rank(suggestion: Suggestion) -> int:
