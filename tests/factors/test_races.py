@@ -124,6 +124,17 @@ def test_a_deadlock_fails_at_once_with_each_threads_stack_and_the_process_ends(p
     assert ("clerk:" in result.out, "line 7, in backwards" in result.out) == (True, True)
 
 
+def test_children_that_cannot_start_are_not_waited_for(project):
+    source = """
+        import pytest, subprocess
+        def test_a():
+            for _ in range(2):
+                with pytest.raises(OSError): subprocess.Popen(["./absent"])
+        """
+    project.write("test_a.py", source)
+    assert "1 passed" in replay(project, "test_a.py", "test_a", "child:150").out
+
+
 def test_state_that_threads_share_inside_a_library_is_found(project):
     library = project.outside / "site-packages"
     library.mkdir()

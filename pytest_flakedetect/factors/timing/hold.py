@@ -121,12 +121,16 @@ class Hold(Points):
                 timer, loop = subject
                 seconds = min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER)
             running = [thread for thread in list(self.started_at) if thread.is_alive()]
-            self.threads.hold(seconds, lambda: self._is_over, kind == "timer" or self.has_children)
+            try:
+                self.threads.hold(
+                    seconds, lambda: self._is_over, kind == "timer" or self.has_children
+                )
+            finally:  # a signal handler may raise, and the test's end waits for each hold
+                self._end_holding()
             self._spent += min(clock() - began, seconds)
             ended = [self.started_at[thread] for thread in running if not thread.is_alive()]
             if self._held and ended:
                 self._held = self._held._replace(overtaken_by=ended[0])
-            self._end_holding()
 
     def _begin_holding(self) -> None:
         self._holding += 1
@@ -144,7 +148,7 @@ class Hold(Points):
             self._wake_child(pid)
 
         self._stopped.add(pid)
-        if pid and sys.platform != "win32":
+        if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 self._kill(pid, signal.SIGSTOP)
         self._start_thread(wake, ())
@@ -153,7 +157,7 @@ class Hold(Points):
         with contextlib.suppress(KeyError, OSError):
             self._stopped.remove(pid)
             self._end_holding()
-            if pid and sys.platform != "win32":
+            if sys.platform != "win32":
                 self._kill(pid, signal.SIGCONT)
 
     def filter_input(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:

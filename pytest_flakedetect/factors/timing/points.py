@@ -357,7 +357,12 @@ class Points(Tracing):
         if line is None or not is_process:  # `subprocess.run` waits for its child
             return None
         arrival = self.last_child = self._arrive(Point("child", line))
-        return self._on_return(lambda _: self.reach(*arrival, getattr(child, "pid", None) or 0))
+
+        def on_started(_: object) -> None:
+            if pid := getattr(child, "pid", None):  # it has none if it could not be started
+                self.reach(*arrival, pid)
+
+        return self._on_return(on_started)
 
     def _on_forked_child(self, frame: FrameType) -> None:
         """It is running already when its parent learns its id, so it holds itself."""

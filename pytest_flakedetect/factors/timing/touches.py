@@ -118,7 +118,7 @@ def _key(container: object) -> Hashable:
 def _is_container(value: object) -> bool:
     """Whether its methods change it in lines that are not followed, as a list's or a future's."""
     kind = type(value)
-    if issubclass(kind, _IMMUTABLE) or callable(value) or inspect.isdatadescriptor(value):
+    if issubclass(kind, _IMMUTABLE) or callable(value) or hasattr(kind, "__set__"):
         return False
     package = str(kind.__module__).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and package not in _INERT
