@@ -160,6 +160,10 @@ class Hold(Points):
             if sys.platform != "win32":
                 self._kill(pid, signal.SIGCONT)
 
+    def _wake_children(self) -> None:
+        for pid in list(self._stopped):
+            self._wake_child(pid)
+
     def filter_input(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
         for descriptor, arrives in list(self._late_input.items()):
             if self.threads.clock() >= arrives or self._is_over:
@@ -187,8 +191,7 @@ class Hold(Points):
         """What was held goes on now, so that it does not spill into the next test."""
         self._is_over = True
         self._deadlocks.stop()
-        for pid in list(self._stopped):
-            self._wake_child(pid)
+        self._wake_children()
         while self._holding > len(self._late_input):
             self.threads.sleep(POLL)
         if self._held:
@@ -196,8 +199,7 @@ class Hold(Points):
 
     def pytest_unconfigure(self) -> None:
         """An interrupt skips the teardown, and must leave no child stopped."""
-        for pid in list(self._stopped):
-            self._wake_child(pid)
+        self._wake_children()
 
     def take(self) -> Intervention:
         if self._held is None or not self._failed_at:
