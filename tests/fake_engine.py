@@ -71,7 +71,11 @@ class FakeEngine:
     def run_together(self, first, second, lag=0.0, deadline=None):
         return [self.run(first, beside=second.tests), self.run(second, beside=first.tests)]
 
-    def open_lanes(self, busy_share):
+    def do_all(self, tasks):
+        for task in tasks:
+            task()
+
+    def open_lanes(self, watched):
         self.slots, self.has_lanes, self.may_open_lanes = 2, True, False
 
     def avoid(self, paths):
@@ -80,7 +84,7 @@ class FakeEngine:
     def stop_forking(self, reason):
         self.forking = False
 
-    def start_early(self, jobs):
+    def start_early(self, jobs, beside_tests=True):
         pass
 
     def prepare(self, jobs):

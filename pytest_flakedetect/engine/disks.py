@@ -63,7 +63,7 @@ class ProjectCopy:
         self.top = os.path.join(self._home, "project", os.path.basename(original))
         self.temp = os.path.join(self._home, "tmp")
         self._mentions = re.compile(rf"{re.escape(original)}(?![\w.-])[^{os.pathsep}]*")
-        self._files = self._bytes = 0
+        self._files, self._bytes, self._most_files = 0, 0, MOST_FILES
 
     def translate(self, text: str) -> str:
         """Point the paths in an argument or a variable at the copy, but for an environment's."""
@@ -102,9 +102,11 @@ class ProjectCopy:
             return os.path.join(tempfile.gettempdir(), os.path.relpath(path, self.temp))
         return None if is_inside(path, self._scratch) else path
 
-    def reset(self, made: Collection[str], without: Collection[str]) -> None:
+    def reset(
+        self, made: Collection[str], without: Collection[str], most_files: int = MOST_FILES
+    ) -> None:
         """Match the project as it is now, with what tests `made` in the temporary folder."""
-        self._files = self._bytes = 0
+        self._files, self._bytes, self._most_files = 0, 0, most_files
         left_out = {*without, self._scratch, *self._bulk[1]}
         try:
             self._mirror(self.original, self.top, left_out)
@@ -132,8 +134,8 @@ class ProjectCopy:
             return
         self._files += 1
         self._bytes += theirs.st_size
-        if self._files > MOST_FILES or self._bytes > MOST_BYTES:
-            raise NoCopy(f"it has over {MOST_FILES:,} files or {MOST_BYTES // 10**9} GB")
+        if self._files > self._most_files or self._bytes > MOST_BYTES:
+            raise NoCopy(f"it has over {self._most_files:,} files or {MOST_BYTES // 10**9} GB")
         # Someone may remove a file while we read, or keep it from us.
         with contextlib.suppress(FileNotFoundError, PermissionError):
             if stat.S_ISDIR(theirs.st_mode):

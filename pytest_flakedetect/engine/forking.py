@@ -15,8 +15,8 @@ from pytest_flakedetect.model import Note
 from pytest_flakedetect.paths import is_inside, is_installed
 from pytest_flakedetect.run_notes import EarlyFork, LittleMemory, RiskyFork, SlowStart
 
-MOST_WARM = 3  # collected interpreters a slot
-LARGE_BYTES = 150 << 20  # from here on, one fewer
+MOST_WARM, MOST_WARM_IF_LARGE = 5, 2  # collected interpreters a slot
+LARGE_BYTES = 150 << 20
 # They must patch the standard library before anything else imports it.
 _PATCHERS = ("gevent", "eventlet")
 
@@ -77,6 +77,11 @@ class Forking:
         """Whole start-ups do nothing outside their processes."""
         return self.is_quiet and not self.has_hooks and bool(self.session and self.session.quiet)
 
+    @property
+    def may_start_in_copies(self) -> bool:
+        """Whole start-ups could overlap, if each had a copy of the project."""
+        return self.is_quiet and bool(self.session and self.session.only_files)
+
     def learn(self, ready: messages.Ready, slots: int) -> None:
         """From an interpreter that collects what the user's does, or from its fork."""
         self.first = self.first or ready
@@ -85,20 +90,21 @@ class Forking:
             self._fit(ready.resident_bytes, slots)
 
     def _fit(self, size: int, slots: int) -> None:
-        self.most_warm = MOST_WARM - (size > LARGE_BYTES)
+        self.most_warm = MOST_WARM_IF_LARGE if size > LARGE_BYTES else MOST_WARM
         limit = system.memory_limit() or 0
         # The user's process holds one copy, and each running fork may come to hold another.
         room = (limit // size - 1) // slots - 1 if limit and size else MOST_WARM
-        if room < self.most_warm:
-            self.most_warm = max(1, room)
+        self.most_warm = max(1, min(room, self.most_warm))
+        if room < MOST_WARM_IF_LARGE:
             self.memory_note = LittleMemory(limit >> 20, size >> 20, self.most_warm)
 
-    def lanes_that_fit(self, wanted: int) -> int:
+    def lanes_that_fit(self, wanted: int, are_clones: bool) -> int:
         """Half of the memory is left for what the tests themselves may need."""
         size = self.session.resident_bytes if self.session else 0
         limits = filter(None, (system.memory_limit(), system.available_memory()))
         room = min(limits, default=0) // 2
-        fit = room // (size * (self.most_warm + 1)) if size and room else system.usable_cores()
+        each = size * (1 if are_clones else self.most_warm + 1)
+        fit = (room - size * self.most_warm) // each if size and room else system.usable_cores()
         return max(1, min(wanted, fit))
 
     def heed(self, ready: messages.Ready, own_files: bool) -> bool:

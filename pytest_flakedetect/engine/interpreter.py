@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import math
 import threading
@@ -14,7 +15,7 @@ from pytest_flakedetect.engine import messages, system
 from pytest_flakedetect.engine.hangs import own_frames
 from pytest_flakedetect.engine.janitor import TEARDOWN_SECONDS
 from pytest_flakedetect.engine.jobs import Job, Stage
-from pytest_flakedetect.engine.link import Link
+from pytest_flakedetect.engine.link import Link, LocalHost
 from pytest_flakedetect.engine.obstacles import GuardLog, Refused
 from pytest_flakedetect.engine.process_run import FINISH_SECONDS, ProcessRun, Recorder
 from pytest_flakedetect.engine.state import START_SECONDS, EngineState
@@ -144,6 +145,22 @@ class Interpreter:
             self._released = True
             self.offer_libraries()
             self._send(messages.Go())
+
+    def clone(self, host: LocalHost) -> Interpreter:
+        """A second interpreter at the same stage, for the price of a fork."""
+
+        def fork(stem: str) -> int:
+            self._send(messages.Clone(stem))
+            event = self._wait_for(messages.Opened, START_SECONDS, self._state.signals.hurry)
+            if not isinstance(event, messages.Opened):
+                problem = f"its interpreter was lost\n{self._link.take_log()}".strip()
+                self.close()
+                raise StartError(problem)
+            return event.pid
+
+        link, twin = host.clone(fork), copy.copy(self)
+        twin._link, twin._events, twin._partial = link, deque(), b""
+        return twin
 
     def run(self, process: ProcessRun, args: list[str]) -> None:
         job, fork, ready = process.result.job, bool(self.stage), self.wait_until_ready()

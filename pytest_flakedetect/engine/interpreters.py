@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -31,7 +32,9 @@ class Interpreters:
         state: EngineState,
         identity: dict[str, Any] | None,
         copy: Callable[[], ProjectCopy],
+        originals: Interpreters | None = None,
     ) -> None:
+        """With `originals`, it clones those instead of starting its own."""
         self._host = host
         self._local = local
         self._invocation = invocation
@@ -39,7 +42,9 @@ class Interpreters:
         self._identity = identity  # xdist's `workerinput`
         self._copy = copy
         self._warm: list[Interpreter] = []
-        self._forked_under: list[Conditions] = []
+        self._originals = originals
+        self._cloning = threading.Lock()
+        self._forked_under: list[Conditions] = originals._forked_under if originals else []
 
     def _stage_for(self, job: Job) -> Stage:
         stage = self._state.forking.stage_for(job)
@@ -95,8 +100,17 @@ class Interpreters:
         self._end(leaving[0])
         return self._make_room(own_files, kept)
 
+    def _clone_for(self, job: Job) -> Interpreter | None:
+        with self._cloning, contextlib.suppress(OSError):  # not every disk has named pipes
+            original = self.ready_for(job, None)
+            return original.clone(self._local) if original.stage else None
+        return None
+
     def _start(self, job: Job, stage: Stage) -> Interpreter:
         forking = self._state.forking
+        may_clone = self._originals if stage and job.disk is None else None
+        if may_clone and (clone := may_clone._clone_for(job)):
+            return clone
         if stage and not job.needs_own_interpreter:
             self._forked_under.append(job.conditions)
         conditions = factors.unprovoked(job.conditions) if stage else job.conditions

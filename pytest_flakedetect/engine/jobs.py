@@ -179,10 +179,10 @@ class Engine(Protocol):
 
     @property
     def may_open_lanes(self) -> bool:
-        """The user has left that to us, and nothing so far has touched the world outside."""
+        """The user has left that to us, and nothing so far rules it out."""
 
-    def open_lanes(self, busy_share: float) -> None:
-        """Add the slots that fit the machine, for tests that use a core that much of their time."""
+    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
+        """Add slots for jobs of these tests, if they can be kept out of each other's way."""
 
     @property
     def start_seconds(self) -> float:
@@ -209,7 +209,10 @@ class Engine(Protocol):
         """By a failure's fingerprint, the shared fixture whose set-up raised it."""
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
-        """Run one job while nothing else runs."""
+        """Run one job while nothing else runs, but for the other tasks of a `do_all`."""
+
+    def do_all(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Each in a lane of its own, if there are lanes. A new interpreter still runs alone."""
 
     def run_all(
         self,
@@ -225,8 +228,8 @@ class Engine(Protocol):
     ) -> list[JobResult]:
         """Run two jobs in lockstep. Each test of the second begins `lag` seconds later."""
 
-    def start_early(self, jobs: Sequence[Job]) -> None:
-        """Have idle cores start the interpreters for jobs that come later, and do not wait."""
+    def start_early(self, jobs: Sequence[Job], beside_tests: bool = True) -> None:
+        """Start later jobs' interpreters, and do not wait. `beside_tests`, on idle cores only."""
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         """Start the interpreters for jobs that will soon run, side by side where that is safe."""

@@ -7,8 +7,10 @@ import itertools
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
 
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import ProjectCopy
@@ -75,7 +77,7 @@ class LocalHost:
         if copy is not None:
             folder, sys_path = copy.translate(folder), copy.import_path(sys_path)
             environment = copy.environment(environment)
-        stem = os.path.join(self.scratch, str(next(self._numbers)))
+        stem = self._new_stem()
         # -E and -I would make Python ignore the hash seed.
         flags: list[str] = getattr(subprocess, "_args_from_interpreter_flags", list)()
         flags = [flag for flag in flags if flag not in ("-E", "-I")]
@@ -94,6 +96,21 @@ class LocalHost:
         self._janitor.watch_descendants(process.pid)
         return LocalLink(process, log.name, self._janitor)
 
+    def clone(self, fork: Callable[[str], int]) -> LocalLink:
+        """`fork` has an interpreter clone itself onto the files with a stem, and gives the pid."""
+        stem = self._new_stem()
+        commands, events, log = (f"{stem}.{name}" for name in ("commands", "events", "log"))
+        Path(log).touch()
+        # One end of a named pipe cannot be opened for writing until the other is open.
+        with system.new_named_pipe(commands):
+            streams = open(commands, "wb", 0), system.new_named_pipe(events)  # noqa: SIM115
+            process = _Clone(fork(stem), *streams)
+        self._janitor.watch(process.pid)
+        return LocalLink(process, log, self._janitor)
+
+    def _new_stem(self) -> str:
+        return os.path.join(self.scratch, str(next(self._numbers)))
+
     def freeze(self, frozen: bool) -> None:
         for pid in list(self._janitor.groups):
             system.freeze_group(pid, frozen)
@@ -102,10 +119,31 @@ class LocalHost:
         self._janitor.close()
 
 
+@dataclass
+class _Clone:
+    """It stands in for a `Popen`. Only its parent learns how it ended."""
+
+    pid: int
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+
+    def poll(self) -> int | None:
+        return 1 if system.has_ended(self.pid) else None
+
+    def wait(self, timeout: float | None = None) -> int:
+        """It is called only after a kill, or once the pipe has ended."""
+        return 1
+
+    def kill(self) -> None:
+        system.kill_group(self.pid)
+
+
 class LocalLink:
     lost = False
 
-    def __init__(self, process: subprocess.Popen[bytes], log: str, janitor: Janitor) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes] | _Clone, log: str, janitor: Janitor
+    ) -> None:
         assert process.stdin is not None
         assert process.stdout is not None
         self._process = process

@@ -54,6 +54,12 @@ class Open(NamedTuple):
     guard: Guard | None
 
 
+class Clone(NamedTuple):
+    """Fork a second interpreter, which talks through the files with this stem."""
+
+    stem: str
+
+
 class Quit(NamedTuple):
     pass
 
@@ -95,6 +101,7 @@ class Ready(NamedTuple):
     stage_seconds: list[float]  # of those, until each of the stages before collection
     resident_bytes: int
     order: dict[str, int]  # a checksum of the collected order in each file and function
+    only_files: bool  # all that starting did outside, a copy of the project would have taken
 
 
 class Opened(NamedTuple):
@@ -161,8 +168,9 @@ class Renamed(NamedTuple):
 
 
 class Wrote(NamedTuple):
-    # "made", "borrowed" (made by a fixture that tears down), "changed" or "other"
-    how: str  # in a copy of the project, also "read" and "port"
+    # "made", "borrowed" (made by a fixture that tears down), "changed", "appended", "process" (it
+    # started one) or "port" (or anything else that only one process on a machine can have)
+    how: str  # in a copy of the project, also "read"
     path: str
     fixture: str  # the shared one at work, if any
 

@@ -141,7 +141,12 @@ class Recorder:
     def _note_write(self, how: str, path: str, fixture: str) -> None:
         process, state, effects = self._process, self._state, self._state.effects
         test = process.tests[process.running or 0]
-        effects.writers.add(test)
+        users = {test, fixture} - {""}
+        effects.outside_users |= users
+        if how in ("port", "process"):
+            effects.machine_users |= users
+        if how != "port":
+            effects.writers.add(test)
         if how == "changed" and not state.effects.files.setdefault(path, False) and fixture:
             effects.rewriting_fixtures.add(fixture)
         if how in ("made", "borrowed") and state.effects.files.setdefault(path, True):

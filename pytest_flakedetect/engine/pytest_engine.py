@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,10 +21,18 @@ from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.forking import Forking, libraries_imported
 from pytest_flakedetect.engine.guard.rules import Disposable
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Job, JobResult, Stage
+from pytest_flakedetect.engine.jobs import Job, JobResult, Stage, Watched
+from pytest_flakedetect.engine.lanes import (
+    MOST_FILES_TO_COPY,
+    Ground,
+    Lanes,
+    ground_for_lanes,
+    lanes_wanted,
+)
 from pytest_flakedetect.engine.link import Host, LocalHost
 from pytest_flakedetect.engine.locks import SlotLocks
 from pytest_flakedetect.engine.obstacles import Obstacles, notes_on
+from pytest_flakedetect.engine.sharing import shares_of
 from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.state import START_SECONDS, EngineState, RunOptions
 from pytest_flakedetect.engine.worker import database
@@ -36,8 +44,6 @@ from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import some
 
 T = TypeVar("T")
-MOST_LANES = 10
-LANES_OWN_SHARE = 0.15  # of a core, for forks, fixtures and pytest itself
 
 
 class PytestEngine:
@@ -50,8 +56,10 @@ class PytestEngine:
         disposable: Disposable | None = None,
         allows_lanes: bool = False,
     ) -> None:
-        self.has_lanes = False
-        self._allows_lanes = allows_lanes
+        # What the user calls disposable is still shared, and no watch reports its use.
+        self._allows_lanes = allows_lanes and not any(disposable or ())
+        self._lanes = Lanes()
+        self._own_lane: dict[int, Slot] = {}  # by thread
         self._invocation = invocation
         quick = isolation != "spawn"
         self._forking = Forking(
@@ -88,7 +96,7 @@ class PytestEngine:
         """Have one slot for each of these xdist identities, on its host or else on this machine."""
         self._end_interpreters()
         self._hosts += hosts
-        self.has_lanes = False
+        self._lanes = Lanes()
         self._state.options.slots = len(identities)
         places = hosts or [self._local] * len(identities)
         self._slots = [self._slot(*pair) for pair in zip(places, identities, strict=True)]
@@ -96,19 +104,27 @@ class PytestEngine:
             slot.share_copy(self._slots[0])
 
     @property
+    def has_lanes(self) -> bool:
+        return bool(self._lanes.slots)
+
+    @property
     def may_open_lanes(self) -> bool:
         state = self._state
-        is_contained = self._forking.may_overlap and not state.effects.writers
         is_free = self._allows_lanes and self.slots == 1 and not state.options.show_output
-        return is_free and self.forking and is_contained and not state.hangs.known
+        is_troubled = state.hangs.known or state.copies.avoided
+        return is_free and self.forking and self._forking.is_quiet and not is_troubled
 
-    def open_lanes(self, busy_share: float) -> None:
-        if self.may_open_lanes:
-            cores = system.usable_cores()
-            by_cores = int(cores / (busy_share + LANES_OWN_SHARE))
-            lanes = self._forking.lanes_that_fit(min(MOST_LANES, max(by_cores, cores)))
-            self._slots += [self._slot(self._local, None) for _ in range(lanes - 1)]
-            self._state.options.slots, self.has_lanes = lanes, lanes > 1
+    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
+        state, home = self._state, self._slots[0]
+        if not self.may_open_lanes or not (ground := ground_for_lanes(state, watched)):
+            return
+        original = home if ground is Ground.PROJECT else None
+        count = self._forking.lanes_that_fit(lanes_wanted(watched, ground), bool(original))
+        local, effects = self._local, state.effects
+        slots = [Slot(local, local, self._invocation, state, None, original) for _ in range(count)]
+        if count > 1 and (original or slots[0].can_copy(MOST_FILES_TO_COPY)):
+            effects.take_turns = effects.outside_users if original else effects.machine_users
+            self._lanes = Lanes(slots, ground, set(watched))
 
     def measure_files(self, paths: Sequence[str]) -> None:
         """The files that `Coverage.CONTEXTS` follows."""
@@ -170,7 +186,7 @@ class PytestEngine:
 
     @property
     def slots(self) -> int:
-        return len(self._slots)
+        return len(self._lanes.slots or self._slots)
 
     @property
     def stopped(self) -> bool:
@@ -249,21 +265,21 @@ class PytestEngine:
         self._forking.snapshots = False
         self._end_interpreters()
 
-    def start_early(self, jobs: Sequence[Job]) -> None:
+    def start_early(self, jobs: Sequence[Job], beside_tests: bool = True) -> None:
         """Each interpreter pauses at its first outside effect."""
         firsts = {factors.start_key(job.conditions): job for job in reversed(jobs)}
         room = min(system.usable_cores() - self.slots, 1 if system.memory_limit() else 2)
         may_overlap = self._forking.first is None or self._forking.may_overlap
         if self.forking and may_overlap and room > 0 and not self._state.copies.avoided:
-            self._slots[0].interpreters.start_ahead(
-                [job for job in jobs if job in firsts.values()][:room]
-            )
+            some = [job for job in jobs if job in firsts.values()]
+            self._slots[0].interpreters.start_ahead(some[:room] if beside_tests else some)
 
     def prepare(self, jobs: Sequence[Job]) -> None:
         if self.forking and self._forking.may_overlap and not self._state.copies.avoided:
+            interpreters = self._own_lane.get(threading.get_ident(), self._slots[0]).interpreters
             here = [j for j in jobs if j.disk is None and not self._state.obstacles.needs_copy(j)]
-            spawned = [job for job in here if not self._slots[0].interpreters.is_warm_for(job)]
-            self._slots[0].interpreters.warm_for(spawned[: max(2, system.usable_cores())], None)
+            spawned = [job for job in here if not interpreters.is_warm_for(job)]
+            interpreters.warm_for(spawned[: max(2, system.usable_cores())], None)
 
     def _forked(self, jobs: Sequence[Job]) -> list[Job]:
         here = self.forking and not self._state.copies.avoided
@@ -276,20 +292,41 @@ class PytestEngine:
             slot.interpreters.warm_for(self._forked(jobs), deadline)
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
-        return self._slots[0].run(job, deadline=deadline)
+        lanes, lane = self._lanes, self._own_lane.get(threading.get_ident())
+        if lane is None:
+            return self._slots[0].run(job, deadline=deadline)
+        # What confirms a finding runs as its replay will: in the project, and beside nothing.
+        if job.needs_own_interpreter or not lanes.admits(job):
+            with lanes.occupying(lanes.slots):
+                return lane.run(job, deadline=deadline)
+        with lanes.occupying([lane]):
+            result = lane.run(job, self._locks(), deadline, in_copy=lanes.ground is Ground.COPIES)
+        if self._was_lost_in_a_copy(result):
+            with lanes.occupying(lanes.slots):
+                return lane.run(job, deadline=deadline)
+        return result
 
-    def _share(self, jobs: Sequence[Job]) -> list[deque[Job]]:
-        """Give each slot few interpreters to start."""
-        starts = [factors.start_key(job.conditions) for job in jobs]
-        ranks = {start: rank for rank, start in enumerate(dict.fromkeys(starts))}
-        order = list(range(len(jobs)))
-        shares: list[list[int]] = [order[slot :: self.slots] for slot in range(self.slots)]
-        if self.forking:
-            order.sort(key=lambda index: ranks[starts[index]])
-            shares = [[] for _ in self._slots]
-            for place, index in enumerate(order):
-                shares[place * min(self.slots, len(jobs)) // len(jobs)].append(index)
-        return [deque(jobs[index] for index in sorted(share)) for share in shares]
+    def do_all(self, tasks: Sequence[Callable[[], None]]) -> None:
+        waiting = deque(tasks)
+
+        def work(lane: Slot) -> None:
+            self._own_lane[threading.get_ident()] = lane
+            try:
+                while task := _next(waiting):
+                    task()
+            finally:
+                del self._own_lane[threading.get_ident()]
+
+        if lanes := self._lanes.slots[: len(tasks)] if tasks[1:] else ():
+            self._side_by_side([partial(work, lane) for lane in lanes])
+        while task := _next(waiting):
+            task()
+
+    def _locks(self) -> SlotLocks:
+        return SlotLocks(self._state.effects, self._group_locks)
+
+    def _was_lost_in_a_copy(self, result: JobResult) -> bool:
+        return self._lanes.ground is Ground.COPIES and bool(result.errors) and not result.finished
 
     def run_all(
         self,
@@ -298,13 +335,39 @@ class PytestEngine:
         on_progress: Callable[[int], None],
         deadline: float | None = None,
     ) -> None:
-        shares = self._share(jobs)
-        for slot, share in zip(self._slots, shares, strict=True):
-            slot.interpreters.start_ahead(self._forked(share)[:1])
-        # One after another, so that start-ups overlap only while they touch nothing outside.
-        for slot, share in zip(self._slots, shares, strict=True):
-            self._warm_for(slot, share, deadline)
-        lock = threading.Lock()
+        lanes, home = self._lanes, self._slots[0]
+        in_lanes = list(filter(lanes.admits, jobs))
+        rest = [job for job in jobs if not lanes.admits(job)]
+
+        def on_result_in_a_lane(result: JobResult) -> None:
+            rest.append(result.job) if self._was_lost_in_a_copy(result) else on_result(result)
+
+        if in_lanes and lanes.ground is Ground.PROJECT:
+            self._warm_for(home, in_lanes, deadline)
+            queues = [deque(in_lanes)] * len(lanes.slots)  # any lane can clone any interpreter
+            self._work_off(lanes.slots, queues, on_result, on_progress, deadline)
+        elif in_lanes:
+            queues = shares_of(in_lanes, len(lanes.slots), by_interpreter=True)
+            self._work_off(lanes.slots, queues, on_result_in_a_lane, on_progress, deadline)
+        if rest:
+            queues = shares_of(rest, len(self._slots), by_interpreter=self.forking)
+            for slot, queue in zip(self._slots, queues, strict=True):
+                slot.interpreters.start_ahead(self._forked(queue)[:1])
+            # One after another, so that start-ups overlap only while they touch nothing outside.
+            for slot, queue in zip(self._slots, queues, strict=True):
+                self._warm_for(slot, queue, deadline)
+            self._work_off(self._slots, queues, on_result, on_progress, deadline)
+
+    def _work_off(
+        self,
+        slots: Sequence[Slot],
+        queues: Sequence[deque[Job]],
+        on_result: Callable[[JobResult], None],
+        on_progress: Callable[[int], None],
+        deadline: float | None,
+    ) -> None:
+        lock, are_lanes = threading.Lock(), slots is self._lanes.slots
+        in_copy = are_lanes and self._lanes.ground is Ground.COPIES
 
         def take(own: deque[Job]) -> Job | None:
             with lock:
@@ -313,7 +376,7 @@ class PytestEngine:
                 if own:
                     return own.popleft()
                 # Taking another slot's last job would cost a start-up and gain nothing.
-                longest = max(shares, key=len)
+                longest = max(queues, key=len)
                 return longest.pop() if len(longest) > self.forking else None
 
         def progress(count: int) -> None:
@@ -321,17 +384,17 @@ class PytestEngine:
                 on_progress(count)
 
         def work(slot: Slot, own: deque[Job]) -> None:
-            locks = SlotLocks(self._state.effects, self._group_locks) if self.slots > 1 else None
+            locks = self._locks() if len(slots) > 1 else None
             while (job := take(own)) is not None:
-                if not slot.interpreters.is_warm_for(job):
+                if not are_lanes and not slot.interpreters.is_warm_for(job):
                     with lock:
                         coming = [job, *own]
                     self._warm_for(slot, coming if self._forked([job]) else [], deadline)
-                result = slot.run(job, locks, deadline, progress)
+                result = slot.run(job, locks, deadline, progress, in_copy)
                 with lock:
                     on_result(result)
 
-        self._side_by_side([partial(work, *pair) for pair in zip(self._slots, shares, strict=True)])
+        self._side_by_side([partial(work, *pair) for pair in zip(slots, queues, strict=True)])
 
     def run_together(
         self, first: Job, second: Job, lag: float = 0.0, deadline: float | None = None
@@ -345,7 +408,7 @@ class PytestEngine:
             finally:
                 barrier.abort()
 
-        one, other = self._slots[:2]
+        one, other = (self._lanes.slots or self._slots)[:2]
         return self._side_by_side(
             [partial(work, one, first, -lag), partial(work, other, second, lag)]
         )
@@ -362,11 +425,11 @@ class PytestEngine:
                 raise
 
     def _end_interpreters(self) -> None:
-        if self._forking.is_quiet:
-            for slot in self._slots:
+        for slots in (self._lanes.slots, self._slots):  # clones end before their originals
+            for slot in slots if self._forking.is_quiet else ():
                 slot.interpreters.ask_to_quit()
-        for slot in self._slots:
-            slot.interpreters.end_all()
+            for slot in slots:
+                slot.interpreters.end_all()
 
     def close(self) -> None:
         try:
@@ -375,3 +438,10 @@ class PytestEngine:
         finally:
             while self._hosts:
                 self._hosts.pop().close()
+
+
+def _next(waiting: deque[T]) -> T | None:
+    """Several threads may call it at once."""
+    with contextlib.suppress(IndexError):
+        return waiting.popleft()
+    return None

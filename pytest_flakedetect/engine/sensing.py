@@ -38,7 +38,6 @@ _PROFILED_EVENTS = (
 _BUILT_IN = re.compile(r"<method '(\w+)' of '([\w.]+)' objects>|<built-in method ([\w.]+)>")
 
 
-@functools.cache
 def _name(code: CodeType | str) -> str:
     """The name by which a factor watches a function. It is the same on every Python and system.
 
@@ -57,26 +56,38 @@ def _name(code: CodeType | str) -> str:
     return f"{owner}.{function}" if owner else function
 
 
-@functools.cache
-def _touched(code: CodeType | str) -> list[str]:
-    return [name for name, factor in FACTORS.items() if _name(code) in factor.watches]
+class _Function:
+    """What does not change from test to test. Hashing a code object would cost more than it."""
 
+    def __init__(self, code: CodeType | str, sites: Sites) -> None:
+        file = code.co_filename if isinstance(code, CodeType) else ""
+        self.code = code
+        self.name = _name(code)
+        self.factors = [name for name, factor in FACTORS.items() if self.name in factor.watches]
+        self.is_own = sites.is_own(file) or file.startswith(_DOCTEST)
+        self.is_standard = is_standard(file)
+        self.is_followed = bool(file) and not is_machinery(file)
+        self._sites = sites
+        self._lines: dict[_Function, str] = {}
 
-@functools.cache
-def _touched_within(code: CodeType) -> list[tuple[str, str]]:
-    return [(name, how) for name, factor in FACTORS.items() for how in factor.touches_in(code)]
+    @functools.cached_property
+    def touches(self) -> list[tuple[str, str]]:
+        """Each factor that its own instructions touch, and how."""
+        if not isinstance(code := self.code, CodeType) or self.is_standard:
+            return []
+        return [
+            (name, how)
+            for name, factor in FACTORS.items()
+            for how in (factor.touches_in if self.is_own else factor.touches_in_library)(code)
+        ]
 
-
-@functools.cache
-def _touched_in_library(code: CodeType | str) -> list[tuple[str, str]]:
-    if not isinstance(code, CodeType) or is_standard(code.co_filename):
-        return []
-    return [(name, how) for name, f in FACTORS.items() for how in f.touches_in_library(code)]
-
-
-@functools.cache
-def _is_followed(code: CodeType | str) -> bool:
-    return isinstance(code, CodeType) and not is_machinery(code.co_filename)
+    def line_calling(self, callee: _Function) -> str:
+        code = self.code
+        if callee not in self._lines and isinstance(code, CodeType):
+            name = getattr(callee.code, "co_name", callee.name.rpartition(".")[2])
+            line = not code.co_filename.startswith(_DOCTEST) and _line_naming(code, name)
+            self._lines[callee] = self._sites.name(code.co_filename, line) if line else ""
+        return self._lines.get(callee, "")
 
 
 class _CallbackOfThisThread(threading.local):
@@ -134,58 +145,58 @@ class Sensor:
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
         self._profiles = _ThreadProfiles()
+        self._functions: dict[int | str, _Function] = {}
         self.steps = 0  # this thread's calls that the last `take` covered
 
     def sensing(self) -> contextlib.AbstractContextManager[None]:
         return self._profiles.enabled()
 
+    def _function(self, code: CodeType | str) -> _Function:
+        key = code if type(code) is str else id(code)
+        if key not in self._functions:
+            self._functions[key] = _Function(code, self._sites)
+        return self._functions[key]
+
     def take(self) -> dict[str, Contact]:
         """What the project's code has reached since the last call, by factor."""
         own_entries, other_entries = self._profiles.take()
         self.steps = sum(entry.callcount for entry in own_entries)
-        codes = {id(entry.code): entry.code for entry in own_entries + other_entries}.values()
-        callees: dict[int, list[Any]] = defaultdict(list)
+        function_of = self._function
+        callees: dict[_Function, list[Any]] = defaultdict(list)
         for entry in own_entries + other_entries:
-            callees[id(entry.code)] += entry.calls or ()
+            callees[function_of(entry.code)] += entry.calls or ()
         calls: dict[str, Counter[str]] = defaultdict(Counter)
         direct: dict[str, Counter[str]] = defaultdict(Counter)
-        lines: dict[str, dict[str, None]] = defaultdict(dict)
+        lines: dict[str, set[str]] = defaultdict(set)
         # Each function to look into, with the project's function and the call that led to it.
-        waiting: deque[Any] = deque((code, code, None) for code in codes if self._is_own(code))
+        waiting: deque[tuple[_Function, _Function | None, _Function | None]] = deque(
+            (each, each, None) for each in callees if each.is_own
+        )
         # An event loop runs its tasks through this, and not from the line that made them.
-        waiting += ((code, None, None) for code in codes if _name(code) == _TASK_STEP)
-        seen = {id(code) for code, _, _ in waiting}
+        waiting += ((each, None, None) for each in callees if each.name == _TASK_STEP)
+        seen = {each for each, _, _ in waiting}
         while waiting:
-            code, own, first_call = waiting.popleft()
-            for factor, how in _touched_within(code) if code is own else _touched_in_library(code):
+            function, own, first_call = waiting.popleft()
+            for factor, how in function.touches:
                 calls[factor][how] += 1
-            is_near = code is own or bool(
-                own and code is first_call and not is_standard(code.co_filename)
+            is_near = function is own or bool(
+                own and function is first_call and not function.is_standard
             )
-            for call in callees.get(id(code), ()):
-                for factor in _touched(call.code):
-                    calls[factor][_name(call.code)] += call.callcount
-                    direct[factor][_name(call.code)] += call.callcount * is_near
-                    lines[factor][own and self._line(own, first_call or call.code)] = None
-                if id(call.code) not in seen and _is_followed(call.code):
-                    seen.add(id(call.code))
-                    waiting.append((call.code, own, first_call or call.code))
+            for call in callees[function]:
+                callee = function_of(call.code)
+                for factor in callee.factors:
+                    calls[factor][callee.name] += call.callcount
+                    direct[factor][callee.name] += call.callcount * is_near
+                    lines[factor].add(own.line_calling(first_call or callee) if own else "")
+                if callee.is_followed and callee not in seen:
+                    seen.add(callee)
+                    waiting.append((callee, own, first_call or callee))
         return {
-            name: Contact(dict(calls[name]), sorted(filter(None, lines[name])), dict(+direct[name]))
+            name: Contact(dict(calls[name]), sorted(lines[name] - {""}), dict(+direct[name]))
             for name in calls
         }
 
-    def _is_own(self, code: CodeType | str) -> bool:
-        file = code.co_filename if isinstance(code, CodeType) else ""
-        return self._sites.is_own(file) or file.startswith(_DOCTEST)
 
-    def _line(self, caller: CodeType, callee: CodeType | str) -> str:
-        name = callee.co_name if isinstance(callee, CodeType) else _name(callee).rpartition(".")[2]
-        line = not caller.co_filename.startswith(_DOCTEST) and _line_naming(caller, name)
-        return self._sites.name(caller.co_filename, line) if line else ""
-
-
-@functools.cache
 def _line_naming(code: CodeType, name: str) -> int | None:
     starts, line = dict(dis.findlinestarts(code)), None
     for instruction in dis.get_instructions(code) if name in code.co_names else ():

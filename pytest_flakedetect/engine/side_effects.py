@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_flakedetect.engine.disks import still_there
@@ -17,6 +17,9 @@ class SideEffects:
     fixtures: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the shared ones
     seen: set[str] = field(default_factory=set)  # tests and fixtures
     writers: set[str] = field(default_factory=set)  # also those that start a process
+    outside_users: set[str] = field(default_factory=set)  # tests and shared fixtures
+    machine_users: set[str] = field(default_factory=set)  # those of them that no copy sets apart
+    take_turns: Collection[str] = ()  # in lanes, one of those two sets
     write_elsewhere: set[str] = field(default_factory=set)  # where no copy reaches
     rewriting_fixtures: set[str] = field(default_factory=set)  # they change the user's files
     # Path -> whether it is ours. A file that a test removed and made anew is still the user's.
@@ -41,4 +44,6 @@ class SideEffects:
             names.add(LASTING_GROUP)
         if test in self.writers or test not in self.seen:
             names.add(f"test {test}")
+        if test in self.take_turns:
+            names.add("the world outside")
         return sorted(names)

@@ -35,12 +35,15 @@ class Slot:
         invocation: Invocation,
         state: EngineState,
         identity: dict[str, Any] | None = None,
+        original: Slot | None = None,
     ) -> None:
+        """With an `original`, it clones that slot's interpreters."""
         self._invocation = invocation
         self._state = state
         self._worker = identity["workerid"] if identity else ""
-        self.interpreters = Interpreters(
-            host, local, invocation, state, identity, lambda: self._copy
+        originals = original.interpreters if original else None
+        self.interpreters: Interpreters = Interpreters(
+            host, local, invocation, state, identity, lambda: self._copy, originals
         )
 
     def run(
@@ -49,9 +52,12 @@ class Slot:
         locks: SlotLocks | None = None,
         deadline: float | None = None,
         on_progress: Callable[[int], None] = lambda count: None,
+        in_copy: bool = False,
     ) -> JobResult:
         """Run a job. In a round, the tests after a crash go on in a new process."""
         result = JobResult(job)
+        if in_copy and job.disk is None:
+            job = replace(job, disk=Disk())
         remaining: Sequence[str] = job.tests
         internal_errors = 0
         while not self._state.signals.stop.is_set() and internal_errors < ERROR_LIMIT:
@@ -192,6 +198,13 @@ class Slot:
     @cached_property
     def _copy(self) -> ProjectCopy:
         return ProjectCopy(self._state.options.project, self._state.options.scratch)
+
+    def can_copy(self, most_files: int) -> bool:
+        try:
+            self._copy.reset((), (), most_files)
+        except NoCopy:
+            return False
+        return True
 
     def share_copy(self, other: Slot) -> None:
         self._copy = other._copy

@@ -215,6 +215,9 @@ if sys.platform == "win32":
     def fork_into_own_group() -> int:
         raise OSError("this platform has no fork")
 
+    def new_named_pipe(path: str) -> IO[bytes]:
+        raise OSError("this platform has no named pipes")
+
     def has_children() -> bool:
         return False
 
@@ -279,6 +282,11 @@ else:
         if pid == 0:
             os.setsid()
         return pid
+
+    def new_named_pipe(path: str) -> IO[bytes]:
+        """Gives the end to read from."""
+        os.mkfifo(path)
+        return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0)
 
     def has_children() -> bool:
         waitid = getattr(os, "waitid", None)

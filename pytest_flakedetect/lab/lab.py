@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from pytest_flakedetect.engine.jobs import Engine, Job, JobResult
 from pytest_flakedetect.judge import Evidence
@@ -21,6 +24,8 @@ from pytest_flakedetect.lab.replays import Replays
 from pytest_flakedetect.lab.shrink import minimise
 from pytest_flakedetect.lab.surroundings import Memory, Progress
 from pytest_flakedetect.model import Execution, Outcome, Setup, Verdict
+
+T = TypeVar("T")
 
 
 class OutOfBudget(Exception):
@@ -191,6 +196,22 @@ class Lab:
                 self.engine.prepare(jobs)
             return list(map(self.run, jobs))
         return self._rationed(jobs, self._side_by_side)
+
+    def for_each(self, items: Iterable[T], work: Callable[[T], None]) -> None:
+        """Side by side where there are lanes. An item whose test is rationed is left undone."""
+        is_out_of_budget = False
+
+        def task(item: T) -> None:
+            nonlocal is_out_of_budget
+            try:
+                with contextlib.suppress(Rationed):
+                    work(item)
+            except OutOfBudget:
+                is_out_of_budget = True
+
+        self.engine.do_all([partial(task, item) for item in items])
+        if is_out_of_budget:
+            raise OutOfBudget
 
     def run_together(self, first: Job, second: Job, lag: float) -> list[JobResult]:
         def together(jobs: list[Job]) -> list[JobResult]:

@@ -20,7 +20,7 @@ from subprocess import Popen
 from typing import Any, NamedTuple
 from unittest import mock
 
-from pytest_flakedetect.engine.jobs import Job, JobResult
+from pytest_flakedetect.engine.jobs import Job, JobResult, Watched
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.lab import Lab
@@ -240,10 +240,14 @@ class BorrowedEngine:
 
     has_lanes = may_open_lanes = False
 
-    def open_lanes(self, busy_share: float) -> None:
+    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
         raise ValueError("a borrowed engine runs one job at a time")
 
-    def start_early(self, jobs: Sequence[Job]) -> None:
+    def do_all(self, tasks: Sequence[Callable[[], None]]) -> None:
+        for task in tasks:
+            task()
+
+    def start_early(self, jobs: Sequence[Job], beside_tests: bool = True) -> None:
         self._call("start_early", jobs)
 
     def prepare(self, jobs: Sequence[Job]) -> None:

@@ -21,15 +21,16 @@ def usual_conditions(lab: Lab) -> Conditions:
 
 def watch(lab: Lab, tests: Sequence[str]) -> None:
     """Its outcomes are no evidence: watching keeps objects alive, and takes time."""
-    if not tests or lab.observed.watched:
+    if not (tests := [test for test in tests if test not in lab.observed.watched]):
         return
     lab.progress.status("watching what the tests touch")
     order, conditions = lab.suite.arrange(list(dict.fromkeys(tests))), usual_conditions(lab)
     if RANDOM_SEED in lab.plan.varied:
         conditions |= {RANDOM_SEED: unused_relative(conditions[RANDOM_SEED], 0)}
     with contextlib.suppress(OutOfBudget):
-        lab.observed.watched = lab.run(Job(order, conditions, carry_on=True, watch=True)).watched
-        lab.costs.learn(lab.observed.watched)
+        seen = lab.run(Job(order, conditions, carry_on=True, watch=True)).watched
+        lab.observed.watched = {**seen, **lab.observed.watched}
+        lab.costs.learn(seen)
 
 
 def leaked(lab: Lab) -> dict[str, Sequence[Leak]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
@@ -32,8 +32,9 @@ class DjangoTestDatabases:
     A project whose `django_db_setup` creates nothing has no test database.
     """
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, on_server: Callable[[str], None] = lambda name: None) -> None:
         self._guard = guard
+        self._on_server = on_server
         self._names: set[str] = set()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -67,5 +68,6 @@ class DjangoTestDatabases:
             return
         if connection.vendor != "sqlite":
             self._names.add(name)
+            self._on_server(name)
         elif not creation.is_in_memory_db(name):
             self._guard.allow(str(name))

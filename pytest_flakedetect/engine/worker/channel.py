@@ -28,6 +28,10 @@ class Channel:
         self._owner = os.getpid()
         self._abandoned = False
 
+    @property
+    def descriptors(self) -> tuple[int, int, int]:
+        return self._commands, self._events, self.log
+
     def claim(self) -> None:
         self._owner = self._getpid()
 

@@ -74,7 +74,7 @@ class Effects:
         self, scratch: str, original: str | None, channel: Channel, wait: Callable[[], object]
     ) -> None:
         """In a copy of the project, `original` is the folder that must not be written to."""
-        self.quiet_start = True
+        self.quiet_start = self.starts_with_only_files = True
         self.reached_out = False
         self._undoable = False
         self._channel = channel
@@ -85,6 +85,7 @@ class Effects:
         self._scratch = scratch
         self._original = original and os.path.join(os.path.realpath(original), "")
         self._temp = tempfile.gettempdir()
+        self._copied = (os.path.join(os.getcwd(), ""), os.path.join(self._temp, ""))
         self._ignored = (*_CACHES, sys.pycache_prefix or _CACHES[0])
         self._random_names: set[str] = set()
         self._lstat, self._getcwd, self._fsdecode = os.lstat, os.getcwd, os.fsdecode
@@ -122,27 +123,29 @@ class Effects:
             if event in _RANDOM_NAMES:
                 self._random_names.add(self._absolute(args[0]))
             elif event in _STARTING and not self._starting:
-                self._tell("other", "")
+                self._tell("process", "")
             elif event in _STARTING or event in _CONNECTING:
                 self.reached_out, self._undoable = not self._starting, True
+                self.starts_with_only_files &= not self._starting
                 self.hold()
-                if (
-                    self._original
-                    and event == "socket.bind"
-                    and type(args[1]) is tuple
-                    and args[1][1]
-                ):
-                    self._tell_use("port", f"port {args[1][1]}")
+                if event == "socket.bind" and not self._starting:
+                    self._note_address(args[1])
             elif event != "open" or args[2] & _WRITING:
                 self._note_path(event, args)
             elif self._original and not isinstance(args[0], int):
                 path = self._absolute(args[0])
                 if path.startswith(self._scratch) and not path.endswith((".py", ".pyc")):
-                    self._tell_use("read", path)
+                    self._tell_read(path)
         except Escape:
             raise
         except Exception:  # raising here would fail the test's own call
             return
+
+    def _note_address(self, address: Any) -> None:
+        if type(address) is tuple and address[1]:
+            self._tell("port", f"port {address[1]}")
+        elif type(address) is not tuple and not self._is_harmless(self._absolute(address)):
+            self._tell("port", f"socket {self._fsdecode(address)}")
 
     def _note_path(self, event: str, args: tuple[Any, ...]) -> None:
         target = args[_CREATING.get(event, 0)]
@@ -161,13 +164,14 @@ class Effects:
             self._channel.send_at_once(messages.Trouble(f"it writes to {path} from a copy too"))
             raise Escape(f"a trial in a copy of the project may not write to {path}")
         if self._starting:
+            self.starts_with_only_files &= path.startswith(self._copied)
             self.hold()
             keeps = event == "os.mkdir" or (event == "open" and args[2] & os.O_APPEND)
             self._undoable |= not (keeps and self._exists(path))
         elif path in self._made or (event == "os.mkdir" and self._exists(path)):
             return
         elif event == "open" and args[2] & os.O_APPEND and self._exists(path):
-            self._tell("other", path)
+            self._tell("appended", path)
         elif was_users or event not in _CREATING or self._exists(path):
             self._tell("changed", path)
         else:
@@ -205,19 +209,19 @@ class Effects:
 
     def _tell(self, how: str, path: str) -> None:
         self.reached_out = True
-        if (how, path) not in self._told and len(self._told) < MOST_PATHS_A_TEST:
-            self._told.add((how, path))
+        if self._is_news(how, path):
             # At once, since the process may be killed before its test ends.
             self._channel.send_at_once(messages.Wrote(how, path[:1_000], fixture_at_work()[1]))
 
-    def _tell_use(self, how: str, name: str) -> None:
-        if (
-            not self._starting
-            and (how, name) not in self._told
-            and len(self._told) < MOST_PATHS_A_TEST
-        ):
-            self._told.add((how, name))
-            self._channel.send_at_once(messages.Wrote(how, name[:1_000], ""))
+    def _tell_read(self, path: str) -> None:
+        if not self._starting and self._is_news("read", path):
+            self._channel.send_at_once(messages.Wrote("read", path[:1_000], ""))
+
+    def _is_news(self, how: str, path: str) -> bool:
+        if (how, path) in self._told or len(self._told) >= MOST_PATHS_A_TEST:
+            return False
+        self._told.add((how, path))
+        return True
 
     def take_made(self) -> list[str]:
         """The paths that were created since the last call and are still there."""

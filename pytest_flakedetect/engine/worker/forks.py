@@ -9,12 +9,13 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
 from pytest_flakedetect.engine import internals, messages, system
 from pytest_flakedetect.engine.janitor import remove_tree
+from pytest_flakedetect.engine.worker import cloning
 from pytest_flakedetect.engine.worker.channel import Channel
 
 
@@ -23,6 +24,8 @@ class Forks:
         self.count = 0
         self._channel = channel
         self._temp_stem = temp_stem
+        self._clones: list[int] = []
+        self._is_clone = False
 
     @property
     def base_temp(self) -> str:
@@ -36,10 +39,12 @@ class Forks:
         self, config: pytest.Config, forked: Callable[[messages.Open], None]
     ) -> messages.Open | None:
         """Returns in each process that is to run a job, and at last with None."""
-        while isinstance(
-            order := self._channel.expect(messages.Open, messages.Quit), messages.Open
-        ):
-            if order.fork and self._fork():
+        kinds = (messages.Open, messages.Clone, messages.Quit)
+        while not isinstance(order := self._channel.expect(*kinds), messages.Quit):
+            if isinstance(order, messages.Clone):
+                self._clone(order.stem)
+                continue
+            if order.fork and self._fork_for_a_job():
                 self._clean_up(config)
                 continue
             self._channel.claim()
@@ -48,23 +53,41 @@ class Forks:
                 _keep_only_own_exit_work()
                 internals.use_base_temp(config, self.base_temp)
                 forked(order)
-            return order
+            return cast(messages.Open, order)
+        if self._is_clone:  # ending the session is the original's business
+            self._channel.exit(0)
+        for pid in self._clones:
+            os.waitpid(pid, os.WNOHANG)
         return None
 
-    def _fork(self) -> bool:
-        """True in the interpreter, once the fork has ended."""
+    def _fork(self) -> int:
         if not self.count:
             gc.freeze()  # else every fork copies each page that the collector visits
         self.count += 1
         self._channel.flush_output()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about threads, judged already
-            pid = system.fork_into_own_group()
-        if pid:
+            return system.fork_into_own_group()
+
+    def _fork_for_a_job(self) -> bool:
+        """True in the interpreter, once the fork has ended."""
+        if pid := self._fork():
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             self._channel.queue_line("\n")  # a killed fork may have left half a line
             self._channel.send(messages.Exited(status))
         return bool(pid)
+
+    def _clone(self, stem: str) -> None:
+        streams = cloning.open_streams(stem)
+        if pid := self._fork():
+            for each in streams:
+                os.close(each)
+            self._clones.append(pid)
+            self._channel.send(messages.Opened(pid))
+            return
+        cloning.take_over(streams, self._channel, stem)
+        self._channel.claim()
+        self._temp_stem, self._is_clone = stem, True
 
     def _clean_up(self, config: pytest.Config) -> None:
         if capture := config.pluginmanager.get_plugin("capturemanager"):

@@ -16,6 +16,7 @@ from pytest_flakedetect.engine.guard.plugins import DjangoTestDatabases, OwnCach
 from pytest_flakedetect.engine.guard.rules import Disposable, Obstacle
 from pytest_flakedetect.engine.guard.start import start_guard, use_temp_folder
 from pytest_flakedetect.engine.worker.channel import Channel
+from pytest_flakedetect.engine.worker.effects import fixture_at_work
 from pytest_flakedetect.paths import is_inside
 
 
@@ -27,6 +28,9 @@ def guard_job(order: messages.Guard, channel: Channel, temp: str) -> list[object
         if order.enforce or obstacle.is_connection:
             channel.send_at_once(messages.Met(obstacle.kind, obstacle.name[:1_000], obstacle.inode))
 
+    def tell_database(name: str) -> None:
+        channel.send_at_once(messages.Wrote("port", f"database {name}", fixture_at_work()[1]))
+
     if order.enforce:
         _cut_off_open_handles(channel)
         if not is_inside(tempfile.gettempdir(), scratch):  # a copy of the project has its own
@@ -37,7 +41,7 @@ def guard_job(order: messages.Guard, channel: Channel, temp: str) -> list[object
     except PermissionError:
         channel.exit(1)
     channel.claim()
-    plugins = [DjangoTestDatabases(guard), _Attribution(channel)]
+    plugins = [DjangoTestDatabases(guard, tell_database), _Attribution(channel)]
     return [*plugins, OwnCache(temp) if order.enforce else _OpenHandles(channel)]
 
 

@@ -100,9 +100,19 @@ class RoundSession:
 
     def _tell_ready(self, stage: Stage, shaped: list[str], order: dict[str, int]) -> None:
         self._is_ready = True
-        times = self._clock() - self._began, self._stage_seconds
-        state = (self._hazard, self._safe_stage, shaped, self._effects.quiet_start)
-        self._channel.send(messages.Ready(stage, *state, *times, system.resident_bytes(), order))
+        ready = messages.Ready(
+            stage,
+            self._hazard,
+            self._safe_stage,
+            shaped,
+            self._effects.quiet_start,
+            self._clock() - self._began,
+            self._stage_seconds,
+            system.resident_bytes(),
+            order,
+            self._effects.starts_with_only_files,
+        )
+        self._channel.send(ready)
 
     def _pass(self, stage: Stage, config: pytest.Config) -> messages.Open | None:
         """Before collection. If forks begin here, only they return, each with its order."""

@@ -46,7 +46,7 @@ def diagnose(lab: Lab, tests: Sequence[str], probes: Probes) -> Diagnosis:
     skipping, twice = list(passed_and_skipped(lab, tests)), probes.leads.not_idempotent
     if not (flaky or skipping or twice):
         return found
-    if lab.plan.provoked:
+    if lab.plan.provoked and not lab.observed.watched:
         _watch_failures(lab, flaky)
     step = lab.step("diagnosis", seconds)
     if seconds is None:

@@ -131,7 +131,8 @@ class Probes:
         probes, self.counts.possible = planner.choose(races, lab.memory.probes_done(), everything)
         self.counts.planned = len(probes)
         if self._in_lanes:
-            open_lanes(lab, sum(lab.costs.of(probe.job) for probe in probes))
+            jobs = [probe.job for probe in probes]
+            open_lanes(lab, jobs, sum(map(lab.costs.of, jobs)))
         with contextlib.suppress(OutOfBudget):
             for batch in self._batches(probes):
                 wanted = [probe for probe in batch if self._is_open(probe)]
@@ -172,9 +173,13 @@ class Probes:
 
     def _batches(self, probes: Sequence[Probe]) -> Iterator[list[Probe]]:
         """Enough to fill the slots, or in one slot for two interpreters to start side by side."""
-        slots = self._lab.engine.slots
+        slots, price = self._lab.engine.slots, self._lab.costs.of
         for start in range(0, len(probes), 200):
             seeded = map(self._seeded, probes[start : start + 200])
+            if self._lab.engine.has_lanes:  # the dearest first, so that all lanes end together
+                while batch := list(itertools.islice(seeded, 20 * slots)):
+                    yield sorted(batch, key=lambda probe: -price(probe.job))
+                continue
             some = sorted(seeded, key=lambda p: p.job.needs_own_interpreter)
             self._lab.engine.start_early([p.job for p in some if p.job.needs_own_interpreter])
             for own, group in itertools.groupby(some, lambda p: p.job.needs_own_interpreter):

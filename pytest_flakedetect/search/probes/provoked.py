@@ -14,7 +14,7 @@ from pytest_flakedetect.factors.clock import CLOCK, reads_clock
 from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.factors.time_zone import TIME_ZONE
 from pytest_flakedetect.judge import commonest_failure
-from pytest_flakedetect.lab.lab import Lab, OutOfBudget, Rationed, failed_as, passed
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget, failed_as, passed
 from pytest_flakedetect.lab.proof import Difference, Prover
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
 from pytest_flakedetect.model import Execution, Failure, Setup
@@ -79,37 +79,38 @@ class ProvokedCauses:
             test: sorted(self._worth_following(test, each), key=ProvokedRun.is_last_resort)
             for test, each in seen.items()
         }
+        differences: dict[str, Difference] = {}
+
+        def follow(test: str) -> None:
+            found = self._difference(test, waiting[test].pop(0))
+            if isinstance(found, Difference):
+                differences[test] = found
+            elif found and found.factor not in self._lab.suite.cases[test].exempt:
+                waiting[test].append(found)  # last, since its value depends on when we ran
+
         with contextlib.suppress(OutOfBudget):
-            while waiting := {t: s for t, s in waiting.items() if s and t not in self._proved}:
-                differences = {}
-                for test, left in waiting.items():
-                    found = None
-                    with contextlib.suppress(Rationed):
-                        found = self._difference(test, left.pop(0))
-                    if isinstance(found, Difference):
-                        differences[test] = found
-                    elif found and found.factor not in self._lab.suite.cases[test].exempt:
-                        left.append(found)  # last, since its value depends on when we ran
-                self._prove_together(differences)
-        return self._proved
+            while tests := [t for t, left in waiting.items() if left and t not in self._proved]:
+                differences.clear()
+                self._lab.for_each(tests, follow)
+                self._prove_together({t: differences[t] for t in tests if t in differences})
+        return {test: self._proved[test] for test in seen if test in self._proved}
 
     def _prove_together(self, differences: Mapping[str, Difference]) -> None:
         groups = defaultdict(list)
-        for test, difference in differences.items():
-            groups[difference.failing, difference.control, self._lab.suite.cases[test].file].append(
-                test
-            )
-        for tests in groups.values():
-            for some in (tests, *([test] for test in tests if tests[1:])):
-                if some[0] in self._proved:
-                    continue
-                with contextlib.suppress(Rationed):
-                    for test, proved in self._prove(differences[some[0]], some).items():
-                        own = differences[test]
-                        notes = proved.notes if some == [test] else own.notes
-                        self._proved[test] = replace(
-                            proved, where=own.where, notes=notes, failure=self._failures[test]
-                        )
+        for test, each in differences.items():
+            groups[each.failing, each.control, self._lab.suite.cases[test].file].append(test)
+
+        def prove(tests: list[str]) -> None:
+            for test, proved in self._prove(differences[tests[0]], tests).items():
+                own = differences[test]
+                notes = proved.notes if tests == [test] else own.notes
+                self._proved[test] = replace(
+                    proved, where=own.where, notes=notes, failure=self._failures[test]
+                )
+
+        self._lab.for_each(groups.values(), prove)
+        in_company = (test for tests in groups.values() if tests[1:] for test in tests)
+        self._lab.for_each([[test] for test in in_company if test not in self._proved], prove)
 
     def _prove(self, difference: Difference, tests: Sequence[str]) -> dict[str, Difference]:
         if difference.cause in difference.control.conditions:

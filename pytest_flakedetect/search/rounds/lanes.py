@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.search.watching import watch
 from pytest_flakedetect.text import listing
 
-# Each lane needs interpreters of its own, so less work than this many start-ups gains nothing.
-STARTS_WORTH_A_LANE = 6
+# Less work than this many start-ups gains too little to be worth the risk of a disturbed test.
+STARTS_WORTH_A_LANE = 3
 RUNS_ALONE_FOR_A_ROUND = 5
 
 
-def open_lanes(lab: Lab, seconds_left: float) -> None:
-    """Call it once a round of the whole suite has run. It may have that watched."""
-    engine = lab.engine
-    if seconds_left < STARTS_WORTH_A_LANE * lab.costs.start or not engine.may_open_lanes:
+def open_lanes(lab: Lab, jobs: Sequence[Job], seconds: float) -> None:
+    """For jobs that take these seconds, and whose tests have all had a round. It watches them."""
+    if seconds < STARTS_WORTH_A_LANE * lab.costs.start or not lab.engine.may_open_lanes:
         return
-    tests = list(filter(lab.observed.has_run, lab.suite.ids))
-    watch(lab.step("watching"), tests)
-    watched = lab.observed.watched
-    keep_to_themselves = all(test in watched and not watched[test].reached_out for test in tests)
-    if tests and keep_to_themselves and not lab.ration.connected:
-        busy = sum(each.cpu_seconds for each in watched.values())
-        engine.open_lanes(busy / max(sum(each.seconds for each in watched.values()), busy, 1e-6))
+    tests = {test for job in jobs for test in job.tests}
+    # No test's outcome counts while it is watched, so start-ups may crowd it.
+    lab.engine.start_early([job for job in jobs if job.round is not None], beside_tests=False)
+    watch(lab.step("watching"), [test for test in lab.suite.ids if test in tests])
+    lab.engine.open_lanes(lab.observed.watched)
 
 
 def check_lanes(lab: Lab, suspects: Collection[str]) -> Iterator[str]:
@@ -40,14 +37,16 @@ def check_lanes(lab: Lab, suspects: Collection[str]) -> Iterator[str]:
         for test in suspects
         if test in records and all(each.trace.parallel for each in records[test].failed)
     }
+    alone = "no time was left to run them by themselves"
     with contextlib.suppress(OutOfBudget):
         for test in sorted(ours):
             if _fails_by_itself(lab, test, share=1 / len(ours)):
                 ours.remove(test)
+        alone = "never by themselves"
     observed.discount(lambda test, _: test in ours)
     if ours:
         yield (
-            "these failed only while our rounds ran side by side, and never by themselves, so "
+            f"these failed only while our rounds ran side by side, and {alone}, so "
             f"that does not count. -n 0 runs one round at a time:{listing(sorted(ours))}"
         )
 

@@ -32,11 +32,12 @@ def run_rounds(
         lab.observed.planned_rounds += len(jobs)
     lab.observed.planned_tests.update(*(job.tests for job in jobs))
     lab.progress.rounds_begin(jobs)
-    if in_lanes and jobs[1:]:
+    if in_lanes and jobs[1:] and lab.limits.probes and lab.engine.slots == 1:
         first, *jobs = jobs
         lab.engine.run_all([first], on_result, lab.progress.executed, deadline or lab.deadline)
-        seconds = sum(each.seconds for each in lab.observed.records.values())
-        open_lanes(lab, seconds * len(jobs))
+        alike = [job for job in jobs if len(job.tests) <= len(first.tests)]
+        seconds = sum(each.seconds for r in lab.observed.rounds[-1:] for each in r.executions)
+        open_lanes(lab, alike, seconds * len(alike))
     for _, wave in itertools.groupby(jobs, lambda job: (job.round or 0) // ROUNDS_PER_WAVE):
         lab.engine.run_all(list(wave), on_result, lab.progress.executed, deadline or lab.deadline)
 

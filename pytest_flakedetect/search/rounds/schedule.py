@@ -64,7 +64,7 @@ class Schedule:
         deadline = lab.limits.deadline
         if deadline is None or not risky or not rest or not numbers:
             jobs = self._measuring(self._rounds(self._suite.ids, numbers))
-            run_rounds(lab, jobs, in_lanes=lab.limits.probes and lab.engine.slots == 1)
+            run_rounds(lab, jobs, in_lanes=True)
             return
         # The first round comes in two parts, whose times tell whether whole rounds will fit.
         first, *later = numbers
@@ -127,7 +127,7 @@ class Schedule:
             reverse = self._suite.arrange(self._suite.ids[::-1])
             later += self._whole_round(backward, reverse, chosen)
         ran_whole = first or (whole and plan.owns(backward))
-        run_rounds(lab, later if ran_whole else self._measuring(later))
+        run_rounds(lab, later if ran_whole else self._measuring(later), in_lanes=True)
         if was_read:
             measure()
             run_rounds(lab, remaining())
