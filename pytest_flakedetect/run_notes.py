@@ -142,6 +142,16 @@ class ProbesCut(Note):
 
 
 @dataclass(frozen=True)
+class BrokenCrowd(Note):
+    words = (
+        "{tests} tests failed in both of the first two rounds, so only {sample} of them ran again, "
+        "and none of those passed. Select fewer to give each its rounds"
+    )
+    tests: int
+    sample: int
+
+
+@dataclass(frozen=True)
 class GivenUp(Note):
     tests: tuple[str, ...]
 

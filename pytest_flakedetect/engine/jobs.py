@@ -53,6 +53,7 @@ class StateExperiment(NamedTuple):
 
     step: str  # "survey" it all, "undo" or "locate" these leaks, or "sweep" each test's garbage
     leaks: tuple[Leak, ...] = ()
+    earlier: int | None = None  # how many tests come first, if not all but the last
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,8 +48,9 @@ def ground_for_lanes(state: EngineState, watched: Mapping[str, Watched]) -> Grou
 def lanes_wanted(watched: Mapping[str, Watched], ground: Ground) -> int:
     """Tests that mostly wait share a core, but for copies, where each lane starts up anew."""
     cores = system.usable_cores()
-    busy = sum(each.cpu_seconds for each in watched.values())
-    busy_share = busy / max(_seconds(watched), busy, 1e-6) if ground is Ground.PROJECT else 1.0
+    busy = sum(each.cpu_seconds for each in watched.values()) / 2  # watching about doubles it
+    seconds = max(_seconds(watched) - busy, busy, 1e-6)
+    busy_share = busy / seconds if ground is Ground.PROJECT else 1.0
     return min(MOST_LANES, max(cores, int(cores / (busy_share + LANES_OWN_SHARE))))
 
 

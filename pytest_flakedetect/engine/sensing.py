@@ -17,6 +17,7 @@ from threading import get_ident
 from types import CodeType
 from typing import Any
 
+from pytest_flakedetect.addresses import address
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.sites import Sites, is_machinery
@@ -152,7 +153,7 @@ class Sensor:
         return self._profiles.enabled()
 
     def _function(self, code: CodeType | str) -> _Function:
-        key = code if type(code) is str else id(code)
+        key = code if type(code) is str else address(code)
         if key not in self._functions:
             self._functions[key] = _Function(code, self._sites)
         return self._functions[key]

@@ -39,6 +39,8 @@ class Observations:
         self.planned_rounds = 0
         self.planned_tests: set[str] = set()
         self.spared: set[str] = set()  # meant to get only a run or two
+        self.set_aside: set[str] = set()  # broken in two rounds, like very many others
+        self.sample: list[str] = []  # the broken tests that stand for those
         self._tests = tests
         self._store = store
         self._records: dict[str, Record] | None = None

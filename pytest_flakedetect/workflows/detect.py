@@ -10,12 +10,20 @@ from pytest_flakedetect.engine.jobs import Coverage
 from pytest_flakedetect.judge import apply_gate
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.model import Note, Report, Verdict
-from pytest_flakedetect.run_notes import HashSeeds, IdleShard, MissingRounds, NoChanges, NoRisk
+from pytest_flakedetect.run_notes import (
+    BrokenCrowd,
+    HashSeeds,
+    IdleShard,
+    MissingRounds,
+    NoChanges,
+    NoRisk,
+)
 from pytest_flakedetect.search.causes.diagnosis import Diagnosis, diagnose
 from pytest_flakedetect.search.explaining import Results
 from pytest_flakedetect.search.probes.probes import Probes
 from pytest_flakedetect.search.rounds.checks import Checks, check_failures
 from pytest_flakedetect.search.rounds.collection_order import collected_in_any_order, order_warning
+from pytest_flakedetect.search.rounds.crowds import sample_has_passed
 from pytest_flakedetect.search.rounds.schedule import Change, Schedule
 from pytest_flakedetect.search.watching import watch
 from pytest_flakedetect.workflows.only_new import Base, tell_new_from_old, troubled
@@ -55,7 +63,11 @@ def detect(lab: Lab, question: Question) -> Report:
     probes = Probes(lab, checks.fixtures)
     if tests and limits.probes:
         focus = [test for test in tests if change is None or test in change.risk.reasons]
-        probes.run(focus, limits.probe_seconds)
+        aside = lab.observed.set_aside
+        probes.run([test for test in focus if test not in aside], limits.probe_seconds)
+        if aside and (sample_has_passed(lab) or probes.proved.keys() & set(lab.observed.sample)):
+            lab.observed.set_aside = set()
+            probes.run([test for test in focus if test in aside], limits.probe_seconds)
     spent = lab.costs.spent
     diagnosis = diagnose(lab, tests, probes) if limits.diagnosis else Diagnosis(probes.proved)
 
@@ -77,7 +89,8 @@ def _run_rounds(lab: Lab, question: Question) -> list[str]:
     schedule.run_everything(question.riskiest() if lab.deadline else ())
     if lab.plan.auto:
         if lab.limits.probes:
-            watch(lab.step("watching"), list(filter(lab.observed.has_run, tests)))
+            kept = [test for test in tests if test not in lab.observed.set_aside]
+            watch(lab.step("watching"), list(filter(lab.observed.has_run, kept)))
         schedule.repeat_the_likeliest(question.riskiest())
     return tests
 
@@ -111,6 +124,8 @@ def _notes(lab: Lab, report: Report, question: Question) -> Iterator[Note]:
         yield idle
     if report.hash_seeds:
         yield HashSeeds(report.hash_seeds)
+    if aside := lab.observed.set_aside:
+        yield BrokenCrowd(len(aside) + len(lab.observed.sample), len(lab.observed.sample))
     if not report.complete:
         yield MissingRounds()
     if question.change and not question.change.risk.reasons:

@@ -19,6 +19,7 @@ from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple
 
+from pytest_flakedetect.addresses import address
 from pytest_flakedetect.engine.attributes import NO_ATTRIBUTES, class_dict, mro, namespace
 from pytest_flakedetect.engine.jobs import Leak
 
@@ -29,7 +30,7 @@ ABSENT: Any = object()
 LARGEST_CONTAINER = 2_000  # a larger one is watched by its length alone
 MOST_VALUES = 400_000  # of the project's, and as many of libraries'
 _BLOCK_SIZE = 100
-_PLAIN = frozenset(map(id, (str, bytes, int, float, bool, type(None))))
+_PLAIN = frozenset(map(address, (str, bytes, int, float, bool, type(None))))
 _CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque, bytearray)
 _CACHED_FUNCTION = type(functools.lru_cache(print))
 
@@ -42,7 +43,7 @@ _NEVER_ENTERED = {"_pytest", "pluggy", "pytest_flakedetect", "logging", "typing"
 
 
 def _is_plain(value: object) -> bool:
-    return id(type(value)) in _PLAIN
+    return address(type(value)) in _PLAIN
 
 
 def alike(old: Any, new: Any, depth: int = 2) -> bool:
@@ -180,13 +181,13 @@ class ObjectGraph:
     def add(self, place: Place, value: object) -> None:
         """It is read at the next `walk`."""
         on_path = not self._paths or place.name in self._paths
-        if on_path and id(value) not in self._seen and not _is_plain(value):
-            self._seen[id(value)] = value
+        if on_path and address(value) not in self._seen and not _is_plain(value):
+            self._seen[address(value)] = value
             self._queue.append((place, value))
 
     def leave_out(self, *values: object) -> None:
         """They are watched elsewhere, so whoever holds them too gives them no second name."""
-        self._seen.update({id(value): value for value in values})
+        self._seen.update({address(value): value for value in values})
 
     def walk(self) -> None:
         while self._queue:
@@ -291,7 +292,7 @@ class ObjectGraph:
     def _descend(self, holder: _Holder) -> None:
         keys = holder.old_keys
         for number, value in enumerate(holder.old_values if holder.place.depth > 0 else ()):
-            if id(type(value)) not in _PLAIN and id(value) not in self._seen:
+            if address(type(value)) not in _PLAIN and address(value) not in self._seen:
                 name = holder.entry_name(keys[number] if number < len(keys) else None, number)
                 if name and (not name.endswith("__") or type(value) is _CACHED_FUNCTION):
                     self._add_inside(holder.place, name, value)
@@ -329,7 +330,7 @@ class ObjectGraph:
             is_import = old is ABSENT and issubclass(type(new), types.ModuleType)
             if not is_import and not alike(old, new) and (name := holder.entry_name(key, number)):
                 kind = "attribute" if holder.style == "attributes" else "dict"
-                fresh = kind == "dict" and _base(new) and id(new) not in self._seen
+                fresh = kind == "dict" and _base(new) and address(new) not in self._seen
                 detail = _sort_of(old) if old is not ABSENT else "fresh" if fresh else "new"
                 yield (
                     place.leak(kind, name, detail),
@@ -361,4 +362,4 @@ def _sort_of(value: object) -> str:
 
 def _entries(keys: list[Any], values: list[Any]) -> dict[object, tuple[Any, Any]]:
     pairs = zip(keys, values, strict=False)
-    return {key if _is_plain(key) else (id(key),): (key, value) for key, value in pairs}
+    return {key if _is_plain(key) else (address(key),): (key, value) for key, value in pairs}

@@ -13,6 +13,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
+from pytest_flakedetect.addresses import address
 from pytest_flakedetect.engine import internals
 from pytest_flakedetect.engine.attributes import namespace
 from pytest_flakedetect.engine.jobs import Leak
@@ -53,6 +54,7 @@ class State:
             if getter in (held := namespace(sys.modules.get(module)))
         ]
         self._modules = dict(sys.modules)
+        self._variables, self._encoded = dict(os.environ), self._encoded_variables()
         self._watched: dict[str, object] = {}
         self.watch_new_modules()
         self._readings = {leak: (value, put) for leak, value, put in self._read()}
@@ -83,7 +85,7 @@ class State:
 
     def differences(self, accept: bool = False) -> Changes:
         before, after = self._readings, {leak: (value, put) for leak, value, put in self._read()}
-        found: Changes = {}
+        found = self._variable_changes(accept)
         for leak, (_, put) in (before | after).items():
             old, new = (side.get(leak, (ABSENT,))[0] for side in (before, after))
             if not alike(old, new):
@@ -100,10 +102,6 @@ class State:
         for thread in threading.enumerate():
             leak = Leak(f"thread {namespace(thread).get('_name')!r}", "threads")
             yield leak, True, partial(_end_thread, thread)
-        for name, value in self._environ.items():
-            if name != "PYTEST_CURRENT_TEST":
-                leak = Leak(f"os.environ[{name!r}]", "environ", "os", "os.environ")
-                yield leak, value, partial(self._put_variable, name)
         for name, setter, read, put in self._settings:
             try:
                 now = read()
@@ -134,6 +132,24 @@ class State:
 
     def _read_random(self) -> object:
         return self._random_state()
+
+    def _encoded_variables(self) -> dict[Any, Any]:
+        """Decoding them all would take longer than most tests."""
+        return dict(namespace(self._environ).get("_data", self._environ))
+
+    def _variable_changes(self, accept: bool) -> Changes:
+        if (encoded := self._encoded_variables()) == self._encoded:
+            return {}
+        before, now = self._variables, dict(self._environ)
+        if accept:
+            self._variables, self._encoded = now, encoded
+        return {
+            Leak(f"os.environ[{name!r}]", "environ", "os", "os.environ"): partial(
+                self._put_variable, name, before.get(name, ABSENT)
+            )
+            for name in before | now
+            if before.get(name) != now.get(name) and name != "PYTEST_CURRENT_TEST"
+        }
 
     def _put_variable(self, name: str, value: Any) -> None:
         self._environ.pop(name) if value is ABSENT else self._environ.update({name: value})
@@ -177,13 +193,13 @@ class StateWatch(State):
         return self._random_state() if self._seeder and self._seeder.project_seeds else None
 
     def _depths(self, new: dict[str, object]) -> dict[str, int]:
-        used = {id(new[name]) for name in _ALWAYS_WATCHED if name in new}
+        used = {address(new[name]) for name in _ALWAYS_WATCHED if name in new}
         for name in self.own_modules.intersection(new):
-            used.update(map(id, namespace(new[name]).values()))
+            used.update(map(address, namespace(new[name]).values()))
         return {
             name: 4 if name in self.own_modules else int(package not in sys.stdlib_module_names)
             for name, module in self._watched.items()
-            if name in self.own_modules or id(module) in used
+            if name in self.own_modules or address(module) in used
             if (package := name.partition(".")[0]) != "sys"
         }
 

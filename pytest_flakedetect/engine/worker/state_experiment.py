@@ -36,8 +36,12 @@ _PLAIN_SET_UP = ("setUp", "tearDown", "asyncSetUp", "asyncTearDown")
 class Inquirer:
     """A plugin for the length of one job. Its `protocol` stands in for pytest's."""
 
-    def __init__(self, config: pytest.Config, channel: Channel, step: str, leaks: Any) -> None:
+    def __init__(
+        self, config: pytest.Config, channel: Channel, step: str, leaks: Any, earlier: int | None
+    ) -> None:
         self._config, self._channel, self._step = config, channel, step
+        self._earlier, self._begun = earlier, 0
+        self._in_context: Callable[[Callable[[], object]], object] | None = None
         self._wanted = [Leak(*fields) for fields in leaks]
         self._state: State | None = None
         self._item: Any = None
@@ -51,11 +55,13 @@ class Inquirer:
 
     def protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         run = partial(self._config.hook.pytest_runtest_protocol, item=item, nextitem=nextitem)
-        self._item = item
+        self._item, self._begun = item, self._begun + 1
         if self._step == "sweep":
             self._hold_back_garbage()
             run()
-        elif nextitem is not None:
+        elif self._in_context:
+            self._in_context(run)
+        elif nextitem is not None and (self._earlier is None or self._begun <= self._earlier):
             sys.settrace(self._on_call)
             try:
                 run()
@@ -63,7 +69,8 @@ class Inquirer:
                 sys.settrace(None)
         else:
             self._config.pluginmanager.unregister(self)
-            self._before_last_test()(run)
+            self._in_context = self._before_last_test()
+            self._in_context(run)
 
     def _send(self, leaks: list[Leak]) -> None:
         self._channel.queue(messages.Watched(leaks[:MOST_LEAKS], {}, 0.0, {}, 0, False))

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING
 
+from pytest_flakedetect.addresses import address
 from pytest_flakedetect.factors.setting import Setting
 from pytest_flakedetect.factors.sites import Sites
 
@@ -95,12 +96,12 @@ class GarbageWatcher(Setting):
     def _suspects(self) -> list[tuple[str, weakref.ref[object] | None]]:
         young = gc.get_objects(0)
         kinds = list(map(type, young))
-        by_id = dict(zip(map(id, kinds), kinds, strict=True))  # a class need not be hashable
+        by_id = dict(zip(map(address, kinds), kinds, strict=True))  # a class need not be hashable
         modules = {key: name for key, kind in by_id.items() if (name := self._module_of(kind))}
         return [
             (module, weakref.ref(each) if type(each).__weakrefoffset__ else None)
             for each in (young if modules else ())
-            if (module := modules.get(id(type(each)))) and _shows_its_end(each)
+            if (module := modules.get(address(type(each)))) and _shows_its_end(each)
         ]
 
     def _module_of(self, kind: type) -> str | None:

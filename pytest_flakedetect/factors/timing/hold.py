@@ -14,6 +14,7 @@ from collections.abc import Generator
 from types import CodeType
 from typing import Any
 
+from pytest_flakedetect.addresses import address
 from pytest_flakedetect.factors.setting import Intervention, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch, Hang
@@ -52,12 +53,14 @@ class Hold(Points):
         self._failed_at: list[str] = []
 
     def follows(self, code: CodeType, is_own: bool) -> bool:
-        if id(code) not in self._is_target:
+        if address(code) not in self._is_target:
             file = code.co_filename.replace("\\", "/")
             lines = [line for target, line in self._targets if file.endswith(f"/{target}")]
-            self._is_target[id(code)] = any(each[2] in lines for each in code.co_lines() if lines)
-        is_awaited = self._is_target[id(code)] and self._holds < self._most_holds
-        is_wanted = is_own or self._is_target[id(code)]
+            self._is_target[address(code)] = any(
+                each[2] in lines for each in code.co_lines() if lines
+            )
+        is_awaited = self._is_target[address(code)] and self._holds < self._most_holds
+        is_wanted = is_own or self._is_target[address(code)]
         return is_awaited or (is_wanted and super().follows(code, is_own))
 
     @property
@@ -67,7 +70,7 @@ class Hold(Points):
     def takes_on(self, code: CodeType) -> bool:
         """Following every line would by itself make the test late, and fail its control."""
         is_near_the_hold = self._held is not None and self.recent_lines < MOST_RECENT_LINES
-        return is_near_the_hold or self._is_target[id(code)]
+        return is_near_the_hold or self._is_target[address(code)]
 
     def wants_touches(self, line: Line) -> bool:
         """The lines to name are near the hold. A control pays as much for this as its trial."""

@@ -20,6 +20,7 @@ from collections.abc import Callable, Generator, Hashable, MutableMapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from pytest_flakedetect.addresses import address
 from pytest_flakedetect.factors.setting import Tracing, hookimpl
 from pytest_flakedetect.factors.sites import Sites, is_machinery
 from pytest_flakedetect.factors.timing.threads import Threads
@@ -119,7 +120,7 @@ class Points(Tracing):
 
     def follows(self, code: CodeType, is_own: bool) -> bool:
         """Whether to see this function's lines."""
-        return self._followed[id(code)] < MOST_LINES_OF_A_FUNCTION
+        return self._followed[address(code)] < MOST_LINES_OF_A_FUNCTION
 
     def takes_on(self, code: CodeType) -> bool:
         """Whether to begin following a call of the project's, outside the test's own file."""
@@ -214,7 +215,7 @@ class Points(Tracing):
     def _on_line(self, frame: FrameType, event: str, arg: Any) -> None:
         code = frame.f_code
         if event == "line":
-            self._followed[id(code)] += 1
+            self._followed[address(code)] += 1
             self.recent_lines += 1
             self._step(frame)
             if not self.follows(code, self.sites.is_own(code.co_filename)):
@@ -237,9 +238,9 @@ class Points(Tracing):
     def _step(self, frame: FrameType) -> None:
         mine, number = self._mine, frame.f_lineno
         line, last = line_at(frame.f_code.co_filename, number), mine.last_line
-        goes_straight_on = mine.last_frame == id(frame) and mine.last_number < number
+        goes_straight_on = mine.last_frame == address(frame) and mine.last_number < number
         may_switch = line.calls or not goes_straight_on or bool(last and last.calls)
-        mine.last_frame, mine.last_number, mine.last_line = id(frame), number, line
+        mine.last_frame, mine.last_number, mine.last_line = address(frame), number, line
         if last and last.sleeps and self._sleeps < _MOST_SLEEPS_THAT_GIVE_WAY:
             self._sleeps += 1
             self.threads.give_way()  # so that the machine's load does not choose the schedule
@@ -277,7 +278,7 @@ class Points(Tracing):
     def _announce(self, kind: str, subject: object, frame: FrameType) -> None:
         """Its turn is counted here, where the order does not depend on the machine."""
         if (line := self.sites.of(frame)) is not None:
-            self._coming[id(subject)] = (*self._arrive(Point(kind, line)), self.actor())
+            self._coming[address(subject)] = (*self._arrive(Point(kind, line)), self.actor())
 
     def _on_thread_start(self, frame: FrameType) -> None:
         # A pool's thread may exist already, so it is the job that is late.
@@ -297,7 +298,7 @@ class Points(Tracing):
 
     def _begin_work(self, thread_or_job: object) -> None:
         self._mine.token = object()
-        if coming := self._coming.pop(id(thread_or_job), None):
+        if coming := self._coming.pop(address(thread_or_job), None):
             self.reach(*coming)
 
     def _on_new_callback(self, frame: FrameType) -> None:
@@ -305,7 +306,7 @@ class Points(Tracing):
             self._announce("callback", frame.f_locals.get("self"), frame)
 
     def _on_callbacks(self, frame: FrameType) -> None:
-        if coming := self._coming.pop(id(frame.f_locals.get("self")), None):
+        if coming := self._coming.pop(address(frame.f_locals.get("self")), None):
             self.reach(*coming)
 
     # Event loops and child processes.

@@ -14,6 +14,8 @@ from collections.abc import Callable, Collection
 from types import FrameType
 from typing import NamedTuple
 
+from pytest_flakedetect.addresses import address
+
 POLL = 0.0005
 GENEROUS = 1.0  # seconds. A hold cannot outlast a longer timeout, so it does not wait for one.
 _TURN_NANOSECONDS = 3_000_000
@@ -84,7 +86,7 @@ class Threads:
                 seen[thread] = Activity(True, 0, 0, (0, 0), 0.0, False)
             elif thread.ident in frames and thread.ident not in but and thread not in self._foreign:
                 frame = frames[thread.ident]
-                place = (id(frame.f_code), frame.f_lasti)
+                place = (address(frame.f_code), frame.f_lasti)
                 seen[thread] = Activity(*self._scheduling(thread), place, *_wait_in(frame))
         return seen
 

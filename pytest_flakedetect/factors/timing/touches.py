@@ -18,6 +18,8 @@ from collections.abc import Hashable, Mapping
 from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
+from pytest_flakedetect.addresses import address
+
 _NAMES = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _USE = re.compile(rf"(?<![\w.'\"])({_NAMES})(\(?)")
 _ASSIGNMENT = re.compile(rf"\s*(?:del +)?({_NAMES})(\[.*?\])? *(?:([-+*/|&]?)=(?!=)|$)")
@@ -102,7 +104,7 @@ def touches(frame: FrameType, line: Line) -> Touches:
             if place == last and how == "call" and _is_container(value):
                 add(_key(value), names[:-1], not _ONLY_READS.fullmatch(attribute))
             elif value is not None:
-                key = attribute if type(value) is ModuleType else (id(value), attribute)
+                key = attribute if type(value) is ModuleType else (address(value), attribute)
                 add(key, names[: place + 1], how == "assign" and place == last, inner)
             value = inner
         if how != "assign" and _is_container(value):
@@ -112,7 +114,7 @@ def touches(frame: FrameType, line: Line) -> Touches:
 
 def _key(container: object) -> Hashable:
     """The two ends of a connection or a pipe are different objects, so all such count as one."""
-    return CHANNEL if issubclass(type(container), _CHANNELS) else id(container)
+    return CHANNEL if issubclass(type(container), _CHANNELS) else address(container)
 
 
 def _is_container(value: object) -> bool:

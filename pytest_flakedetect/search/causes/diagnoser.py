@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.judge import Sighting
 from pytest_flakedetect.lab import leaks
@@ -83,7 +84,7 @@ class Diagnoser:
         return {*self._lab.project.mentions(test), *re.findall(r"\w+", message[:300])}
 
     def _try_on_others(self, proved: Difference) -> None:
-        """One batch of trials serves every other test in a file that has the same cause."""
+        """One batch of trials serves every other test that has the same cause."""
         lab = self._lab
         by_import = proved.failing.imports != proved.control.imports
         difference = replace(proved if by_import else proved.importing(None), notes=(), state=())
@@ -91,24 +92,26 @@ class Diagnoser:
         others = [test for test in lab.suite.ids if test in unexplained]
         if not others or difference.cause not in _SHAREABLE:
             return
-        ends = lab.run(lab.job(difference.failing, others)).ends
+        tests = self._failing_in([lab.job(difference.failing, others)], others)
+        # Most that merely fail here have another cause, which their control shows at once.
+        passing = passes_in(lab.run(lab.job(difference.control, tests))) if tests else ()
+        tests = [test for test in tests if test in passing]
+        # On its own as well, and without the others' files, as its replay command will run it.
+        tests = self._failing_in([lab.job(difference.failing, [test]) for test in tests], tests)
         by_file = defaultdict(list)
-        for test in others:
-            fingerprint = self._fingerprints[test]
-            # On its own as well, because that is what its replay command will run.
-            if failed_as(ends.get(test), fingerprint) and failed_as(
-                lab.trial(difference.failing, test), fingerprint
-            ):
-                by_file[lab.suite.cases[test].file].append(test)
-        for group in by_file.values():
-            # Most that merely fail here have another cause, which their control shows at once.
-            passing = passes_in(lab.run(lab.job(difference.control, group)))
-            if tests := [test for test in group if test in passing]:
-                for test, confirmed in (
-                    Prover(lab, self._fingerprints).prove(difference, tests).items()
-                ):
-                    if self._needs_every_culprit(test, difference):
-                        self._accept(test, confirmed)
+        for test in tests:
+            by_file[lab.suite.cases[test].file].append(test)
+        if len(by_file) > 1:
+            narrow = replace(difference.failing, imports=difference.failing.imports or ())
+            tests = self._failing_in([lab.job(narrow, each) for each in by_file.values()], tests)
+        confirmed = Prover(lab, self._fingerprints).prove(difference, tests) if tests else {}
+        for test, each in confirmed.items():
+            if self._needs_every_culprit(test, difference):
+                self._accept(test, each)
+
+    def _failing_in(self, jobs: Sequence[Job], tests: Sequence[str]) -> list[str]:
+        ends = {t: end for result in self._lab.run_all(jobs) for t, end in result.ends.items()}
+        return [test for test in tests if failed_as(ends.get(test), self._fingerprints[test])]
 
     def _needs_every_culprit(self, test: str, difference: Difference) -> bool:
         before = difference.failing.tests

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ from pytest_flakedetect.search.watching import watch
 
 LEAST_ALLOWANCE = 120.0  # nominal seconds
 STARTS_FOR_A_CAUSE = 10
+VICTIMS_WORTH_A_BATCH = 2
 
 
 @dataclass
@@ -86,14 +88,27 @@ def diagnose(lab: Lab, tests: Sequence[str], probes: Probes) -> Diagnosis:
     step.allowance += step.work
     states = StateSearch(step)
     with contextlib.suppress(OutOfBudget):
-        for test, difference in diagnoser.differences.items():
+        for difference, (test, *others) in _by_cause(diagnoser.differences):
             diagnoser.current, seen = test, found.searched[test].smallest
-            found.states[test] = states.of_difference(test, difference, seen)
+            proof = found.states[test] = states.of_difference(test, difference, seen)
+            if len(others) >= VICTIMS_WORTH_A_BATCH and difference.cause == Cause.POLLUTED:
+                found.states |= dict.fromkeys(states.shared(proof, difference, others), proof)
+            for test in (each for each in others if each not in found.states):
+                diagnoser.current, seen = test, found.searched[test].smallest
+                found.states[test] = states.of_difference(test, diagnoser.differences[test], seen)
         # A function's cases share one description, so the first is enough.
         for test in {function_of(each): each for each in reversed(twice)}.values():
             diagnoser.current = test
             found.states[test] = states.of_second_run(test, twice[test])
     return found
+
+
+def _by_cause(differences: Mapping[str, Difference]) -> Iterator[tuple[Difference, list[str]]]:
+    """Each group of tests comes with the difference of its first."""
+    groups = defaultdict(list)
+    for test, each in differences.items():
+        groups[each.cause, each.culprits].append(test)
+    return ((differences[tests[0]], tests) for tests in groups.values())
 
 
 def passed_and_skipped(lab: Lab, tests: Sequence[str]) -> Iterator[tuple[str, Sighting]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, StateExperiment, Watched
 from pytest_flakedetect.judge import Explanation, Sighting
 from pytest_flakedetect.lab import leaks
-from pytest_flakedetect.lab.lab import Lab, passed
+from pytest_flakedetect.lab.lab import Lab, passed, passes_in
 from pytest_flakedetect.lab.proof import Difference
 from pytest_flakedetect.lab.shrink import minimise, one_by_one
 from pytest_flakedetect.model import Cause, Note
@@ -82,6 +82,21 @@ class StateSearch:
         if is_complaint(seen.failure):
             return StateProof(tuple(openers(self._lab, job).values()))
         return self._prove(job, seen, heals=polluted)
+
+    def shared(
+        self, proof: StateProof, difference: Difference, victims: Sequence[str]
+    ) -> list[str]:
+        """The further victims of one polluter that this same state breaks, tried together."""
+        lab, polluters = self._lab, difference.failing.tests
+        order = lab.suite.arrange([*polluters, *victims])
+        if not (proof.proved and victims) or order[: len(polluters)] != polluters:
+            return []
+        for step in ("undo", "locate", "undo", "locate", "undo"):
+            experiment = StateExperiment(step, proof.proved, len(polluters))
+            result = lab.run(Job(order, difference.failing.conditions, state_experiment=experiment))
+            wanted = passes_in(result) if step == "undo" else result.failures
+            victims = [test for test in victims if test in wanted]
+        return list(victims)
 
     def of_second_run(self, test: str, seen: Sighting) -> StateProof:
         order = self._lab.suite.ending_with((), test)

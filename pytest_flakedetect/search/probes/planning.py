@@ -90,7 +90,7 @@ class Planner:
         """This run's probes in order, and how many there are in all."""
         probes, possible = self._blind(done_before, everything)
         holds = [(self._hold(each), each.seconds) for each in races.holds]
-        holds = [pair for pair in holds if self._is_ours(pair[0])]
+        holds = [pair for pair in holds if self._is_due(pair[0], done_before)]
         holds.sort(key=lambda pair: pair[0].key in done_before)
         chosen = _within(holds, math.inf if everything else races.allowance)
         # Under a budget of the user's, the many unlikely holds must not crowd out the rest.
@@ -140,13 +140,16 @@ class Planner:
         ranked: list[tuple[bool, float, int, Probe]] = []
         for line, weight in lines:
             work = 0.0
-            for probe in filter(self._is_ours, line):
+            for probe in (each for each in line if self._is_due(each, done_before)):
                 is_old = probe.key in done_before
                 work += 0 if is_old else self._lab.costs.of(probe.job)
                 ranked.append((is_old, work / weight, len(ranked), probe))
         return [probe for *_, probe in sorted(ranked)]
 
-    def _is_ours(self, probe: Probe) -> bool:
+    def _is_due(self, probe: Probe, done_before: Collection[str]) -> bool:
+        """It is this shard's. `auto` does not repeat what has found nothing on this code."""
+        if self._plan.auto and probe.key in done_before:
+            return False
         number, count = self._plan.shard or (1, 1)
         return int(probe.key, 16) % count == number - 1 or probe.tests[0] in self._broken
 

@@ -98,7 +98,7 @@ class Probes:
         self.leads.store()
         lab.tick = lambda: status("proving what the experiments showed")
         steady = [test for test in focus if lab.verdict(test) in (Verdict.PASSED, Verdict.BROKEN)]
-        self.proved = self.prove(lab, steady)
+        self.proved |= self.prove(lab, steady)
         return self
 
     def prove(self, lab: Lab, tests: Sequence[str]) -> dict[str, Difference]:
@@ -128,8 +128,9 @@ class Probes:
 
     def _run_planned(self, planner: Planner, races: Races, everything: bool) -> None:
         lab = self._lab
-        probes, self.counts.possible = planner.choose(races, lab.memory.probes_done(), everything)
-        self.counts.planned = len(probes)
+        probes, possible = planner.choose(races, lab.memory.probes_done(), everything)
+        self.counts.possible += possible
+        self.counts.planned += len(probes)
         if self._in_lanes:
             jobs = [probe.job for probe in probes]
             open_lanes(lab, jobs, sum(map(lab.costs.of, jobs)))
@@ -254,8 +255,8 @@ class Probes:
     @property
     def fruitless_keys(self) -> list[str]:
         """Of the probes that need no repeating on this code. One that found something does."""
-        if self.counts.done == self.counts.possible:  # the next run has nothing to go on to
-            return []
+        if self.counts.done == self.counts.possible and not self._plan.auto:
+            return []  # the next run has nothing to go on to, and tries them all with other seeds
         leads = self.leads
         found = {*leads.notes, *leads.not_idempotent, *leads.unchecked}
         runs = self.provoked_runs.items()

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import ROUNDS_PER_WAVE
+from pytest_flakedetect.search.rounds.crowds import (
+    ROUNDS_TO_TELL,
+    has_a_crowd,
+    sample_has_passed,
+    set_aside_most,
+)
 from pytest_flakedetect.search.rounds.lanes import open_lanes
 from pytest_flakedetect.text import listing
 
@@ -17,27 +24,54 @@ def run_rounds(
     jobs: Sequence[Job],
     deadline: float | None = None,
     again: bool = False,
-    in_lanes: bool = False,
 ) -> None:
-    """`again` says that these jobs finish what an earlier deadline cut short.
+    """`again` says that these jobs finish what an earlier deadline cut short."""
+    if not again:
+        lab.observed.planned_rounds += len(jobs)
+    _announce(lab, jobs)
+    _run(lab, jobs, deadline)
 
-    With `in_lanes`, the first shows whether the rest can run side by side.
-    """
 
+def run_rounds_quickly(lab: Lab, jobs: Sequence[Job]) -> None:
+    """The first show whether the rest can run side by side, or without many broken tests."""
+    if not lab.limits.probes or not jobs[1:]:
+        run_rounds(lab, jobs)
+        return
+    observed, first, rest = lab.observed, jobs[0], jobs[1:]
+    observed.planned_rounds += len(jobs)
+    _announce(lab, jobs)
+    _run(lab, [first])
+    if has_a_crowd(lab) and jobs[ROUNDS_TO_TELL:]:
+        _run(lab, jobs[1:ROUNDS_TO_TELL])
+        rest = jobs[ROUNDS_TO_TELL:]
+        if has_a_crowd(lab):
+            set_aside_most(lab)
+    kept = _without(lab, rest, observed.set_aside)
+    alike = [job for job in kept if len(job.tests) <= len(first.tests)]
+    seconds = sum(observed.records[test].seconds for test in {*first.tests} - observed.set_aside)
+    open_lanes(lab, alike, seconds * len(alike))
+    _run(lab, kept)
+    if sample_has_passed(lab):
+        others, observed.set_aside = set(lab.suite.ids) - observed.set_aside, set()
+        run_rounds(lab, _without(lab, rest, others))
+
+
+def _without(lab: Lab, jobs: Sequence[Job], tests: Collection[str]) -> Sequence[Job]:
+    orders = ([test for test in job.tests if test not in tests] for job in jobs)
+    pairs = zip(jobs, orders, strict=True)
+    return [replace(job, tests=lab.suite.arrange(order)) for job, order in pairs] if tests else jobs
+
+
+def _announce(lab: Lab, jobs: Sequence[Job]) -> None:
+    lab.observed.planned_tests.update(*(job.tests for job in jobs))
+    lab.progress.rounds_begin(jobs)
+
+
+def _run(lab: Lab, jobs: Sequence[Job], deadline: float | None = None) -> None:
     def on_result(result: JobResult) -> None:
         lab.observed.add(result)
         lab.progress.round_ended(result)
 
-    if not again:
-        lab.observed.planned_rounds += len(jobs)
-    lab.observed.planned_tests.update(*(job.tests for job in jobs))
-    lab.progress.rounds_begin(jobs)
-    if in_lanes and jobs[1:] and lab.limits.probes and lab.engine.slots == 1:
-        first, *jobs = jobs
-        lab.engine.run_all([first], on_result, lab.progress.executed, deadline or lab.deadline)
-        alike = [job for job in jobs if len(job.tests) <= len(first.tests)]
-        seconds = sum(each.seconds for r in lab.observed.rounds[-1:] for each in r.executions)
-        open_lanes(lab, alike, seconds * len(alike))
     for _, wave in itertools.groupby(jobs, lambda job: (job.round or 0) // ROUNDS_PER_WAVE):
         lab.engine.run_all(list(wave), on_result, lab.progress.executed, deadline or lab.deadline)
 

@@ -15,7 +15,7 @@ from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.lab.plan import USUAL_ROUNDS, Plan
 from pytest_flakedetect.model import Verdict
 from pytest_flakedetect.search.changes.risk import Risk
-from pytest_flakedetect.search.rounds.running import run_rounds
+from pytest_flakedetect.search.rounds.running import run_rounds, run_rounds_quickly
 from pytest_flakedetect.suite import Suite
 
 # The share of a budget that the first pass over the other tests may take.
@@ -64,7 +64,7 @@ class Schedule:
         deadline = lab.limits.deadline
         if deadline is None or not risky or not rest or not numbers:
             jobs = self._measuring(self._rounds(self._suite.ids, numbers))
-            run_rounds(lab, jobs, in_lanes=True)
+            run_rounds_quickly(lab, jobs)
             return
         # The first round comes in two parts, whose times tell whether whole rounds will fit.
         first, *later = numbers
@@ -89,6 +89,7 @@ class Schedule:
         self._run_at_risk(risk, change.whole_suite, lambda: change.measure(lab.observed.rounds))
         # Two runs cannot tell a coin flip from a broken test, so these get the N rounds too.
         failed = [t for t in tests if t not in risk.reasons and lab.observed.records[t].failed]
+        failed = [test for test in failed if test not in lab.observed.set_aside]
         if failed:
             run_rounds(lab, self._rounds(failed, self._plan.own_rounds()))
         risk.reasons |= dict.fromkeys(failed, "it failed in a round of the whole suite")
@@ -127,7 +128,7 @@ class Schedule:
             reverse = self._suite.arrange(self._suite.ids[::-1])
             later += self._whole_round(backward, reverse, chosen)
         ran_whole = first or (whole and plan.owns(backward))
-        run_rounds(lab, later if ran_whole else self._measuring(later), in_lanes=True)
+        run_rounds_quickly(lab, later if ran_whole else self._measuring(later))
         if was_read:
             measure()
             run_rounds(lab, remaining())
@@ -143,6 +144,7 @@ class Schedule:
         watched = lab.observed.watched
         drawing = {test for test in watched if _touches_chance(watched[test], plan.provoked)}
         ran = [test for test in self._suite.ids if set(records[test].strip) & set(".F")]
+        ran = [test for test in ran if test not in lab.observed.set_aside]
         chosen = [test for test in ran if records[test].failed]
         left = max(LEAST_EXTRA_SECONDS, EXTRA_SHARE * sum(map(costs.of_test, ran)))
         for test in sorted(ran, key=lambda test: (test not in risky, costs.of_test(test))):

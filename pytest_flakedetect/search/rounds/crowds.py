@@ -1,0 +1,36 @@
+"""Where hundreds of tests are simply broken, go on with only a sample of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from pytest_flakedetect.lab.lab import Lab
+
+CROWD, SAMPLE = 200, 20
+ROUNDS_TO_TELL = 2  # one order and its reverse, so that no one polluter can explain it
+
+
+def has_a_crowd(lab: Lab) -> bool:
+    return len(_never_passed(lab)) >= CROWD
+
+
+def set_aside_most(lab: Lab) -> None:
+    """A test whose failure is unlike its neighbours' is the likeliest to have another cause."""
+    alike = defaultdict(list)
+    for test in _never_passed(lab):
+        failure = lab.observed.records[test].failed[0].failure
+        alike[failure.kind, lab.suite.cases[test].file].append(test)
+    by_turn = sorted(
+        (turn, len(tests), test) for tests in alike.values() for turn, test in enumerate(tests)
+    )
+    ranked = [test for *_, test in by_turn]
+    lab.observed.sample, lab.observed.set_aside = ranked[:SAMPLE], set(ranked[SAMPLE:])
+
+
+def sample_has_passed(lab: Lab) -> bool:
+    """Then the others are not simply broken either."""
+    return any(map(lab.observed.has_passed, lab.observed.sample))
+
+
+def _never_passed(lab: Lab) -> list[str]:
+    return [test for test, record in lab.observed.records.items() if set(record.strip) == {"F"}]
