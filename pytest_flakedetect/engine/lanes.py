@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import tempfile
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.jobs import Job, Watched
+from pytest_flakedetect.engine.disks import still_there
+from pytest_flakedetect.engine.jobs import Job, JobResult, Watched
 from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.state import EngineState
+from pytest_flakedetect.paths import is_inside
 
 MOST_LANES = 10
 LANES_OWN_SHARE = 0.1  # of a core, for forks, fixtures and pytest itself
@@ -26,8 +29,10 @@ class Ground(enum.Enum):
 
 def ground_for_lanes(state: EngineState, watched: Mapping[str, Watched]) -> Ground | None:
     effects, forking = state.effects, state.forking
-    changes_users_files = not all(effects.files.values())
-    if changes_users_files or effects.write_elsewhere or state.obstacles.connections:
+    copied = (state.options.project, tempfile.gettempdir())
+    if state.obstacles.connections or not all(
+        any(is_inside(path, folder) for folder in copied) for path in effects.files
+    ):
         return None
 
     def can_take_turns(users: Collection[str]) -> bool:
@@ -38,10 +43,13 @@ def ground_for_lanes(state: EngineState, watched: Mapping[str, Watched]) -> Grou
         seconds = sum(seen.seconds for test, seen in watched.items() if test in users)
         return not is_lasting and seconds <= MOST_SHARE_IN_TURNS * _seconds(watched)
 
-    if forking.may_overlap and can_take_turns(effects.outside_users):
+    changes_users_files = not all(effects.files.values())
+    if forking.may_overlap and not changes_users_files and can_take_turns(effects.outside_users):
         return Ground.PROJECT
-    # Each copy starts from the project, so files that pile up over many rounds would be missed.
-    may_copy = forking.may_start_in_copies and not (state.copies.impossible or effects.made_files)
+    # A copy's temporary folder gets only the files that tests have made.
+    changed = still_there(path for path, is_ours in effects.files.items() if not is_ours)
+    may_copy = forking.may_start_in_copies and not state.copies.impossible
+    may_copy &= all(is_inside(path, state.options.project) for path in changed)
     return Ground.COPIES if may_copy and can_take_turns(effects.machine_users) else None
 
 
@@ -63,6 +71,8 @@ class Lanes:
     slots: Sequence[Slot] = ()
     ground: Ground = Ground.PROJECT
     tests: Collection[str] = ()  # that were watched; nothing is known of the others
+    # Where tests leave files, those that failed before the lanes opened. Else None.
+    failed_before: Collection[str] | None = None
     _busy: dict[Slot, threading.Lock] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -70,6 +80,15 @@ class Lanes:
 
     def admits(self, job: Job) -> bool:
         return bool(self.slots) and all(test in self.tests for test in job.tests)
+
+    def has_lost(self, result: JobResult) -> bool:
+        """The job could not run in a copy, so it has to run in the project."""
+        return self.ground is Ground.COPIES and bool(result.errors) and not result.finished
+
+    def should_close(self, result: JobResult) -> bool:
+        """What piles up in a copy may have failed the round. Only the project can show that."""
+        is_round, known = result.job.round is not None, self.failed_before
+        return is_round and known is not None and any(t not in known for t in result.failures)
 
     @contextlib.contextmanager
     def occupying(self, slots: Sequence[Slot]) -> Iterator[None]:

@@ -147,6 +147,8 @@ class Recorder:
             effects.machine_users |= users
         if how != "port":
             effects.writers.add(test)
+        if how == "appended":
+            effects.files.setdefault(path, False)
         if how == "changed" and not state.effects.files.setdefault(path, False) and fixture:
             effects.rewriting_fixtures.add(fixture)
         if how in ("made", "borrowed") and state.effects.files.setdefault(path, True):

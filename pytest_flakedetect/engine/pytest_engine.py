@@ -124,7 +124,9 @@ class PytestEngine:
         slots = [Slot(local, local, self._invocation, state, None, original) for _ in range(count)]
         if count > 1 and (original or slots[0].can_copy(MOST_FILES_TO_COPY)):
             effects.take_turns = effects.outside_users if original else effects.machine_users
-            self._lanes = Lanes(slots, ground, set(watched))
+            piles_up = not original and still_there(effects.files)
+            failed = set(state.received.tracebacks) if piles_up else None
+            self._lanes = Lanes(slots, ground, set(watched), failed)
 
     def measure_files(self, paths: Sequence[str]) -> None:
         """The files that `Coverage.CONTEXTS` follows."""
@@ -301,7 +303,7 @@ class PytestEngine:
                 return lane.run(job, deadline=deadline)
         with lanes.occupying([lane]):
             result = lane.run(job, self._locks(), deadline, in_copy=lanes.ground is Ground.COPIES)
-        if self._was_lost_in_a_copy(result):
+        if lanes.has_lost(result):
             with lanes.occupying(lanes.slots):
                 return lane.run(job, deadline=deadline)
         return result
@@ -325,9 +327,6 @@ class PytestEngine:
     def _locks(self) -> SlotLocks:
         return SlotLocks(self._state.effects, self._group_locks)
 
-    def _was_lost_in_a_copy(self, result: JobResult) -> bool:
-        return self._lanes.ground is Ground.COPIES and bool(result.errors) and not result.finished
-
     def run_all(
         self,
         jobs: Sequence[Job],
@@ -340,7 +339,15 @@ class PytestEngine:
         rest = [job for job in jobs if not lanes.admits(job)]
 
         def on_result_in_a_lane(result: JobResult) -> None:
-            rest.append(result.job) if self._was_lost_in_a_copy(result) else on_result(result)
+            if lanes.has_lost(result):
+                rest.append(result.job)
+            else:
+                on_result(result)
+            if lanes.should_close(result):
+                lanes.tests = ()
+                for queue in queues:
+                    rest.extend(queue)
+                    queue.clear()
 
         if in_lanes and lanes.ground is Ground.PROJECT:
             self._warm_for(home, in_lanes, deadline)

@@ -41,6 +41,7 @@ class Slot:
         self._invocation = invocation
         self._state = state
         self._worker = identity["workerid"] if identity else ""
+        self._has_rounds_copy = False
         originals = original.interpreters if original else None
         self.interpreters: Interpreters = Interpreters(
             host, local, invocation, state, identity, lambda: self._copy, originals
@@ -57,7 +58,9 @@ class Slot:
         """Run a job. In a round, the tests after a crash go on in a new process."""
         result = JobResult(job)
         if in_copy and job.disk is None:
-            job = replace(job, disk=Disk())
+            # What a round leaves is there for the next, as it would be in the project.
+            job = replace(job, disk=Disk(used=self._has_rounds_copy and job.round is not None))
+        self._has_rounds_copy = in_copy and job.round is not None
         remaining: Sequence[str] = job.tests
         internal_errors = 0
         while not self._state.signals.stop.is_set() and internal_errors < ERROR_LIMIT:

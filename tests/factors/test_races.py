@@ -124,6 +124,76 @@ def test_a_deadlock_fails_at_once_with_each_threads_stack_and_the_process_ends(p
     assert ("clerk:" in result.out, "line 7, in backwards" in result.out) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("condition", "ending"),
+    [("not done.is_set()", "the test polls"), ("time.monotonic() < end", "1 passed")],
+)
+def test_a_poll_hangs_only_if_nothing_is_left_to_end_it(project, condition, ending):
+    source = f"""
+        import threading, time
+        def test_a():
+            done, end = threading.Event(), time.monotonic() + 3
+            threading.Thread(target=int).start()
+            while {condition}:
+                time.sleep(0.01)
+        """
+    project.write("test_a.py", source)
+    assert ending in replay(project, "test_a.py", "test_a", "start:150").out
+
+
+def test_a_job_that_ends_before_its_future_is_stored_is_found(project):
+    source = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        class Task:
+            future = None
+            def start(self, pool):
+                self.future = pool.submit(lambda: self.future is not None)
+        def test_a():
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(int).result()
+                task = Task()
+                task.start(pool)
+                assert task.future.result()
+        """
+    project.write("test_a.py", source)
+    result = project.pytest("--flake-replay=1", "--flake-with=timing=starter:150@test_a.py:6")
+    assert "1 failed" in result.out
+
+
+def test_a_stall_that_asyncios_debug_mode_logs_is_found(project):
+    source = """
+        import asyncio
+        def test_a(caplog):
+            async def main():
+                await asyncio.create_task(asyncio.sleep(0))
+            asyncio.run(main(), debug=True)
+            assert not caplog.records
+        """
+    project.write("test_a.py", source)
+    entry = project.detect(1, *TIMING_ONLY, probes=True).entry("test_a")
+    assert (entry["verdict"], entry["conditions"]["timing"][:5]) == ("fragile", "step:")
+
+
+def test_a_race_that_tracing_alone_loses_is_proved_by_a_control_with_late_threads(project):
+    source = """
+        import sys, threading
+        def test_a():
+            order = []
+            thread = threading.Thread(target=order.append, args=["thread"])
+            thread.start()
+            thread.join(0.005 if sys.gettrace() else 0)
+            order.append("test")
+            thread.join()
+            assert order[0] == "test" or not sys.gettrace()
+        """
+    project.write("test_a.py", source)
+    ends = {}
+    for value in ("line:150#1/test", "line:0#1/test", "line:0#1/test!"):
+        ends[value] = replay(project, "test_a.py", "test_a", value, "order.append(").code
+    assert list(ends.values()) == [1, 1, 0]
+
+
 def test_children_that_cannot_start_are_not_waited_for(project):
     source = """
         import pytest, subprocess

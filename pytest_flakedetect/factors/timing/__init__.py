@@ -102,7 +102,10 @@ class Timing(Factor):
 
     def controls(self, value: str) -> Sequence[str]:
         if delay := parse(value):
-            return [str(delay._replace(ms=0))]
+            control = delay._replace(ms=0)
+            # Tracing alone makes the test's thread late, which is enough to lose a tight race.
+            is_tests = delay.thread == "test" or delay.kind == "starter"
+            return [str(control), *[str(control._replace(others_lag=True))] * is_tests]
         return [order for order in SET_ORDERS if order != value]
 
     def neighbours(self, value: str) -> Sequence[str]:

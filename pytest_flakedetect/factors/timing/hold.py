@@ -10,7 +10,7 @@ import selectors
 import signal
 import sys
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from types import CodeType
 from typing import Any
 
@@ -27,6 +27,7 @@ from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, Delay
 MOST_HOLDS = 30  # in one test, where the value names no one visit
 MOST_LOOKS, MOST_RECENT_LINES = 300, 300
 _PAST_THE_TIMER = 0.002
+_LAG = 0.02  # more than tracing costs the test's thread, and far less than a hold
 
 
 class Hold(Points):
@@ -37,8 +38,13 @@ class Hold(Points):
         self._targets = [(file, int(line)) for file, _, line in places if line.isdecimal()]
         self._is_target: dict[int, bool] = {}  # by function
         self._kill, self._start_thread = os.kill, _thread.start_new_thread
+        self._ways: dict[str, Callable[[Any, float], None]] = {
+            "child": self._hold_child,
+            "input": self._hold_input,
+            "timer": self._hold_loop,
+        }
         super().__init__(sites)
-        self._deadlocks = DeadlockWatch(self.threads)
+        self._deadlocks = DeadlockWatch(self.threads, is_control=not delay.ms)
         for line in delay.lines:  # reading it during the test would be a delay of its own
             linecache.getlines(sites.path(line))
 
@@ -83,7 +89,7 @@ class Hold(Points):
     def _is_here(self, point: Point) -> bool:
         delay = self._delay
         return (
-            point.kind == delay.kind
+            point.kind == delay.kind.replace("step", "line")
             and point.library == delay.library
             and delay.thread.replace("early", "other") in ("", point.thread)
             and (point.line in delay.lines or not delay.lines)
@@ -92,6 +98,8 @@ class Hold(Points):
     def reach(self, point: Point, visit: int, subject: Any) -> None:
         if self._delay.thread == "early" and point.thread == "test" and self._held is None:
             self.let_others_lead()
+        if self._delay.others_lag and point.kind in ("start", "child"):
+            self._lag(point, subject)
         if not self._is_here(point) or self._delay.visit not in (0, visit) or self._is_over:
             return
         if self._holds >= self._most_holds or self._spent * 1_000 >= MOST_AT_A_LINE:
@@ -103,37 +111,38 @@ class Hold(Points):
             starter = subject if point.kind in ("start", "callback") else None
             self._held = Held(point, self.actor(), starter, subject is False)
         if self._seconds:
-            self._act(point.kind, subject)
+            self._ways.get(point.kind, self._hold_thread)(subject, self._seconds)
         if not self.has_children:  # a child may yet wake the threads
             self._deadlocks.start()
 
-    def _act(self, kind: str, subject: Any) -> None:
-        clock, seconds = self.threads.clock, self._seconds
-        if kind == "child" and subject is None:
-            self.threads.sleep(seconds)
-            return
-        began = clock()
-        self._begin_holding()
-        if kind == "child":
-            self._stop_child(subject)
-        elif kind == "input":
-            self._late_input[subject] = began + seconds
-            self._spent += seconds
+    def _lag(self, point: Point, subject: Any) -> None:
+        if point.kind == "child":
+            self._hold_child(subject, _LAG)
         else:
-            if kind == "timer":
-                timer, loop = subject
-                seconds = min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER)
-            running = [thread for thread in list(self.started_at) if thread.is_alive()]
-            try:
-                self.threads.hold(
-                    seconds, lambda: self._is_over, kind == "timer" or self.has_children
-                )
-            finally:  # a signal handler may raise, and the test's end waits for each hold
-                self._end_holding()
-            self._spent += min(clock() - began, seconds)
-            ended = [self.started_at[thread] for thread in running if not thread.is_alive()]
-            if self._held and ended:
-                self._held = self._held._replace(overtaken_by=ended[0])
+            self.threads.sleep(_LAG)
+
+    def _hold_input(self, descriptor: int, seconds: float) -> None:
+        self._begin_holding()
+        self._late_input[descriptor] = self.threads.clock() + seconds
+        self._spent += seconds
+
+    def _hold_loop(self, timer_and_loop: tuple[Any, Any], seconds: float) -> None:
+        timer, loop = timer_and_loop
+        self._hold_thread(None, min(seconds, timer.when() - loop.time() + _PAST_THE_TIMER))
+
+    def _hold_thread(self, _: object, seconds: float) -> None:
+        began = self.threads.clock()
+        self._begin_holding()
+        running = [thread for thread in list(self.started_at) if thread.is_alive()]
+        in_full = self._delay.kind in ("timer", "step") or self.has_children
+        try:
+            self.threads.hold(seconds, lambda: self._is_over, in_full)
+        finally:  # a signal handler may raise, and the test's end waits for each hold
+            self._end_holding()
+        self._spent += min(self.threads.clock() - began, seconds)
+        ended = [self.started_at[thread] for thread in running if not thread.is_alive()]
+        if self._held and ended:
+            self._held = self._held._replace(overtaken_by=ended[0])
 
     def _begin_holding(self) -> None:
         self._holding += 1
@@ -144,12 +153,17 @@ class Hold(Points):
         self.recent_lines = 0 if self.stage == DURING else self.recent_lines
         self.stage = AFTER
 
-    def _stop_child(self, pid: int) -> None:
+    def _hold_child(self, pid: int | None, seconds: float) -> None:
+        if pid is None:  # this is the child
+            self.threads.sleep(seconds)
+            return
+
         def wake() -> None:
-            self.threads.sleep(self._seconds)
+            self.threads.sleep(seconds)
             self.threads.give_way()
             self._wake_child(pid)
 
+        self._begin_holding()
         self._stopped.add(pid)
         if sys.platform != "win32":
             with contextlib.suppress(OSError):

@@ -87,7 +87,7 @@ def _late_steps(held: Held, steps: Sequence[Step], early: Sequence[Step]) -> lis
     own = [step for step in steps if step.actor == held.actor]
     if held.point.kind == "child":
         return []
-    if held.point.kind == "middle":  # that line had begun
+    if held.point.kind in ("middle", "starter"):  # that line had begun
         return [step for step in own if step.stage == BEFORE][-1:]
     if held.point.kind != "input" and (late := [step for step in own if step.stage == AFTER]):
         return late

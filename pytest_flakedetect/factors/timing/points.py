@@ -66,6 +66,17 @@ class Step(NamedTuple):
     is_alone: bool  # there is no other thread, and no child has been started
 
 
+def running_loop() -> Any:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio._get_running_loop() if asyncio and hasattr(asyncio, "current_task") else None
+
+
+def steps_are_timed() -> bool:
+    """In its debug mode, asyncio logs a warning about any step that takes 100 ms."""
+    loop = running_loop()
+    return bool(loop and loop.get_debug())
+
+
 class _PerThread(threading.local):
     token: object = None  # a pool's thread gets a new one for each job
     last_frame = 0
@@ -87,6 +98,7 @@ class Points(Tracing):
         self._hooks: dict[str, Hook | None] = {}  # by file
         self._standard: dict[tuple[str, str], Hook] = {
             ("threading.py", "start"): self._on_thread_start,
+            ("thread.py", "submit"): self._on_starting_call,
             ("thread.py", "__init__"): self._on_submit,
             ("thread.py", "run"): self._on_job,
             ("_base.py", "add_done_callback"): self._on_new_callback,
@@ -160,9 +172,8 @@ class Points(Tracing):
             self._led += min(self.threads.clock() - began, _LONGEST_TURN)
 
     def actor(self) -> Hashable:
-        asyncio = sys.modules.get("asyncio")
-        loop = asyncio._get_running_loop() if hasattr(asyncio, "current_task") and asyncio else None
-        task = asyncio.current_task(loop) if asyncio and loop else None
+        loop = running_loop()
+        task = sys.modules["asyncio"].current_task(loop) if loop else None
         return self._mine.token, task and task.get_name()
 
     def _arrive(self, point: Point) -> tuple[Point, int]:
@@ -280,13 +291,21 @@ class Points(Tracing):
         if (line := self.sites.of(frame)) is not None:
             self._coming[address(subject)] = (*self._arrive(Point(kind, line)), self.actor())
 
-    def _on_thread_start(self, frame: FrameType) -> None:
+    def _on_thread_start(self, frame: FrameType) -> Tracer | None:
         # A pool's thread may exist already, so it is the job that is late.
-        if not (frame.f_back and frame.f_back.f_code.co_name == "_adjust_thread_count"):
-            thread = frame.f_locals.get("self")
-            self._announce("start", thread, frame)
-            if isinstance(thread, threading.Thread) and type(thread).__hash__ is object.__hash__:
-                self.started_at[thread] = self.sites.of(frame) or ""
+        if frame.f_back and frame.f_back.f_code.co_name == "_adjust_thread_count":
+            return None
+        thread = frame.f_locals.get("self")
+        self._announce("start", thread, frame)
+        if isinstance(thread, threading.Thread) and type(thread).__hash__ is object.__hash__:
+            self.started_at[thread] = self.sites.of(frame) or ""
+        return self._on_starting_call(frame)
+
+    def _on_starting_call(self, frame: FrameType) -> Tracer | None:
+        """What it starts may end before the caller has stored the thread or the future."""
+        if not (line := self.sites.of(frame)):
+            return None
+        return self._on_return(lambda _: self.reach(*self._arrive(Point("starter", line)), None))
 
     def _on_submit(self, frame: FrameType) -> None:
         if type(job := frame.f_locals.get("self")).__name__ == "_WorkItem":

@@ -10,9 +10,9 @@ from typing import Any
 
 from pytest_flakedetect.factors.setting import Intervention, Suggestion
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.factors.timing.points import Point, Points, Step
+from pytest_flakedetect.factors.timing.points import Point, Points, Step, steps_are_timed
 from pytest_flakedetect.factors.timing.threads import GENEROUS
-from pytest_flakedetect.factors.timing.touches import CHANNEL
+from pytest_flakedetect.factors.timing.touches import CHANNEL, line_at
 from pytest_flakedetect.factors.timing.values import LONGEST, Delay
 
 MOST_STEPS = 2_000  # after which libraries are no longer followed
@@ -43,6 +43,7 @@ class Survey(Points):
         self._reached: dict[Point, list[int]] = defaultdict(list)
         self._new_timers: list[tuple[Point, int, Any, Any]] = []
         self._last_wake, self._busy_wakes = 0, set[int]()
+        self._timed_step: Delay | None = None
         self._waits_briefly = False  # so a hold has to last, to see that wait end
 
     def follows(self, code: CodeType, is_own: bool) -> bool:
@@ -67,7 +68,9 @@ class Survey(Points):
             self._new_timers += [(point, visit, timer, loop)] if left <= _LONGEST_TIMER else []
         elif point.kind == "wake":
             self._last_wake = visit
-        elif point.thread == "other" or point.kind == "start":
+        elif point.kind == "line" and point.line and not self._timed_step and steps_are_timed():
+            self._timed_step = _delay(point._replace(kind="step"), visit)
+        if point.thread == "other" or point.kind == "start":
             # Only a wait of the loop's around which another thread ran can change the order.
             self._busy_wakes.update((self._last_wake, self._last_wake + 1))
         if point.kind not in ("line", "timer", "wake"):
@@ -90,13 +93,15 @@ class Survey(Points):
             Suggestion(
                 rank,
                 str(delay),
-                LONGEST / 1_000 if is_slow or delay.kind == "input" else _QUICK_HOLD,
+                LONGEST / 1_000 if is_slow or delay.kind in ("input", "step") else _QUICK_HOLD,
             )
             for delay, rank in best.items()
         ]
         return Intervention(suggestions=suggestions[:MOST_HOLDS])
 
     def _events(self) -> Iterator[tuple[Rank, Delay]]:
+        if self._timed_step:
+            yield Rank.CALL, self._timed_step
         wakes = sorted(visit for visit in self._busy_wakes if 0 < visit <= self._last_wake)
         for place, visit in enumerate(wakes[:_MOST_WAKES]):
             yield Rank.SHARED if place < 2 else Rank.AGAIN, Delay("wake", visit=visit)
@@ -106,10 +111,18 @@ class Survey(Points):
                 yield from ((Rank.WINDOW, _delay(point, visit)) for visit in visits[:2])
                 yield from ((Rank.AGAIN, _delay(point, n)) for n in (*visits[2:6], visits[-1]))
                 continue
+            if point.kind == "starter":
+                yield Rank.WINDOW if self._stores(point.line) else Rank.AGAIN, _delay(point, 0)
+                continue
             yield Rank.START, _delay(point, 0)
             if visits[1:]:
                 yield Rank.START, _delay(point, visits[0])
                 yield from ((Rank.AGAIN, _delay(point, n)) for n in _later(visits))
+
+    def _stores(self, line: str) -> bool:
+        """Whether it puts its result where another thread may look."""
+        uses = line_at(self.sites.path(line), int(line.rpartition(":")[2])).uses
+        return any(how == "assign item" or (how == "assign" and names[1:]) for names, how in uses)
 
     def _shared_lines(self) -> Iterator[tuple[Rank, Delay]]:
         steps = list(self.steps)

@@ -6,6 +6,7 @@ A value is KIND:MILLISECONDS and then, each optional and in this order:
     #N              only the Nth time that the place is reached
     /test, /other   only in the test's own thread, or only in the others
     /early          only in the others, and until then the test lets them run whenever they can
+    !               whatever the test starts comes up late; it makes up for a control's tracing
     ~file:line      at this line of an installed library
     @file:line      at this line of the project's; it may be repeated
 """
@@ -31,11 +32,13 @@ OVERRUNS = {
 # These end as soon as the other threads have gone as far as they can.
 HOLDS = {
     "start": "a thread or job started{place} is late",
+    "starter": "whoever starts a thread or job{place} is held up before that call returns",
     "line": "{who} is held up{place}",
     "middle": "{who} is held up inside the line{place}",
     "callback": "a future's callback added{place} runs late",
     "child": "a child process started{place} comes up late",
     "timer": "the event loop stalls after a timer is set{place}",
+    "step": "the event loop stalls{place}, which asyncio's debug mode logs",
     "wake": "the event loop wakes late, while other threads go on",
     "input": "input from a socket or a child reaches the event loop late{place}",
 }
@@ -43,7 +46,9 @@ HOLDS = {
 SET_ORDERS = ("sets:oldest-first", "sets:newest-first")
 SURVEYS = ("survey", "survey/early")
 
-_VALUE = re.compile(r"(\w+):(\d{1,6})(?:\+(\d+))?(?:#(\d+))?(?:/(test|other|early))?(?:~(.+:\d+))?")
+_VALUE = re.compile(
+    r"(\w+):(\d{1,6})(?:\+(\d+))?(?:#(\d+))?(?:/(test|other|early))?(!?)(?:~(.+:\d+))?"
+)
 
 
 class Delay(NamedTuple):
@@ -54,10 +59,12 @@ class Delay(NamedTuple):
     thread: str = ""
     library: str = ""
     lines: Sequence[str] = ()
+    others_lag: bool = False
 
     def __str__(self) -> str:
-        marked = zip("+#/~", (self.spared, self.visit, self.thread, self.library), strict=True)
+        marked = zip("+#/", (self.spared, self.visit, self.thread), strict=True)
         options = "".join(f"{mark}{part}" for mark, part in marked if part)
+        options += "!" * self.others_lag + (self.library and f"~{self.library}")
         return at(f"{self.kind}:{self.ms}{options}", self.lines)
 
 
@@ -66,5 +73,6 @@ def parse(value: str) -> Delay | None:
     match = _VALUE.fullmatch(head)
     if match is None or match[1] not in OVERRUNS | HOLDS:
         return None
-    kind, ms, spared, visit, thread, library = match.groups("")
-    return Delay(kind, int(ms), int(spared or 0), int(visit or 0), thread, library, tuple(lines))
+    kind, ms, spared, visit, thread, lag, library = match.groups("")
+    numbers = int(ms), int(spared or 0), int(visit or 0)
+    return Delay(kind, *numbers, thread, library, tuple(lines), bool(lag))

@@ -20,7 +20,7 @@ from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Setup
 from pytest_flakedetect.search.watching import contact_of
 
-# With the survey's own run, races then take at most 4 plain runs' time.
+# The survey takes about one more.
 PLAIN_RUNS_FOR_HOLDS = 3
 # A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
 FEW_TESTS, ALLOWANCE_FOR_A_FEW = 60, 20.0
