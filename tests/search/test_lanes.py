@@ -6,14 +6,13 @@ import pytest
 from fake_engine import FakeEngine, detect
 
 from pytest_flakedetect.engine import system
-from pytest_flakedetect.engine.jobs import Watched
 
 TEST = "a.py::test_a"
 
 
-def run(body, watched=None, seconds=1.0):
+def run(body, seconds=1.0):
     engine = FakeEngine({TEST: body, "a.py::test_sound": lambda process: True})
-    engine.may_open_lanes, engine.test_seconds, engine.watched = True, seconds, watched or {}
+    engine.may_open_lanes, engine.test_seconds = True, seconds
     report, _ = detect(engine, rounds=8)
     return engine, report, report.findings[0]
 
@@ -33,11 +32,6 @@ def test_a_rare_failure_that_happened_to_come_in_a_lane_still_counts():
 
     _, report, finding = run(fails_in_a_lane_and_once_much_later)
     assert (finding.verdict.value, report.warnings) == ("flaky", [])
-
-
-def test_a_suite_that_touches_the_world_outside_keeps_to_one_lane():
-    engine, _, _ = run(lambda process: True, {TEST: Watched(reached_out=True)})
-    assert not engine.has_lanes
 
 
 def test_a_quick_suite_keeps_to_one_lane():

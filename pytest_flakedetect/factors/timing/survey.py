@@ -116,7 +116,8 @@ class Survey(Points):
                 continue
             yield Rank.START, _delay(point, 0)
             if visits[1:]:
-                yield Rank.START, _delay(point, visits[0])
+                first = Rank.WINDOW if point.kind == "callback" else Rank.START
+                yield first, _delay(point, visits[0])
                 yield from ((Rank.AGAIN, _delay(point, n)) for n in _later(visits))
 
     def _stores(self, line: str) -> bool:

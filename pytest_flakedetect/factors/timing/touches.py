@@ -26,7 +26,9 @@ _ASSIGNMENT = re.compile(rf"\s*(?:del +)?({_NAMES})(\[.*?\])? *(?:([-+*/|&]?)=(?
 _WITH = re.compile(r"\s*(?:async )?with ")
 _TWO_LOCKS = re.compile(rf"\s*with {_NAMES}, ({_NAMES})[,:]")
 _CALL = re.compile(rf"[\w\])]\(|^{_WITH.pattern}|\bawait ")
-_ONLY_READS = re.compile(r"get|keys|values|items|copy|count|index|done|cancelled|empty|is_\w+")
+_ONLY_READS = re.compile(
+    r"get|keys|values|items|copy|count|index|done|cancelled|empty|is_\w+|result|exception|wait|join"
+)
 # Their objects cannot change, or sharing them is of no consequence.
 _INERT = {"logging", "re", "datetime", "decimal", "pathlib", "enum", "typing", "functools"}
 _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, type(None), type, ModuleType)

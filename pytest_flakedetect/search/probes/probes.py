@@ -30,9 +30,9 @@ from pytest_flakedetect.model import (
 from pytest_flakedetect.search.probes.leads import Leads
 from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
 from pytest_flakedetect.search.probes.provoked import (
-    MOST_VALUES,
     ProvokedCauses,
     ProvokedRun,
+    most_values,
     sort_of,
 )
 from pytest_flakedetect.search.probes.races import Races, survey
@@ -191,7 +191,8 @@ class Probes:
     def _is_open(self, probe: Probe) -> bool:
         leads = self.leads
         if probe.kind is Kind.PROVOKED:
-            return any(self._failures(test, probe) < MOST_VALUES for test in probe.tests)
+            most = most_values(probe.factor)
+            return any(self._failures(test, probe) < most for test in probe.tests)
         return any(leads.is_clean(test) or leads.is_broken(test) for test in probe.tests)
 
     def _failures(self, test: str, probe: Probe) -> int:

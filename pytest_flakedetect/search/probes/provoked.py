@@ -13,6 +13,7 @@ from pytest_flakedetect.factors.base import Contact, Factor, Needs, Refined
 from pytest_flakedetect.factors.clock import CLOCK, reads_clock
 from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.factors.time_zone import TIME_ZONE
+from pytest_flakedetect.factors.timing import TIMING
 from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget, failed_as, passed
 from pytest_flakedetect.lab.proof import Difference, Prover
@@ -23,6 +24,7 @@ from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
 from pytest_flakedetect.search.watching import contact_of
 
 MOST_VALUES = 4  # of one sort that are followed up for one test
+MOST_DELAYS = 12  # in a tight race, many that have nothing to do with it fail now and then
 TRIALS_WITHOUT_CONTROL = 5
 
 
@@ -46,9 +48,13 @@ def sort_of(factor: str, setup: Setup) -> tuple[str, Needs]:
     return factor, FACTORS[factor].needs(setup.conditions[factor])
 
 
+def most_values(factor: str) -> int:
+    return MOST_DELAYS if factor == TIMING else MOST_VALUES
+
+
 def _first_of_each_sort(runs: Sequence[ProvokedRun]) -> Iterator[ProvokedRun]:
     sorts = [sort_of(run.factor, run.setup) for run in runs]
-    return (run for at, run in enumerate(runs) if sorts[:at].count(sorts[at]) < MOST_VALUES)
+    return (r for at, r in enumerate(runs) if sorts[:at].count(sorts[at]) < most_values(r.factor))
 
 
 def nearest(lines: Sequence[str], failure: Failure) -> str | None:
@@ -194,11 +200,11 @@ class ProvokedCauses:
 
         def control_for(value: str) -> Setup | None:
             setups = [setup.under(name, each) for each in passing or factor.controls(value)]
-            return (
-                next(filter(passes_in, setups * times**2), None)
-                if setups
-                else setup.under(name, None)
-            )
+            if not setups:
+                return setup.under(name, None)
+            # Where there is a choice, one that passes only now and then must not win.
+            repeats = range(2 if setups[1:] and name == TIMING else 1)
+            return next((s for s in setups * times**2 if all(passes_in(s) for _ in repeats)), None)
 
         hours, clock = None, self._contact(test, CLOCK)
         if name == TIME_ZONE and reads_clock(clock) and not FACTORS[CLOCK].unavailable():

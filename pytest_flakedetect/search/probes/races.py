@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -48,18 +49,24 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             found[test] += more
     is_dear = sum(map(len, found.values())) > MANY_HOLDS
     warm_up = _warm_up(lab, list(found), alone) if is_dear else 0.0
+    sharers = Counter(key for each in found.values() for key in {(s.rank, s.value) for s in each})
+
+    def promise(suggestion: Suggestion) -> float:
+        """What every test passes through is less likely to hide this one's race."""
+        return suggestion.rank + math.log2(sharers[suggestion.rank, suggestion.value] or 1) / 3
+
     ranked = []
     for test in tests:
         by_value: dict[str, Suggestion] = {}
-        for each in sorted([*found.get(test, ()), *_set_orders(lab, test)], key=_rank):
+        for each in sorted([*found.get(test, ()), *_set_orders(lab, test)], key=promise):
             by_value.setdefault(each.value, each)
         suggestions = list(by_value.values())
         has_failed = bool(lab.observed.failures_of(test))
         price = _price_alone(lab, test) + warm_up if suggestions else 0.0
-        for place, (rank, value, seconds) in enumerate(suggestions):
+        for place, each in enumerate(suggestions):
             # Each test gets its likeliest holds before any gets its unlikely ones.
-            order = (not has_failed, rank + place / 8, price + seconds)
-            ranked.append((order, Hold(test, value, price + seconds)))
+            order = (not has_failed, promise(each) + place / 8, price + each.seconds)
+            ranked.append((order, Hold(test, each.value, price + each.seconds)))
     plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
     least = ALLOWANCE_FOR_A_FEW if are_few else 0.0
     return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
@@ -78,10 +85,6 @@ def _suggestions(
                     fields = did.get(TIMING, Intervention()).suggestions
                     found[test] = [Suggestion(*each) for each in fields]
     return found
-
-
-def _rank(suggestion: Suggestion) -> int:
-    return suggestion.rank
 
 
 def _may_race(lab: Lab, test: str) -> bool:
