@@ -1,6 +1,7 @@
 """Rounds run side by side by default, where that is safe, and that never makes a finding."""
 
 import itertools
+import re
 
 import pytest
 from fake_engine import FakeEngine, detect
@@ -54,12 +55,93 @@ def test_a_containers_share_of_the_cores_is_respected(tmp_path, group, files):
     assert system.usable_cores(str(tmp_path)) == 1
 
 
-@pytest.mark.long
-@pytest.mark.parametrize(("options", "interpreters"), [((), {2, 3, 4}), (("-n", "0"), {1})])
-def test_waiting_tests_get_lanes_unless_told_otherwise(project, options, interpreters):
-    """Each lane forks from an interpreter of its own."""
-    source = "import os, time\ndef test_a(): time.sleep(3); assert 0, f'{os.getppid():_}'"
+QUIET = ("--flake-vary=none", "--flake-provoke=none")
+# It is always broken, and its messages tell where its rounds ran.
+WITNESS = """
+    import os, time
+    def test_witness():
+        time.sleep(0.3)
+        assert 0, f"{os.getppid():_} {os.fstat(1).st_ino:_} {'copy-' not in os.getcwd()}"
+    """
+TAKES_A_FILE = """
+    import os, time
+    def take():
+        with open("busy", "x"):
+            time.sleep(0.05)
+        os.remove("busy")
+    """
+needs_two_cores = pytest.mark.skipif(system.usable_cores() < 2, reason="copies get a core each")
+
+
+def places(project, *options, rounds=8):
+    """The result; and of each round its interpreter, capture file, and if it is the project."""
+    project.write("test_witness.py", WITNESS)
+    result = project.detect(rounds, *QUIET, *options, probes=True)
+    messages = str(result.entry("test_witness")["errors"])
+    return result, set(re.findall(r"(\d[\d_]*) (\d[\d_]*) (True|False)", messages))
+
+
+def test_each_lane_has_an_interpreter_and_captures_output_of_its_own(project):
+    interpreters, captures, in_project = map(set, zip(*places(project)[1], strict=True))
+    assert (len(interpreters) > 1, len(captures), in_project) == (True, len(interpreters), {"True"})
+
+
+@pytest.mark.parametrize("option", ["-n0", "--flake-disposable=localhost:5"])
+def test_there_are_no_lanes_if_the_user_says_so_or_names_something_shared(project, option):
+    assert len(places(project, option)[1]) == 1
+
+
+def test_tests_that_use_one_file_take_turns(project):
+    project.write("taking.py", TAKES_A_FILE)
+    project.write("test_a.py", "from taking import take as test_a, take as test_b")
+    result, seen = places(project)
+    assert len(seen) > 1
+    assert (result.entry("test_a")["runs"], result.verdicts["test_b"]) == (8, "passed")
+
+
+@needs_two_cores
+def test_a_shared_fixture_that_keeps_a_file_sends_the_lanes_into_copies(project):
+    source = """
+        import os, pytest
+        @pytest.fixture(scope="session", autouse=True)
+        def busy():
+            with open("busy", "x"):
+                yield
+            os.remove("busy")
+        """
+    project.write("conftest.py", source)
+    project.write("test_a.py", "def test_a(): pass")
+    result, seen = places(project)
+    assert {in_project for *_, in_project in seen} == {"True", "False"}
+    assert (result.entry("test_a")["runs"], result.verdicts["test_a"]) == (8, "passed")
+    assert not (project.root / "busy").exists()
+
+
+def test_a_shared_fixture_that_keeps_a_port_allows_no_lanes(project):
+    source = """
+        import pytest, socket
+        @pytest.fixture(scope="session", autouse=True)
+        def server():
+            with socket.socket() as finder:
+                finder.bind(("127.0.0.1", 0))
+                address = finder.getsockname()
+            with socket.create_server(address):
+                yield
+        """
+    project.write("conftest.py", source)
+    assert len(places(project)[1]) == 1
+
+
+@needs_two_cores
+def test_what_piles_up_over_many_rounds_is_not_lost_in_copies(project):
+    source = """
+        import pathlib, time
+        def test_a():
+            time.sleep(0.15)
+            with open("rows", "a") as rows:
+                rows.write("x")
+            assert len(pathlib.Path("rows").read_text()) < 6
+        """
     project.write("test_a.py", source)
-    result = project.detect(5, "--flake-vary=none", "--flake-provoke=none", *options, probes=True)
-    assert result.verdicts == {"test_a": "broken"}
-    assert len(result.entry("test_a")["errors"]) in interpreters
+    project.write("rows", "")
+    assert project.detect(16, *QUIET, probes=True).verdicts == {"test_a": "flaky"}

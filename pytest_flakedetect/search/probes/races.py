@@ -24,7 +24,7 @@ from pytest_flakedetect.search.watching import contact_of
 # The survey takes about one more.
 PLAIN_RUNS_FOR_HOLDS = 3
 # A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
-FEW_TESTS, ALLOWANCE_FOR_A_FEW = 60, 20.0
+FEW_TESTS, ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH = 60, 20.0, 0.5
 MANY_HOLDS = 200
 
 
@@ -68,7 +68,7 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             order = (not has_failed, promise(each) + place / 8, price + each.seconds)
             ranked.append((order, Hold(test, each.value, price + each.seconds)))
     plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
-    least = ALLOWANCE_FOR_A_FEW if are_few else 0.0
+    least = max(ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH * len(tests)) if are_few else 0.0
     return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
 
 

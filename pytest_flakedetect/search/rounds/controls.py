@@ -188,7 +188,8 @@ class Controls:
         ours = comparison.run(lambda: run(as_it_is).failures, lambda: passes_in(run(clean))).proved
         if not ours:
             return
-        by_slots = ours.keys() & survivors(fresh=False) if self._engine.slots > 1 else set()
+        has_workers = self._engine.slots > 1 and not self._engine.has_lanes
+        by_slots = ours.keys() & survivors(fresh=False) if has_workers else set()
         self._suspects -= ours.keys()
         self._engine.avoid(files)
         self._blame_parallelism(by_slots)
