@@ -5,35 +5,24 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pytest_flakedetect import factors
 from pytest_flakedetect.checkout.vcs.top import top_of
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import still_there
+from pytest_flakedetect.engine.dispatcher import Dispatcher
 from pytest_flakedetect.engine.forking import Forking, libraries_imported
 from pytest_flakedetect.engine.guard.rules import Disposable
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Job, JobResult, Stage, Watched
+from pytest_flakedetect.engine.jobs import Stage
 from pytest_flakedetect.engine.lanes import (
-    MOST_FILES_TO_COPY,
-    Ground,
     Lanes,
-    ground_for_lanes,
-    lanes_wanted,
 )
 from pytest_flakedetect.engine.link import Host, LocalHost
-from pytest_flakedetect.engine.locks import SlotLocks
 from pytest_flakedetect.engine.obstacles import Obstacles, notes_on
-from pytest_flakedetect.engine.sharing import shares_of
-from pytest_flakedetect.engine.slot import Slot
 from pytest_flakedetect.engine.state import START_SECONDS, EngineState, RunOptions
 from pytest_flakedetect.engine.worker import database
 from pytest_flakedetect.model import Note
@@ -43,10 +32,8 @@ from pytest_flakedetect.run_notes import GivenUp, MigratesEachTime, NoFork, Risk
 from pytest_flakedetect.suite import Suite
 from pytest_flakedetect.text import some
 
-T = TypeVar("T")
 
-
-class PytestEngine:
+class PytestEngine(Dispatcher):
     def __init__(
         self,
         invocation: Invocation,
@@ -56,36 +43,26 @@ class PytestEngine:
         disposable: Disposable | None = None,
         allows_lanes: bool = False,
     ) -> None:
-        # What the user calls disposable is still shared, and no watch reports its use.
-        self._allows_lanes = allows_lanes and not any(disposable or ())
-        self._lanes = Lanes()
-        self._own_lane: dict[int, Slot] = {}  # by thread
-        self._invocation = invocation
         quick = isolation != "spawn"
-        self._forking = Forking(
-            Stage.COLLECTED if quick else Stage.SPAWN, isolation == "fork", quick
-        )
+        forking = Forking(Stage.COLLECTED if quick else Stage.SPAWN, isolation == "fork", quick)
         project = str(top_of(Path(invocation.root)))
         obstacles = Obstacles(project, disposable or Disposable())
         self._modules_before = set(sys.modules)
-        self._local = LocalHost(
+        local = LocalHost(
             invocation.folder, invocation.environment, invocation.sys_path, temp_parent
         )
-        self._hosts: list[Host] = [self._local]
-        self.scratch = self._local.scratch
+        self._hosts: list[Host] = [local]
+        self.scratch = local.scratch
         options = RunOptions(timeout, project, self.scratch)
-        self._state = EngineState(options, self._forking, obstacles)
-        self.hangs, self.failed_fixtures = self._state.hangs, self._state.received.failed_fixtures
+        state = EngineState(options, forking, obstacles)
+        self.hangs, self.failed_fixtures = state.hangs, state.received.failed_fixtures
         self.coverage_folder = options.coverage_folder
-        self._slots = [self._slot(self._local, None)]
-        self._group_locks: dict[str, threading.Lock] = {}
+        # What the user calls disposable is still shared, and no watch reports its use.
+        super().__init__(local, invocation, state, allows_lanes and not any(disposable or ()))
         if quick and (reason := system.why_no_fork()):
             insists = self._forking.insists
             self._forking.stage = Stage.COLLECTED if insists else Stage.SPAWN
             self._forking.note = RiskyFork(reason) if insists else NoFork(reason)
-
-    def _slot(self, host: Host, identity: dict[str, Any] | None) -> Slot:
-        return Slot(host, self._local, self._invocation, self._state, identity)
 
     def use_workers(
         self,
@@ -102,31 +79,6 @@ class PytestEngine:
         self._slots = [self._slot(*pair) for pair in zip(places, identities, strict=True)]
         for slot in self._slots[1:] if one_copy else ():
             slot.share_copy(self._slots[0])
-
-    @property
-    def has_lanes(self) -> bool:
-        return bool(self._lanes.slots)
-
-    @property
-    def may_open_lanes(self) -> bool:
-        state = self._state
-        is_free = self._allows_lanes and self.slots == 1 and not state.options.show_output
-        is_troubled = state.hangs.known or state.copies.avoided
-        return is_free and self.forking and self._forking.is_quiet and not is_troubled
-
-    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
-        state, home = self._state, self._slots[0]
-        if not self.may_open_lanes or not (ground := ground_for_lanes(state, watched)):
-            return
-        original = home if ground is Ground.PROJECT else None
-        count = self._forking.lanes_that_fit(lanes_wanted(watched, ground), bool(original))
-        local, effects = self._local, state.effects
-        slots = [Slot(local, local, self._invocation, state, None, original) for _ in range(count)]
-        if count > 1 and (original or slots[0].can_copy(MOST_FILES_TO_COPY)):
-            effects.take_turns = effects.outside_users if original else effects.machine_users
-            piles_up = not original and still_there(effects.files)
-            failed = set(state.received.tracebacks) if piles_up else None
-            self._lanes = Lanes(slots, ground, set(watched), failed)
 
     def measure_files(self, paths: Sequence[str]) -> None:
         """The files that `Coverage.CONTEXTS` follows."""
@@ -150,10 +102,6 @@ class PytestEngine:
         self._state.options.show_output = show_output
         seconds = time.monotonic() - self._invocation.began
         self._state.start_ups.allowance = min(START_SECONDS, 20 + 10 * seconds * self.slots)
-
-    @property
-    def forking(self) -> bool:
-        return self._forking.stage is not Stage.SPAWN
 
     @property
     def start_seconds(self) -> float:
@@ -185,14 +133,6 @@ class PytestEngine:
     @property
     def is_stuck(self) -> bool:
         return self._state.start_ups.stuck is not None
-
-    @property
-    def slots(self) -> int:
-        return len(self._lanes.slots or self._slots)
-
-    @property
-    def stopped(self) -> bool:
-        return self._state.signals.stop.is_set()
 
     @property
     def made_files(self) -> Sequence[str]:
@@ -267,177 +207,6 @@ class PytestEngine:
         self._forking.snapshots = False
         self._end_interpreters()
 
-    def start_early(self, jobs: Sequence[Job], beside_tests: bool = True) -> None:
-        """Each interpreter pauses at its first outside effect."""
-        firsts = {factors.start_key(job.conditions): job for job in reversed(jobs)}
-        room = min(system.usable_cores() - self.slots, 1 if system.memory_limit() else 2)
-        may_overlap = self._forking.first is None or self._forking.may_overlap
-        if self.forking and may_overlap and room > 0 and not self._state.copies.avoided:
-            some = [job for job in jobs if job in firsts.values()]
-            self._slots[0].interpreters.start_ahead(some[:room] if beside_tests else some)
-
-    def prepare(self, jobs: Sequence[Job]) -> None:
-        if self.forking and self._forking.may_overlap and not self._state.copies.avoided:
-            interpreters = self._own_lane.get(threading.get_ident(), self._slots[0]).interpreters
-            here = [j for j in jobs if j.disk is None and not self._state.obstacles.needs_copy(j)]
-            spawned = [job for job in here if not interpreters.is_warm_for(job)]
-            interpreters.warm_for(spawned[: max(2, system.usable_cores())], None)
-
-    def _forked(self, jobs: Sequence[Job]) -> list[Job]:
-        here = self.forking and not self._state.copies.avoided
-        return [job for job in jobs if here and not job.needs_own_interpreter and job.disk is None]
-
-    def _warm_for(self, slot: Slot, jobs: Sequence[Job], deadline: float | None) -> None:
-        if self._forking.session is None:  # how many will fit is not known yet
-            slot.interpreters.warm_for(self._forked(jobs)[:1], deadline)
-        if self._forking.session is not None:
-            slot.interpreters.warm_for(self._forked(jobs), deadline)
-
-    def run(self, job: Job, deadline: float | None = None) -> JobResult:
-        lanes, lane = self._lanes, self._own_lane.get(threading.get_ident())
-        if lane is None:
-            return self._slots[0].run(job, deadline=deadline)
-        # What confirms a finding runs as its replay will: in the project, and beside nothing.
-        if job.needs_own_interpreter or not lanes.admits(job):
-            with lanes.occupying(lanes.slots):
-                return lane.run(job, deadline=deadline)
-        with lanes.occupying([lane]):
-            result = lane.run(job, self._locks(), deadline, in_copy=lanes.ground is Ground.COPIES)
-        if lanes.has_lost(result):
-            with lanes.occupying(lanes.slots):
-                return lane.run(job, deadline=deadline)
-        return result
-
-    def do_all(self, tasks: Sequence[Callable[[], None]]) -> None:
-        waiting = deque(tasks)
-
-        def work(lane: Slot) -> None:
-            self._own_lane[threading.get_ident()] = lane
-            try:
-                while task := _next(waiting):
-                    task()
-            finally:
-                del self._own_lane[threading.get_ident()]
-
-        if lanes := self._lanes.slots[: len(tasks)] if tasks[1:] else ():
-            self._side_by_side([partial(work, lane) for lane in lanes])
-        while task := _next(waiting):
-            task()
-
-    def _locks(self) -> SlotLocks:
-        return SlotLocks(self._state.effects, self._group_locks)
-
-    def run_all(
-        self,
-        jobs: Sequence[Job],
-        on_result: Callable[[JobResult], None],
-        on_progress: Callable[[int], None],
-        deadline: float | None = None,
-    ) -> None:
-        lanes, home = self._lanes, self._slots[0]
-        in_lanes = list(filter(lanes.admits, jobs))
-        rest = [job for job in jobs if not lanes.admits(job)]
-
-        def on_result_in_a_lane(result: JobResult) -> None:
-            if lanes.has_lost(result):
-                rest.append(result.job)
-            else:
-                on_result(result)
-            if lanes.should_close(result):
-                lanes.tests = ()
-                for queue in queues:
-                    rest.extend(queue)
-                    queue.clear()
-
-        if in_lanes and lanes.ground is Ground.PROJECT:
-            self._warm_for(home, in_lanes, deadline)
-            queues = [deque(in_lanes)] * len(lanes.slots)  # any lane can clone any interpreter
-            self._work_off(lanes.slots, queues, on_result, on_progress, deadline)
-        elif in_lanes:
-            queues = shares_of(in_lanes, len(lanes.slots), by_interpreter=True)
-            self._work_off(lanes.slots, queues, on_result_in_a_lane, on_progress, deadline)
-        if rest:
-            queues = shares_of(rest, len(self._slots), by_interpreter=self.forking)
-            for slot, queue in zip(self._slots, queues, strict=True):
-                slot.interpreters.start_ahead(self._forked(queue)[:1])
-            # One after another, so that start-ups overlap only while they touch nothing outside.
-            for slot, queue in zip(self._slots, queues, strict=True):
-                self._warm_for(slot, queue, deadline)
-            self._work_off(self._slots, queues, on_result, on_progress, deadline)
-
-    def _work_off(
-        self,
-        slots: Sequence[Slot],
-        queues: Sequence[deque[Job]],
-        on_result: Callable[[JobResult], None],
-        on_progress: Callable[[int], None],
-        deadline: float | None,
-    ) -> None:
-        lock, are_lanes = threading.Lock(), slots is self._lanes.slots
-        in_copy = are_lanes and self._lanes.ground is Ground.COPIES
-
-        def take(own: deque[Job]) -> Job | None:
-            with lock:
-                if self.stopped or (deadline is not None and time.monotonic() >= deadline):
-                    return None
-                if own:
-                    return own.popleft()
-                # Taking another slot's last job would cost a start-up and gain nothing.
-                longest = max(queues, key=len)
-                return longest.pop() if len(longest) > self.forking else None
-
-        def progress(count: int) -> None:
-            with lock:
-                on_progress(count)
-
-        def work(slot: Slot, own: deque[Job]) -> None:
-            locks = self._locks() if len(slots) > 1 else None
-            while (job := take(own)) is not None:
-                if not are_lanes and not slot.interpreters.is_warm_for(job):
-                    with lock:
-                        coming = [job, *own]
-                    self._warm_for(slot, coming if self._forked([job]) else [], deadline)
-                result = slot.run(job, locks, deadline, progress, in_copy)
-                with lock:
-                    on_result(result)
-
-        self._side_by_side([partial(work, *pair) for pair in zip(slots, queues, strict=True)])
-
-    def run_together(
-        self, first: Job, second: Job, lag: float = 0.0, deadline: float | None = None
-    ) -> list[JobResult]:
-        barrier = threading.Barrier(2)
-
-        def work(slot: Slot, job: Job, wait: float) -> JobResult:
-            locks = SlotLocks(self._state.effects, self._group_locks, barrier, max(0.0, wait))
-            try:
-                return slot.run(job, locks, deadline)
-            finally:
-                barrier.abort()
-
-        one, other = (self._lanes.slots or self._slots)[:2]
-        return self._side_by_side(
-            [partial(work, one, first, -lag), partial(work, other, second, lag)]
-        )
-
-    def _side_by_side(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
-        if len(tasks) == 1:
-            return [tasks[0]()]
-        with ThreadPoolExecutor(len(tasks)) as pool:
-            futures = [pool.submit(task) for task in tasks]
-            try:
-                return [future.result() for future in futures]
-            except BaseException:
-                self._state.signals.stop.set()
-                raise
-
-    def _end_interpreters(self) -> None:
-        for slots in (self._lanes.slots, self._slots):  # clones end before their originals
-            for slot in slots if self._forking.is_quiet else ():
-                slot.interpreters.ask_to_quit()
-            for slot in slots:
-                slot.interpreters.end_all()
-
     def close(self) -> None:
         try:
             self._end_interpreters()
@@ -445,10 +214,3 @@ class PytestEngine:
         finally:
             while self._hosts:
                 self._hosts.pop().close()
-
-
-def _next(waiting: deque[T]) -> T | None:
-    """Several threads may call it at once."""
-    with contextlib.suppress(IndexError):
-        return waiting.popleft()
-    return None

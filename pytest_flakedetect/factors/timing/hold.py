@@ -18,8 +18,9 @@ from pytest_flakedetect.addresses import address
 from pytest_flakedetect.factors.setting import Intervention, hookimpl
 from pytest_flakedetect.factors.sites import Sites
 from pytest_flakedetect.factors.timing.deadlock import DeadlockWatch, Hang
+from pytest_flakedetect.factors.timing.lines import Point
 from pytest_flakedetect.factors.timing.pairing import AFTER, DURING, Held, racing_lines
-from pytest_flakedetect.factors.timing.points import Point, Points
+from pytest_flakedetect.factors.timing.points import Points
 from pytest_flakedetect.factors.timing.threads import POLL
 from pytest_flakedetect.factors.timing.touches import Line
 from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, Delay

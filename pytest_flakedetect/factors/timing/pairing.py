@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from pytest_flakedetect.factors.setting import Intervention
-from pytest_flakedetect.factors.timing.points import Point, Step
+from pytest_flakedetect.factors.timing.lines import Point, Step
 from pytest_flakedetect.factors.timing.touches import conflict
 
 BEFORE, DURING, AFTER = range(3)

@@ -10,7 +10,8 @@ from typing import Any
 
 from pytest_flakedetect.factors.setting import Intervention, Suggestion
 from pytest_flakedetect.factors.sites import Sites
-from pytest_flakedetect.factors.timing.points import Point, Points, Step, steps_are_timed
+from pytest_flakedetect.factors.timing.lines import Point, Step, steps_are_timed
+from pytest_flakedetect.factors.timing.points import Points
 from pytest_flakedetect.factors.timing.threads import GENEROUS
 from pytest_flakedetect.factors.timing.touches import CHANNEL, line_at
 from pytest_flakedetect.factors.timing.values import LONGEST, Delay
