@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import statistics
 import sys
 
-from corpus.run import unpack
-from harness import HERE, ROUNDS, Bench, compare, row, spread
+from harness import ROUNDS, Bench, compare, row, spread
 
 DEFAULT = (f"--flake-detect={ROUNDS}",)
 ROUNDS_ONLY = (*DEFAULT, "--flake-no-probes")
-REAL_SUITES = ("toolz", "itsdangerous")
 POLLUTER = "import shop\ndef test_polluter():\n    shop.settings['currency'] = 'EUR'\n"
 VICTIM = "import shop\ndef test_victim():\n    assert shop.settings['currency'] == 'USD'\n"
 APP = """
@@ -71,15 +68,6 @@ def tiny_tests(bench: Bench) -> None:
     against_peers(bench, "1,000 tiny tests", tiny_suite(bench))
 
 
-def real_suites(bench: Bench) -> None:
-    for project in json.loads((HERE / "corpus/manifest.json").read_text()):
-        if project["name"] in REAL_SUITES:
-            root = unpack(project, bench.scratch / project["name"])
-            args = [*project["args"], "-o", f"pythonpath={project['pythonpath']}"]
-            work = f"{project['name']}, {project['tests']} tests"
-            against_peers(bench, work, root, *args, extras=project["needs"])
-
-
 def parallel(bench: Bench) -> None:
     suite = bench.scratch / "burner"
     suite.mkdir()
@@ -113,23 +101,6 @@ def idle(bench: Bench) -> None:
     added = [1000 * (a - b) for a, b in zip(*times.values(), strict=True)]
     mine, theirs = (f"{name} {statistics.median(times[name]):.3f} s" for name in entrants)
     row("One plain run of 29 tests", mine, theirs, f"adds {spread(added, ' ms', 0)}")
-
-
-def scale(bench: Bench) -> None:
-    large, pytest = tiny_suite(bench, 10_000), bench.bin("ours") / "pytest"
-    peaks = []
-    bench.pytest("ours", large)
-    entrants = {
-        "10,000": lambda: peaks.append(bench.peak_megabytes(large, pytest, *ROUNDS_ONLY)),
-        "1,000": bench.pytest("ours", tiny_suite(bench), *ROUNDS_ONLY),
-    }
-    compare(
-        "10,000 tiny tests against 1,000", bench.race(entrants), "10,000", "1,000", faster=False
-    )
-    plain = bench.peak_megabytes(large, pytest)
-    added = spread([peak - plain for peak in peaks], " MB", 0)
-    mine = f"rounds only {statistics.median(peaks):.0f} MB"
-    row("10,000 tiny tests, main process", mine, f"plain run {plain:.0f} MB", f"adds {added}")
 
 
 def why(bench: Bench) -> None:
@@ -181,4 +152,4 @@ def changed(bench: Bench) -> None:
         compare(f"2,000 tests of 5 ms, {work}", times, "--flake-changed", "plain run", faster=False)
 
 
-SCENARIOS = [pull_request, tiny_tests, real_suites, parallel, overhead, idle, scale, why, changed]
+SCENARIOS = [pull_request, tiny_tests, parallel, overhead, idle, why, changed]

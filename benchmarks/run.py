@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import applications
+import defaults
 import detection
 import history
 import imports
@@ -20,7 +21,7 @@ SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario
     for module in (detection, applications, imports, history, server)
     for scenario in module.SCENARIOS
-}
+} | defaults.SCENARIOS
 
 
 def main() -> None:

@@ -88,7 +88,8 @@ class Lanes:
     def should_close(self, result: JobResult) -> bool:
         """What piles up in a copy may have failed the round. Only the project can show that."""
         is_round, known = result.job.round is not None, self.failed_before
-        return is_round and known is not None and any(t not in known for t in result.failures)
+        is_news = known is not None and any(test not in known for test in result.failures)
+        return (is_round and is_news) or self.has_lost(result)
 
     @contextlib.contextmanager
     def occupying(self, slots: Sequence[Slot]) -> Iterator[None]:

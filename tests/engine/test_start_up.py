@@ -138,7 +138,7 @@ def test_a():
 """
 
 
-@pytest.mark.parametrize(("limit", "most"), [(None, 3), (1, 1)])
+@pytest.mark.parametrize(("limit", "most"), [(None, 5), (1, 1)])
 def test_few_collected_copies_are_kept(project, limit, most):
     project.write("test_a.py", COUNT_COPIES)
     project.write(
