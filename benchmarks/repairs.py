@@ -61,6 +61,12 @@ def real(project: dict, scratch: Path, given: argparse.Namespace) -> Iterator[tu
             yield test, answer(python, root, test, args, project["pythonpath"], scratch)
 
 
+def _fixed_in(project: dict, test: str) -> str:
+    known = (each for each in project.get("flaky", ()) if each["id"] == test)
+    side = next(known, {}).get("fix_changed")
+    return f", which maintainers fixed in the {side}" if side else ""
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[], metavar="SUITE")
@@ -82,7 +88,7 @@ def main() -> None:
                     print(f"  fault in {found.get('fault_in')}: {found.get('fault_evidence')}")
                     print("".join(f"  refused: {x}\n" for x in found.get("refused", ())), end="")
                     print((given.manifest and found.get("patch")) or "", end="", flush=True)
-                    totals[group].append(found["verdict"] == "verified")
+                    totals[group + _fixed_in(project, test)].append(found["verdict"] == "verified")
     for group, results in totals.items():
         print(f"{group}: {sum(results)} of {len(results)} verified")
 
