@@ -17,6 +17,11 @@ TIME_ZONE = "time-zone"
 ZONES = ("Australia/Adelaide", "America/Los_Angeles", "Pacific/Kiritimati", "UTC")
 # Around 09:00 UTC all of those share one date, and this one does not.
 _FURTHEST_WEST = "Pacific/Pago_Pago"
+# A test that never passes here may have been written for its author's zone.
+_HOMES = (
+    *("Europe/Berlin", "Europe/London", "Europe/Moscow", "Asia/Kolkata", "Asia/Shanghai"),
+    *("Asia/Tokyo", "America/New_York", "America/Chicago", "America/Sao_Paulo"),
+)
 LOCAL = "local"  # this machine's, where it has no name
 
 
@@ -73,7 +78,8 @@ class TimeZone(Factor):
         return Setting()
 
     def values(self, contact: Contact, target: Target) -> Sequence[str]:
-        zones = (*ZONES, _FURTHEST_WEST) if reads_clock(contact) else ZONES
+        zones = [*ZONES, _FURTHEST_WEST] if reads_clock(contact) else [*ZONES]
+        zones += () if target.has_passed else _HOMES
         return [zone for zone in zones if zone != self.here().removeprefix("Etc/")]
 
     def controls(self, value: str) -> Sequence[str]:

@@ -65,6 +65,22 @@ def test_a_race_gets_both_lines_and_its_twin_with_a_lock_stays_clean(project):
     assert result.verdicts["test_sound"] == "passed"
 
 
+def test_a_race_that_is_always_lost_here_is_broken_and_explained(project):
+    source = """
+        import sys, threading
+        def test_a():
+            done = []
+            timer = threading.Timer(0.02 if sys.gettrace() else 60, lambda: done.append(1))
+            timer.daemon = True
+            timer.start()
+            assert done
+        """
+    project.write("test_a.py", source)
+    entry = project.detect(2, *TIMING_ONLY, probes=True, diagnose=True).entry("test_a")
+    assert (entry["verdict"], entry["cause"]) == ("broken", "timing")
+    assert "1 failed" in project.shell(entry["replay"]).out
+
+
 def test_a_test_that_starts_nothing_pays_nothing(project):
     source = """
         import sys, threading

@@ -35,6 +35,12 @@ def test_a_zone_that_is_read_at_import_is_set_before_it(project):
 
 
 @pytest.mark.long
+def test_a_test_that_passes_only_in_its_authors_zone_is_explained(project):
+    project.write("test_a.py", "import time\ndef test_a(): assert time.localtime(0).tm_hour == 1")
+    result = project.detect(1, "--flake-provoke=time-zone", probes=True, env={"TZ": "UTC"})
+    assert (result.verdicts["test_a"], result.entry("test_a")["cause"]) == ("broken", "time-zone")
+
+
 def test_a_project_that_chooses_its_own_zone_is_sound(project):
     project.write("conftest.py", "import os, time\nos.environ['TZ'] = 'UTC'\ntime.tzset()")
     project.write("app.py", APP)

@@ -97,7 +97,7 @@ class Hold(Points):
         )
 
     def reach(self, point: Point, visit: int, subject: Any) -> None:
-        if self._delay.thread == "early" and point.thread == "test" and self._held is None:
+        if self._delay.thread == "early" and point.thread == "test":
             self.let_others_lead()
         if self._delay.others_lag and point.kind in ("start", "child"):
             self._lag(point, subject)

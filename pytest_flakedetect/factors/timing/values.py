@@ -5,7 +5,7 @@ A value is KIND:MILLISECONDS and then, each optional and in this order:
     +N              spare the test's first N chances
     #N              only the Nth time that the place is reached
     /test, /other   only in the test's own thread, or only in the others
-    /early          only in the others, and until then the test lets them run whenever they can
+    /early          only in the others, which the test otherwise lets run whenever they can
     !               whatever the test starts comes up late; it makes up for a control's tracing
     ~file:line      at this line of an installed library
     @file:line      at this line of the project's; it may be repeated
@@ -66,6 +66,12 @@ class Delay(NamedTuple):
         options = "".join(f"{mark}{part}" for mark, part in marked if part)
         options += "!" * self.others_lag + (self.library and f"~{self.library}")
         return at(f"{self.kind}:{self.ms}{options}", self.lines)
+
+
+def lets_others_lead(value: str) -> bool:
+    """Then the hold is all that makes a thread late, so a race that is often lost anyway is not."""
+    delay = parse(value)
+    return delay is not None and delay.thread == "early"
 
 
 def parse(value: str) -> Delay | None:

@@ -13,6 +13,7 @@ from pytest_flakedetect.engine.jobs import JobResult
 from pytest_flakedetect.factors import FACTORS
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, unused_relative
 from pytest_flakedetect.factors.setting import Intervention
+from pytest_flakedetect.factors.timing import TIMING
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.lab.observations import discounted
 from pytest_flakedetect.lab.proof import Difference
@@ -30,9 +31,9 @@ from pytest_flakedetect.model import (
 from pytest_flakedetect.search.probes.leads import Leads
 from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
 from pytest_flakedetect.search.probes.provoked import (
+    MOST_VALUES,
     ProvokedCauses,
     ProvokedRun,
-    most_values,
     sort_of,
 )
 from pytest_flakedetect.search.probes.races import Races, survey
@@ -45,6 +46,8 @@ from pytest_flakedetect.search.watching import usual_conditions, watch
 # The rest of a connected test's further runs is kept for proving what the probes show.
 PROBES_SHARE_OF_RATION = 0.4
 LEAST_SECONDS_FOR_LEADS = 10.0
+# In a tight race, many delays that have nothing to do with it fail now and then.
+MOST_REFUTED_DELAYS = 12
 
 
 class Probes:
@@ -63,6 +66,7 @@ class Probes:
         self._planner: Planner | None = None
         self._usual = usual_conditions(lab)
         self._seeds_used = 0
+        self._put_off: list[Probe] = []  # until a delay that has failed their test is followed up
         self._withheld: set[str] = set()  # the keys of probes
 
     def run(
@@ -99,7 +103,28 @@ class Probes:
         lab.tick = lambda: status("proving what the experiments showed")
         steady = [test for test in focus if lab.verdict(test) in (Verdict.PASSED, Verdict.BROKEN)]
         self.proved |= self.prove(lab, steady)
+        with contextlib.suppress(OutOfBudget):
+            for _ in range(MOST_REFUTED_DELAYS):
+                self._resume([p for p in self._put_off if not self.proved.keys() >= {*p.tests}])
         return self
+
+    def _resume(self, probes: Sequence[Probe]) -> None:
+        """Go on with the delays of tests whose first failing one has led to no proof."""
+        tests = {test: None for probe in probes for test in probe.tests if test not in self.proved}
+        self._put_off = []
+        for test in tests:
+            runs = self.provoked_runs.get(test, [])
+            self.provoked_runs[test] = [run for run in runs if not run.execution.failure]
+        for batch in self._batches(probes):
+            self._run_batch(batch)
+        self.proved |= self.prove(self._lab, list(filter(self.leads.is_clean, tests)))
+
+    def _run_batch(self, batch: Sequence[Probe]) -> None:
+        wanted = [probe for probe in batch if self._is_open(probe)]
+        self._put_off += [p for p in batch if p.factor == TIMING and not self._is_open(p)]
+        results = self._lab.run_all([probe.job for probe in wanted]) if wanted else []
+        for probe, result in zip(wanted, results, strict=True):
+            self._examine(probe, result)
 
     def prove(self, lab: Lab, tests: Sequence[str]) -> dict[str, Difference]:
         """The provoked factor that decides each of these tests, where one does."""
@@ -136,10 +161,7 @@ class Probes:
             open_lanes(lab, jobs, sum(map(lab.costs.of, jobs)))
         with contextlib.suppress(OutOfBudget):
             for batch in self._batches(probes):
-                wanted = [probe for probe in batch if self._is_open(probe)]
-                results = lab.run_all([probe.job for probe in wanted]) if wanted else []
-                for probe, result in zip(wanted, results, strict=True):
-                    self._examine(probe, result, planner)
+                self._run_batch(batch)
                 self.done += [probe for probe in batch if probe.key not in self._withheld]
                 self.counts.done, self.counts.withheld = len(self.done), len(self._withheld)
         lab.ration_share = 1.0
@@ -191,7 +213,7 @@ class Probes:
     def _is_open(self, probe: Probe) -> bool:
         leads = self.leads
         if probe.kind is Kind.PROVOKED:
-            most = most_values(probe.factor)
+            most = 1 if probe.factor == TIMING else MOST_VALUES
             return any(self._failures(test, probe) < most for test in probe.tests)
         return any(leads.is_clean(test) or leads.is_broken(test) for test in probe.tests)
 
@@ -201,9 +223,10 @@ class Probes:
         failed = [sort_of(run.factor, run.setup) for run in runs if run.execution.failure]
         return failed.count(sort_of(probe.factor, probe.setup))
 
-    def _examine(self, probe: Probe, result: JobResult, planner: Planner) -> None:
+    def _examine(self, probe: Probe, result: JobResult) -> None:
         self._discount_strays(result)
-        leads, ends = self.leads, result.ends
+        leads, ends, planner = self.leads, result.ends, self._planner
+        assert planner is not None
         if result.withheld:
             self._withheld.add(probe.key)
             if probe.kind is Kind.PROVOKED:
@@ -221,7 +244,7 @@ class Probes:
             for leaker, victim in probe.pairs:
                 if victim in failures and leads.is_clean(victim):
                     closer = self._seeded(planner.after((leaker,), victim))
-                    self._examine(closer, self._lab.run(closer.job), planner)
+                    self._examine(closer, self._lab.run(closer.job))
         elif (
             probe.kind is Kind.ALONE
             and not (result.traces or result.withheld)
@@ -229,7 +252,7 @@ class Probes:
         ):
             # It may not be repeated, since no copy of the project can take what it writes.
             once = planner.probe(Kind.ALONE, probe.name, probe.setup, probe.tests)
-            self._examine(once, self._lab.run(once.job), planner)
+            self._examine(once, self._lab.run(once.job))
         elif probe.kind is not Kind.CONDITIONS or not mostly_failed(
             result, set(filter(leads.is_clean, probe.tests))
         ):

@@ -14,6 +14,7 @@ from pytest_flakedetect.factors.clock import CLOCK, reads_clock
 from pytest_flakedetect.factors.setting import Intervention
 from pytest_flakedetect.factors.time_zone import TIME_ZONE
 from pytest_flakedetect.factors.timing import TIMING
+from pytest_flakedetect.factors.timing.values import lets_others_lead
 from pytest_flakedetect.judge import commonest_failure
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget, failed_as, passed
 from pytest_flakedetect.lab.proof import Difference, Prover
@@ -24,7 +25,6 @@ from pytest_flakedetect.search.probes.zone_or_hour import Sides, ZoneOrHour
 from pytest_flakedetect.search.watching import contact_of
 
 MOST_VALUES = 4  # of one sort that are followed up for one test
-MOST_DELAYS = 12  # in a tight race, many that have nothing to do with it fail now and then
 TRIALS_WITHOUT_CONTROL = 5
 
 
@@ -38,6 +38,10 @@ class ProvokedRun(NamedTuple):
     passing: Sequence[str] = ()  # values that are known to pass it, in place of the controls
     is_telling: bool = False  # the setting saw two lines touch one thing in the failing order
 
+    @property
+    def lets_others_lead(self) -> bool:
+        return self.factor == TIMING and lets_others_lead(self.setup.conditions[TIMING])
+
     def is_last_resort(self) -> bool:
         return FACTORS[self.factor].needs(self.setup.conditions[self.factor]).last_resort
 
@@ -48,13 +52,9 @@ def sort_of(factor: str, setup: Setup) -> tuple[str, Needs]:
     return factor, FACTORS[factor].needs(setup.conditions[factor])
 
 
-def most_values(factor: str) -> int:
-    return MOST_DELAYS if factor == TIMING else MOST_VALUES
-
-
 def _first_of_each_sort(runs: Sequence[ProvokedRun]) -> Iterator[ProvokedRun]:
     sorts = [sort_of(run.factor, run.setup) for run in runs]
-    return (r for at, r in enumerate(runs) if sorts[:at].count(sorts[at]) < most_values(r.factor))
+    return (run for at, run in enumerate(runs) if sorts[:at].count(sorts[at]) < MOST_VALUES)
 
 
 def nearest(lines: Sequence[str], failure: Failure) -> str | None:
@@ -141,12 +141,13 @@ class ProvokedCauses:
                 if each.execution.failure
                 and (not own or failed_as(each.execution, own.fingerprint))
             ]
+            # Where it often fails by itself, most values that seem to fail it are bystanders.
+            if commonest:
+                failing.sort(key=lambda each: (not each.lets_others_lead, not each.is_telling))
             if commonest is None or self._observed.has_passed(test):
-                # Where it often fails by itself, most values that seem to fail it are bystanders.
-                if commonest:
-                    failing.sort(key=lambda each: not each.is_telling)
                 yield from _first_of_each_sort(failing)
             elif passing := [each for each in mine if passed(each.execution)]:
+                yield from [each for each in failing if each.lets_others_lead][:MOST_VALUES]
                 if here := factor.here():
                     first = passing[0]
                     failing = [

@@ -15,7 +15,7 @@ from pytest_flakedetect.factors.base import Contact, calls_to
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.setting import Intervention, Suggestion
 from pytest_flakedetect.factors.timing import TIMING
-from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEYS
+from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEYS, lets_others_lead
 from pytest_flakedetect.lab.costs import FORK
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Setup
@@ -26,6 +26,8 @@ PLAIN_RUNS_FOR_HOLDS = 3
 # A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
 FEW_TESTS, ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH = 60, 20.0, 0.5
 MANY_HOLDS = 200
+# It may be a race that this machine always loses, and then some hold lets it pass.
+HOLDS_FOR_A_BROKEN_TEST = 30
 
 
 class Hold(NamedTuple):
@@ -42,7 +44,8 @@ class Races(NamedTuple):
 def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
     are_few = len(tests) <= FEW_TESTS
     tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
-    found = _suggestions(lab, list(filter(lab.observed.has_passed, tests)), alone, SURVEYS[0])
+    tests = [test for test in tests if are_few or lab.observed.has_passed(test)]
+    found = _suggestions(lab, tests, alone, SURVEYS[0])
     if are_few:
         threaded = [t for t in found if any("/other" in each.value for each in found[t])]
         for test, more in _suggestions(lab, threaded, alone, SURVEYS[1]).items():
@@ -58,14 +61,22 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
     ranked = []
     for test in tests:
         by_value: dict[str, Suggestion] = {}
-        for each in sorted([*found.get(test, ()), *_set_orders(lab, test)], key=promise):
-            by_value.setdefault(each.value, each)
-        suggestions = list(by_value.values())
         has_failed = bool(lab.observed.failures_of(test))
+        likeliest = sorted([*found.get(test, ()), *_set_orders(lab, test)], key=promise)
+        if has_failed:
+            likeliest.sort(key=lambda each: each.rank > 0 and not lets_others_lead(each.value))
+        for each in likeliest:
+            by_value.setdefault(each.value, each)
+        most = None if lab.observed.has_passed(test) else HOLDS_FOR_A_BROKEN_TEST
+        suggestions = list(by_value.values())[:most]
         price = _price_alone(lab, test) + warm_up if suggestions else 0.0
         for place, each in enumerate(suggestions):
             # Each test gets its likeliest holds before any gets its unlikely ones.
-            order = (not has_failed, promise(each) + place / 8, price + each.seconds)
+            order = (
+                not has_failed,
+                (0 if has_failed else promise(each)) + place / 8,
+                price + each.seconds,
+            )
             ranked.append((order, Hold(test, each.value, price + each.seconds)))
     plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
     least = max(ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH * len(tests)) if are_few else 0.0
