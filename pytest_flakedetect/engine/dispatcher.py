@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -78,11 +79,14 @@ class Dispatcher:
         original = home if ground is Ground.PROJECT else None
         count = self._forking.lanes_that_fit(lanes_wanted(watched, ground), bool(original))
         local, effects = self._local, state.effects
+        piles_up = not original and bool(still_there(effects.files))
+        collects_once = not (original or piles_up) and self._forking.stage < Stage.COLLECTED
+        if collects_once:
+            state = replace(state, forking=self._forking.in_a_copy_of_its_own())
         slots = [Slot(local, local, self._invocation, state, None, original) for _ in range(count)]
         if count > 1 and (original or slots[0].can_copy(MOST_FILES_TO_COPY)):
             effects.take_turns = effects.outside_users if original else effects.machine_users
-            piles_up = not original and still_there(effects.files)
-            failed = set(state.received.tracebacks) if piles_up else None
+            failed = set(state.received.tracebacks) if piles_up or collects_once else None
             self._lanes = Lanes(slots, ground, set(watched), failed)
 
     def start_early(self, jobs: Sequence[Job], beside_tests: bool = True) -> None:
@@ -95,11 +99,19 @@ class Dispatcher:
             self._slots[0].interpreters.start_ahead(some[:room] if beside_tests else some)
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        if self.forking and self._forking.may_overlap and not self._state.copies.avoided:
-            interpreters = self._own_lane.get(threading.get_ident(), self._slots[0]).interpreters
+        may_overlap = self._forking.may_overlap and not self._state.copies.avoided
+        is_shared = self._own_lane and self._slot_in_the_project is self._slots[0]
+        if self.forking and may_overlap and not is_shared:
+            interpreters = self._slot_in_the_project.interpreters
             here = [j for j in jobs if j.disk is None and not self._state.obstacles.needs_copy(j)]
             spawned = [job for job in here if not interpreters.is_warm_for(job)]
             interpreters.warm_for(spawned[: max(2, system.usable_cores())], None)
+
+    @property
+    def _slot_in_the_project(self) -> Slot:
+        """For the calling thread."""
+        lane = self._own_lane.get(threading.get_ident())
+        return lane if lane and self._lanes.ground is Ground.PROJECT else self._slots[0]
 
     def _forked(self, jobs: Sequence[Job]) -> list[Job]:
         here = self.forking and not self._state.copies.avoided
@@ -113,18 +125,15 @@ class Dispatcher:
 
     def run(self, job: Job, deadline: float | None = None) -> JobResult:
         lanes, lane = self._lanes, self._own_lane.get(threading.get_ident())
-        if lane is None:
-            return self._slots[0].run(job, deadline=deadline)
         # What confirms a finding runs as its replay will: in the project, and beside nothing.
-        if job.needs_own_interpreter or not lanes.admits(job):
-            with lanes.occupying(lanes.slots):
-                return lane.run(job, deadline=deadline)
-        with lanes.occupying([lane]):
-            result = lane.run(job, self._locks(), deadline, in_copy=lanes.ground is Ground.COPIES)
-        if lanes.has_lost(result):
-            with lanes.occupying(lanes.slots):
-                return lane.run(job, deadline=deadline)
-        return result
+        if lane and lanes.admits(job) and not job.needs_own_interpreter:
+            in_copy = lanes.ground is Ground.COPIES
+            with lanes.occupying([lane]):
+                result = lane.run(job, self._locks(), deadline, in_copy=in_copy)
+            if not lanes.has_lost(result):
+                return result
+        with lanes.occupying(lanes.slots):
+            return self._slot_in_the_project.run(job, deadline=deadline)
 
     def do_all(self, tasks: Sequence[Callable[[], None]]) -> None:
         waiting = deque(tasks)

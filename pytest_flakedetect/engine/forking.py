@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import internals, messages, system
@@ -33,6 +33,7 @@ class Forking:
     most_warm: int = MOST_WARM
     first: messages.Ready | None = None  # of the first interpreter that got ready
     session: messages.Ready | None = None  # of the first process that collected
+    owns_copy: bool = False  # as in `messages.Start`
     own_stage: Stage = Stage.CONFIGURED  # the last from which a fork may collect its own files
 
     def stage_for(self, job: Job) -> Stage:
@@ -81,6 +82,10 @@ class Forking:
     def may_start_in_copies(self) -> bool:
         """Whole start-ups could overlap, if each had a copy of the project."""
         return self.is_quiet and bool(self.session and self.session.only_files)
+
+    def in_a_copy_of_its_own(self) -> Forking:
+        """There, one interpreter at a time may collect once, and keep its session's files."""
+        return replace(self, stage=Stage.COLLECTED, owns_copy=True, most_warm=1)
 
     def learn(self, ready: messages.Ready, slots: int) -> None:
         """From an interpreter that collects what the user's does, or from its fork."""

@@ -138,6 +138,7 @@ class Interpreters:
             coverage_run=state.options.coverage_run if users else None,
             measured_files=list(state.options.measured_files),
             guard=None if stage else state.obstacles.guard_for(job),
+            owns_copy=forking.owns_copy and stage is Stage.COLLECTED,
         )
         if job.disk is not None:
             return Interpreter(self._local.start(variables, self._copy()), job, spec, self._state)

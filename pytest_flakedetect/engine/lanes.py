@@ -71,7 +71,7 @@ class Lanes:
     slots: Sequence[Slot] = ()
     ground: Ground = Ground.PROJECT
     tests: Collection[str] = ()  # that were watched; nothing is known of the others
-    # Where tests leave files, those that failed before the lanes opened. Else None.
+    # Where jobs pass files on to each other in a copy, the tests that had failed before. Else None.
     failed_before: Collection[str] | None = None
     _busy: dict[Slot, threading.Lock] = field(init=False)
 
@@ -79,7 +79,9 @@ class Lanes:
         self._busy = {slot: threading.Lock() for slot in self.slots}
 
     def admits(self, job: Job) -> bool:
-        return bool(self.slots) and all(test in self.tests for test in job.tests)
+        return (
+            bool(self.slots) and job.disk is None and all(test in self.tests for test in job.tests)
+        )
 
     def has_lost(self, result: JobResult) -> bool:
         """The job could not run in a copy, so it has to run in the project."""

@@ -31,6 +31,7 @@ class Start(NamedTuple):
     coverage_run: dict[str, Any] | None
     measured_files: list[str]
     guard: Guard | None
+    owns_copy: bool  # nothing else uses its copy of the project, so its forks may share a session
 
 
 class Preload(NamedTuple):

@@ -41,7 +41,7 @@ class Slot:
         self._invocation = invocation
         self._state = state
         self._worker = identity["workerid"] if identity else ""
-        self._has_rounds_copy = False
+        self._copy_is_kept = False
         originals = original.interpreters if original else None
         self.interpreters: Interpreters = Interpreters(
             host, local, invocation, state, identity, lambda: self._copy, originals
@@ -57,10 +57,12 @@ class Slot:
     ) -> JobResult:
         """Run a job. In a round, the tests after a crash go on in a new process."""
         result = JobResult(job)
-        if in_copy and job.disk is None:
-            # What a round leaves is there for the next, as it would be in the project.
-            job = replace(job, disk=Disk(used=self._has_rounds_copy and job.round is not None))
-        self._has_rounds_copy = in_copy and job.round is not None
+        # What a round leaves is there for the next, as it would be in the project.
+        keeps_copy = in_copy and (job.round is not None or self._state.forking.owns_copy)
+        if in_copy:
+            job = replace(job, disk=Disk(used=keeps_copy and self._copy_is_kept))
+        if self._state.forking.owns_copy and not self._copy_is_kept:
+            self.interpreters.end_all()  # the copy is about to lose their files
         remaining: Sequence[str] = job.tests
         internal_errors = 0
         while not self._state.signals.stop.is_set() and internal_errors < ERROR_LIMIT:
@@ -112,6 +114,7 @@ class Slot:
                 break
             if not job.carry_on:
                 break
+        self._copy_is_kept = keeps_copy and result.finished and len(result.traces) == 1
         if job.watch:
             obstacles = self._state.obstacles
             result.connected = obstacles.of_tests(obstacles.connections, job.tests, job)

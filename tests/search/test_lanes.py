@@ -117,6 +117,35 @@ def test_a_shared_fixture_that_keeps_a_file_sends_the_lanes_into_copies(project)
     assert not (project.root / "busy").exists()
 
 
+@needs_two_cores
+def test_a_lane_in_a_copy_collects_once_although_the_session_opens_a_database(project):
+    conftest = """
+        import os, sqlite3
+        def pytest_sessionstart(session):
+            session.config.database = sqlite3.connect("test.db")
+            session.config.database.execute("CREATE TABLE rows (n)")
+        def pytest_sessionfinish(session):
+            session.config.database.close()
+            os.remove("test.db")
+        """
+    source = """
+        import os
+        COLLECTED_IN = os.getpid()
+        def test_rows(pytestconfig):
+            pytestconfig.database.execute("INSERT INTO rows VALUES (1)")
+            assert pytestconfig.database.execute("SELECT n FROM rows").fetchall() == [(1,)]
+            pytestconfig.database.rollback()
+        def test_place():
+            assert 0, "collected here" if COLLECTED_IN == os.getpid() else "collected before"
+        """
+    project.write("conftest.py", conftest)
+    project.write("test_a.py", source)
+    result, _ = places(project)
+    assert (result.verdicts["test_rows"], result.entry("test_rows")["runs"]) == ("passed", 8)
+    assert "collected before" in str(result.entry("test_place")["errors"])
+    assert not (project.root / "test.db").exists()
+
+
 def test_a_shared_fixture_that_keeps_a_port_allows_no_lanes(project):
     source = """
         import pytest, socket

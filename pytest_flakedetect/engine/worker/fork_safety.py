@@ -10,6 +10,7 @@ import threading
 import warnings
 
 from pytest_flakedetect.engine import system
+from pytest_flakedetect.paths import is_inside
 
 # Allocators restart these in a fork.
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)
@@ -19,7 +20,8 @@ def open_handles() -> set[tuple[int, int]]:
     return {(status.st_dev, status.st_ino) for _, status in system.open_descriptors()}
 
 
-def fork_hazard(handles_before: set[tuple[int, int]]) -> str | None:
+def fork_hazard(handles_before: set[tuple[int, int]], disposable: str | None = None) -> str | None:
+    """Forks may take turns with a database file in the `disposable` folder."""
     others = [each.name for each in threading.enumerate() if each is not threading.main_thread()]
     if others or len(sys._current_frames()) > 1 or (others := _lasting_native_threads()):
         return f"a thread ({', '.join(others[:3]) or 'unnamed'}) was started at start-up"
@@ -31,7 +33,8 @@ def fork_hazard(handles_before: set[tuple[int, int]]) -> str | None:
         if stat.S_ISSOCK(status.st_mode):
             return "a connection or socket was opened at start-up"
         target = system.descriptor_target(descriptor)
-        if not (stat.S_ISREG(status.st_mode) and system.only_appends(descriptor)):
+        is_ours = disposable and is_inside(target, disposable) and system.may_write(descriptor)
+        if not (stat.S_ISREG(status.st_mode) and (is_ours or system.only_appends(descriptor))):
             return f"a handle ({target}) was opened at start-up"
     if system.has_children():
         return "a child process was started at start-up"

@@ -32,7 +32,7 @@ def guard_job(order: messages.Guard, channel: Channel, temp: str) -> list[object
         channel.send_at_once(messages.Wrote("port", f"database {name}", fixture_at_work()[1]))
 
     if order.enforce:
-        _cut_off_open_handles(channel)
+        _cut_off_open_handles(channel, scratch)
         if not is_inside(tempfile.gettempdir(), scratch):  # a copy of the project has its own
             use_temp_folder(temp)
     disposable = Disposable(order.paths, order.addresses).with_paths(scratch)
@@ -45,13 +45,14 @@ def guard_job(order: messages.Guard, channel: Channel, temp: str) -> list[object
     return [*plugins, OwnCache(temp) if order.enforce else _OpenHandles(channel)]
 
 
-def _cut_off_open_handles(channel: Channel) -> None:
+def _cut_off_open_handles(channel: Channel, scratch: str) -> None:
     """No guard covers what was opened before it, such as a log file."""
     ours = os.fstat(channel.log)
     with open(os.devnull, "wb") as nothing:
         for descriptor, status in system.open_descriptors():
             is_named_file = stat.S_ISREG(status.st_mode) and status.st_nlink > 0
-            may_last = is_named_file or stat.S_ISSOCK(status.st_mode)
+            is_ours = is_inside(system.descriptor_target(descriptor), scratch)
+            may_last = (is_named_file and not is_ours) or stat.S_ISSOCK(status.st_mode)
             if may_last and system.may_write(descriptor) and not os.path.samestat(status, ours):
                 os.dup2(nothing.fileno(), descriptor)
 

@@ -92,8 +92,9 @@ class RoundSession:
     def _look_for_hazards(self, stage: Stage) -> None:
         # From these stages on, each fork's end would undo what the interpreter has done.
         undone = stage is Stage.CONFIGURED or self._spec.has_hooks
-        hazard = fork_safety.fork_hazard(self._handles)
-        if not hazard and undone and self._effects.has_left_something:
+        owns_copy = self._spec.owns_copy and stage is Stage.COLLECTED
+        hazard = fork_safety.fork_hazard(self._handles, self._scratch if owns_copy else None)
+        if not (hazard or owns_copy) and undone and self._effects.has_left_something:
             hazard = "start-up changes things outside its process, which each session may undo"
         self._hazard = hazard
         self._safe_stage = self._safe_stage if hazard else stage
@@ -277,13 +278,14 @@ class RoundSession:
     def _serve(self, session: pytest.Session, runner: JobRunner) -> None:
         internals.cache_what_collection_settled(session)
         self._applied.before_forks()
+        shares_session = bool(self._hazard) or self._spec.owns_copy
         if not self._forks.serve(session.config, functools.partial(self._forked, session.config)):
             # Each fork has run them, unless they undo this interpreter's own start.
-            internals.finish_conftest_sessions(session, call=bool(self._hazard))
+            internals.finish_conftest_sessions(session, call=shares_session)
             return
         try:
             runner.run(self._channel.expect(messages.Run))
-            if not self._hazard:
+            if not shares_session:
                 internals.finish_conftest_sessions(session)
         except BaseException:
             os.write(self._channel.log, traceback.format_exc().encode(errors="replace"))
