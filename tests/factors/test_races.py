@@ -210,6 +210,18 @@ def test_a_race_that_tracing_alone_loses_is_proved_by_a_control_with_late_thread
     assert list(ends.values()) == [1, 1, 0]
 
 
+def test_a_control_can_give_a_slow_child_a_head_start(project):
+    source = """
+        import subprocess, sys, time
+        def test_a():
+            began = time.monotonic()
+            with subprocess.Popen([sys.executable, "-S", "-c", ""]):
+                assert time.monotonic() - began > 0.3
+        """
+    project.write("test_a.py", source)
+    assert replay(project, "test_a.py", "test_a", "child:0!", "Popen").code == 0
+
+
 def test_children_that_cannot_start_are_not_waited_for(project):
     source = """
         import pytest, subprocess

@@ -36,6 +36,7 @@ TIMING = "timing"
 # A test's first sleeps use up the delay that is allowed, so further probes skip that many.
 SPARED_SLEEPS, LATER_SLEEP = (2, 7, 12, 17), 60
 MOST_LINES_MOVED = 4
+_STARTED = ("start", "starter", "callback", "child")
 SLEEPS = frozenset({"time.sleep", "tasks.sleep", ".sleep", "base_events.call_at"})
 NEW_TASK = "base_events.create_task"
 # These set something going that runs beside the test.
@@ -103,9 +104,9 @@ class Timing(Factor):
     def controls(self, value: str) -> Sequence[str]:
         if delay := parse(value):
             control = delay._replace(ms=0)
-            # Tracing alone makes the test's thread late, which is enough to lose a tight race.
-            is_tests = delay.thread == "test" or delay.kind == "starter"
-            return [str(control), *[str(control._replace(others_lag=True))] * is_tests]
+            # Tracing or load alone may lose a tight race, and then only the second one passes.
+            has_two_sides = delay.thread in ("test", "other") or delay.kind in _STARTED
+            return [str(control), *[str(control._replace(is_favoured=True))] * has_two_sides]
         return [order for order in SET_ORDERS if order != value]
 
     def neighbours(self, value: str) -> Sequence[str]:

@@ -28,6 +28,7 @@ from pytest_flakedetect.factors.timing.values import MOST_AT_A_LINE, Delay
 MOST_HOLDS = 30  # in one test, where the value names no one visit
 MOST_LOOKS, MOST_RECENT_LINES = 300, 300
 _PAST_THE_TIMER = 0.002
+_MOST_HEAD_STARTS = 2  # for child processes
 _LAG = 0.02  # more than tracing costs the test's thread, and far less than a hold
 
 
@@ -99,8 +100,8 @@ class Hold(Points):
     def reach(self, point: Point, visit: int, subject: Any) -> None:
         if self._delay.thread == "early" and point.thread == "test":
             self.let_others_lead()
-        if self._delay.others_lag and point.kind in ("start", "child"):
-            self._lag(point, subject)
+        if self._delay.is_favoured:
+            self._delay_the_other_side(point, subject)
         if not self._is_here(point) or self._delay.visit not in (0, visit) or self._is_over:
             return
         if self._holds >= self._most_holds or self._spent * 1_000 >= MOST_AT_A_LINE:
@@ -116,11 +117,17 @@ class Hold(Points):
         if not self.has_children:  # a child may yet wake the threads
             self._deadlocks.start()
 
-    def _lag(self, point: Point, subject: Any) -> None:
-        if point.kind == "child":
-            self._hold_child(subject, _LAG)
-        else:
-            self.threads.sleep(_LAG)
+    def _delay_the_other_side(self, point: Point, subject: Any) -> None:
+        if self._delay.holds_the_test:
+            if point.kind == "child":
+                self._hold_child(subject, _LAG)
+            elif point.kind == "start":
+                self.threads.sleep(_LAG)
+        elif self._delay.kind == "child":
+            if self._is_here(point) and subject and self._holds < _MOST_HEAD_STARTS:
+                self.threads.sleep(MOST_AT_A_LINE / 1_000)
+        elif point.thread == "test":
+            self.let_others_lead()
 
     def _hold_input(self, descriptor: int, seconds: float) -> None:
         self._begin_holding()

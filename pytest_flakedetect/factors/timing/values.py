@@ -6,7 +6,7 @@ A value is KIND:MILLISECONDS and then, each optional and in this order:
     #N              only the Nth time that the place is reached
     /test, /other   only in the test's own thread, or only in the others
     /early          only in the others, which the test otherwise lets run whenever they can
-    !               whatever the test starts comes up late; it makes up for a control's tracing
+    !               for a control: the side that would be held gets a head start instead
     ~file:line      at this line of an installed library
     @file:line      at this line of the project's; it may be repeated
 """
@@ -59,12 +59,16 @@ class Delay(NamedTuple):
     thread: str = ""
     library: str = ""
     lines: Sequence[str] = ()
-    others_lag: bool = False
+    is_favoured: bool = False
+
+    @property
+    def holds_the_test(self) -> bool:
+        return self.thread == "test" or self.kind == "starter"
 
     def __str__(self) -> str:
         marked = zip("+#/", (self.spared, self.visit, self.thread), strict=True)
         options = "".join(f"{mark}{part}" for mark, part in marked if part)
-        options += "!" * self.others_lag + (self.library and f"~{self.library}")
+        options += "!" * self.is_favoured + (self.library and f"~{self.library}")
         return at(f"{self.kind}:{self.ms}{options}", self.lines)
 
 
