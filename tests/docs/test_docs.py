@@ -68,3 +68,9 @@ def test_a_released_history_merges_whole_and_is_left_unchanged(project, database
     shown = project.flakedetect("show", "test_price_in_dollars", "--db", database, "--json").json()
     assert "--flake-replay" in shown["replay"]
     assert (project.outside / released.name).read_bytes() == released.read_bytes()
+
+
+def test_the_manual_stays_short():
+    manual = [page for page in PAGES if page.name not in ("reference.md", "architecture.md")]
+    words = [word for page in manual for word in page.read_text().split() if re.search(r"\w", word)]
+    assert len(words) <= 12_000
