@@ -266,6 +266,16 @@ STAMP = "def stamp(n):\n    return time.time()"
             ],
         ),
         (
+            ["assert stamp(1) == date.today() + WEEK + WEEK + WEEK + WEEK + WEEK + WEEK  # fails"],
+            STAMP,
+            [
+                "earliest = date.today() + WEEK + WEEK + WEEK + WEEK + WEEK + WEEK",
+                "actual = stamp(1)",
+                "latest = date.today() + WEEK + WEEK + WEEK + WEEK + WEEK + WEEK",
+                "assert earliest <= actual <= latest",
+            ],
+        ),
+        (
             ["a = stamp(1)", "b = stamp(1.0)", "assert a == b  # fails"],
             STAMP,
             ["assert b in (a, stamp(1))"],

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from pytest_flakedetect.repairs.bandaids.syntax import calls, last_name
-from pytest_flakedetect.repairs.editor import Editor, NoRepair
+from pytest_flakedetect.repairs.editor import LINE_WIDTH, Editor, NoRepair
 from pytest_flakedetect.repairs.faults.moments import is_between_readings
 from pytest_flakedetect.repairs.flake import Flake, Spot
 from pytest_flakedetect.repairs.statements import (
@@ -78,6 +78,13 @@ def repair(flake: Flake) -> Iterator[Editor]:
     is_read_last = expecting[0] is statement or expecting[0].lineno > acting[-1].lineno
     first = editor.text(expected) if is_read_first else unused_name(spot.function, "earliest")
     last, result = editor.text(expected) if is_read_last else spelled, editor.text(actual)
+    named = []
+    if statement.col_offset + len(f"assert {first} <= {result} <= {last}") > LINE_WIDTH:
+        if not isinstance(actual, ast.Name):
+            named.append(f"{unused_name(spot.function, 'actual')} = {result}")
+            result = unused_name(spot.function, "actual")
+        named.append(f"{unused_name(spot.function, 'latest')} = {last}")
+        last = unused_name(spot.function, "latest")
     if _grows_with_time(again):
         check = f"{first} <= {result} <= {last}"
         call = f"self.assertTrue({check})"
@@ -87,6 +94,10 @@ def repair(flake: Flake) -> Iterator[Editor]:
             f"self.assertIn({result}, ({first}, {last}))",
         )
     editor.replace(found.whole, call if isinstance(found.whole, ast.Call) else check)
-    if not is_read_first:
-        editor.insert_before(acting[0], [f"{first} = {spelled}"])
+    earliest = [] if is_read_first else [f"{first} = {spelled}"]
+    if acting[0] is statement:
+        editor.insert_before(statement, earliest + named)
+    else:
+        editor.insert_before(statement, named)
+        editor.insert_before(acting[0], earliest)
     yield editor
