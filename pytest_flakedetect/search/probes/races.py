@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -52,35 +52,38 @@ def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
             found[test] += more
     is_dear = sum(map(len, found.values())) > MANY_HOLDS
     warm_up = _warm_up(lab, list(found), alone) if is_dear else 0.0
+    plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
+    least = max(ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH * len(tests)) if are_few else 0.0
+    found = {test: [*found.get(test, ()), *_set_orders(lab, test)] for test in tests}
+    return Races(_ranked(lab, found, warm_up), max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
+
+
+def _ranked(lab: Lab, found: Mapping[str, Sequence[Suggestion]], warm_up: float) -> list[Hold]:
     sharers = Counter(key for each in found.values() for key in {(s.rank, s.value) for s in each})
 
-    def promise(suggestion: Suggestion) -> float:
+    def doubt(suggestion: Suggestion) -> float:
         """What every test passes through is less likely to hide this one's race."""
-        return suggestion.rank + math.log2(sharers[suggestion.rank, suggestion.value] or 1) / 3
+        is_a_place = suggestion.value not in SET_ORDERS
+        return (
+            suggestion.rank + is_a_place * math.log2(sharers[suggestion.rank, suggestion.value]) / 3
+        )
 
     ranked = []
-    for test in tests:
-        by_value: dict[str, Suggestion] = {}
+    for test, suggestions in found.items():
         has_failed = bool(lab.observed.failures_of(test))
-        likeliest = sorted([*found.get(test, ()), *_set_orders(lab, test)], key=promise)
+        likeliest = sorted(suggestions, key=doubt)
         if has_failed:
             likeliest.sort(key=lambda each: each.rank > 0 and not lets_others_lead(each.value))
+        by_value: dict[str, Suggestion] = {}
         for each in likeliest:
             by_value.setdefault(each.value, each)
         most = None if lab.observed.has_passed(test) else HOLDS_FOR_A_BROKEN_TEST
-        suggestions = list(by_value.values())[:most]
         price = _price_alone(lab, test) + warm_up if suggestions else 0.0
-        for place, each in enumerate(suggestions):
+        for place, each in enumerate([*by_value.values()][:most]):
             # Each test gets its likeliest holds before any gets its unlikely ones.
-            order = (
-                not has_failed,
-                (0 if has_failed else promise(each)) + place / 8,
-                price + each.seconds,
-            )
-            ranked.append((order, Hold(test, each.value, price + each.seconds)))
-    plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
-    least = max(ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH * len(tests)) if are_few else 0.0
-    return Races([hold for _, hold in sorted(ranked)], max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
+            turn, seconds = (0 if has_failed else doubt(each)) + place / 8, price + each.seconds
+            ranked.append(((not has_failed, turn, seconds), Hold(test, each.value, seconds)))
+    return [hold for _, hold in sorted(ranked)]
 
 
 def _suggestions(

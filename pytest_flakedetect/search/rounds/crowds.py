@@ -10,14 +10,14 @@ CROWD, SAMPLE = 200, 20
 ROUNDS_TO_TELL = 2  # one order and its reverse, so that no one polluter can explain it
 
 
-def has_a_crowd(lab: Lab) -> bool:
-    return len(_never_passed(lab)) >= CROWD
+def has_a_crowd(lab: Lab, rounds: int = ROUNDS_TO_TELL) -> bool:
+    return len(_never_passed(lab, rounds)) >= CROWD
 
 
 def set_aside_most(lab: Lab) -> None:
     """A test whose failure is unlike its neighbours' is the likeliest to have another cause."""
     alike = defaultdict(list)
-    for test in _never_passed(lab):
+    for test in _never_passed(lab, ROUNDS_TO_TELL):
         failure = lab.observed.records[test].failed[0].failure
         alike[failure.kind, lab.suite.cases[test].file].append(test)
     by_turn = sorted(
@@ -32,5 +32,6 @@ def sample_has_passed(lab: Lab) -> bool:
     return any(map(lab.observed.has_passed, lab.observed.sample))
 
 
-def _never_passed(lab: Lab) -> list[str]:
-    return [test for test, record in lab.observed.records.items() if set(record.strip) == {"F"}]
+def _never_passed(lab: Lab, rounds: int) -> list[str]:
+    strips = ((test, record.strip) for test, record in lab.observed.records.items())
+    return [test for test, strip in strips if strip.count("F") == len(strip) >= rounds]

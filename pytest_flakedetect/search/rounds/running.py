@@ -41,7 +41,7 @@ def run_rounds_quickly(lab: Lab, jobs: Sequence[Job]) -> None:
     observed.planned_rounds += len(jobs)
     _announce(lab, jobs)
     _run(lab, [first])
-    if has_a_crowd(lab) and jobs[ROUNDS_TO_TELL:]:
+    if has_a_crowd(lab, rounds=1) and jobs[ROUNDS_TO_TELL:]:
         _run(lab, jobs[1:ROUNDS_TO_TELL])
         rest = jobs[ROUNDS_TO_TELL:]
         if has_a_crowd(lab):
