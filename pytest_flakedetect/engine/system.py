@@ -218,6 +218,9 @@ if sys.platform == "win32":
     def new_named_pipe(path: str) -> IO[bytes]:
         raise OSError("this platform has no named pipes")
 
+    def reap_if_ended(pid: int) -> None:
+        """An ended process leaves nothing to reap here."""
+
     def has_children() -> bool:
         return False
 
@@ -287,6 +290,9 @@ else:
         """Gives the end to read from."""
         os.mkfifo(path)
         return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0)
+
+    def reap_if_ended(pid: int) -> None:
+        os.waitpid(pid, os.WNOHANG)
 
     def has_children() -> bool:
         waitid = getattr(os, "waitid", None)

@@ -56,8 +56,8 @@ class Forks:
             return cast(messages.Open, order)
         if self._is_clone:  # ending the session is the original's business
             self._channel.exit(0)
-        for pid in self._clones:  # those that have ended
-            os.waitpid(pid, os.WNOHANG)
+        for pid in self._clones:
+            system.reap_if_ended(pid)
         return None
 
     def _fork(self) -> int:
