@@ -10,8 +10,9 @@ import traceback
 from collections.abc import Iterator, Mapping
 
 from pytest_flakedetect.factors.sites import is_machinery
-from pytest_flakedetect.factors.timing.polling import PollWatch, sleeps_in
+from pytest_flakedetect.factors.timing.polling import PollWatch
 from pytest_flakedetect.factors.timing.threads import Activity, Threads
+from pytest_flakedetect.factors.timing.touches import line_at
 
 _POLL = 0.05
 # The second is for a system that does not tell whether a thread runs.
@@ -97,7 +98,8 @@ class DeadlockWatch:
 
 
 def _is_asleep(thread: threading.Thread) -> bool:
-    return sleeps_in(sys._current_frames()[thread.ident or 0])
+    frame = sys._current_frames()[thread.ident or 0]
+    return line_at(frame.f_code.co_filename, frame.f_lineno or 0).sleeps
 
 
 def _are_stuck(threads: Mapping[threading.Thread, Activity]) -> bool:

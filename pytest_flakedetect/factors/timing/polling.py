@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -11,11 +10,6 @@ from typing import Any
 # Their functions, and their classes' methods, see nothing but this process's memory.
 _IN_MEMORY = frozenset({"builtins", "_thread", "_queue", "collections", "_collections"})
 _TURNS_TO_BE_SURE = 10
-
-
-def sleeps_in(frame: FrameType) -> bool:
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
-    return "sleep(" in line and "await " not in line
 
 
 class PollWatch:

@@ -105,7 +105,10 @@ class Probes:
         self.proved |= self.prove(lab, steady)
         with contextlib.suppress(OutOfBudget):
             for _ in range(MOST_REFUTED_DELAYS):
-                self._resume([p for p in self._put_off if not self.proved.keys() >= {*p.tests}])
+                left = [p for p in self._put_off if any(t not in self.proved for t in p.tests)]
+                if not left:
+                    break
+                self._resume(left)
         return self
 
     def _resume(self, probes: Sequence[Probe]) -> None:
@@ -120,8 +123,12 @@ class Probes:
         self.proved |= self.prove(self._lab, list(filter(self.leads.is_clean, tests)))
 
     def _run_batch(self, batch: Sequence[Probe]) -> None:
-        wanted = [probe for probe in batch if self._is_open(probe)]
-        self._put_off += [p for p in batch if p.factor == TIMING and not self._is_open(p)]
+        wanted = []
+        for probe in batch:
+            if self._is_open(probe):
+                wanted.append(probe)
+            elif probe.factor == TIMING:
+                self._put_off.append(probe)
         results = self._lab.run_all([probe.job for probe in wanted]) if wanted else []
         for probe, result in zip(wanted, results, strict=True):
             self._examine(probe, result)
