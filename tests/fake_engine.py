@@ -75,7 +75,10 @@ class FakeEngine:
         for task in tasks:
             task()
 
-    def open_lanes(self, watched):
+    def keep_to_themselves(self, tests):
+        return False
+
+    def open_lanes(self, tests):
         self.slots, self.has_lanes, self.may_open_lanes = 2, True, False
 
     def avoid(self, paths):

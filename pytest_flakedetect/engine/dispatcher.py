@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,9 +16,10 @@ from pytest_flakedetect import factors
 from pytest_flakedetect.engine import system
 from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.invocation import Invocation
-from pytest_flakedetect.engine.jobs import Job, JobResult, Stage, Watched
+from pytest_flakedetect.engine.jobs import Job, JobResult, Stage
 from pytest_flakedetect.engine.lanes import (
     MOST_FILES_TO_COPY,
+    MOST_LANES,
     Ground,
     Lanes,
     ground_for_lanes,
@@ -51,7 +52,7 @@ class Dispatcher:
 
     @property
     def slots(self) -> int:
-        return len(self._lanes.slots or self._slots)
+        return self._lanes.usual_width or len(self._slots)
 
     @property
     def stopped(self) -> bool:
@@ -72,22 +73,32 @@ class Dispatcher:
         is_troubled = state.hangs.known or state.copies.avoided
         return is_free and self.forking and self._forking.is_quiet and not is_troubled
 
-    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
+    def keep_to_themselves(self, tests: Collection[str]) -> bool:
+        usage = self._state.effects.usage
+        reach_out = any(usage[test].may_reach_out for test in tests if test in usage)
+        return self._forking.may_overlap and not reach_out
+
+    def open_lanes(self, tests: Collection[str]) -> None:
         state, home = self._state, self._slots[0]
-        if not self.may_open_lanes or not (ground := ground_for_lanes(state, watched)):
+        tests = state.effects.usage.keys() & tests
+        if not self.may_open_lanes or not (ground := ground_for_lanes(state, tests)):
             return
         original = home if ground is Ground.PROJECT else None
-        count = self._forking.lanes_that_fit(lanes_wanted(watched, ground), bool(original))
+        # A clone costs nothing until it is used, but a lane in a copy starts up anew.
+        cores = system.usable_cores()
+        most = max(MOST_LANES, cores) if original else cores
+        count = self._forking.lanes_that_fit(most, bool(original))
+        width = min(count, lanes_wanted(state, [Job(tuple(tests))]))
         local, effects = self._local, state.effects
         piles_up = not original and bool(still_there(effects.files))
         collects_once = not (original or piles_up) and self._forking.stage < Stage.COLLECTED
         if collects_once:
             state = replace(state, forking=self._forking.in_a_copy_of_its_own())
         slots = [Slot(local, local, self._invocation, state, None, original) for _ in range(count)]
-        if count > 1 and (original or slots[0].can_copy(MOST_FILES_TO_COPY)):
+        if width > 1 and (original or slots[0].can_copy(MOST_FILES_TO_COPY)):
             effects.take_turns = effects.outside_users if original else effects.machine_users
             failed = set(state.received.tracebacks) if piles_up or collects_once else None
-            self._lanes = Lanes(slots, ground, set(watched), failed)
+            self._lanes = Lanes(slots, ground, tests, width, failed)
 
     def start_early(self, jobs: Sequence[Job], beside_tests: bool = True) -> None:
         """Each interpreter pauses at its first outside effect."""
@@ -146,7 +157,7 @@ class Dispatcher:
             finally:
                 del self._own_lane[threading.get_ident()]
 
-        if lanes := self._lanes.slots[: len(tasks)] if tasks[1:] else ():
+        if lanes := self._lanes.slots[: min(len(tasks), self.slots)] if tasks[1:] else ():
             self._side_by_side([partial(work, lane) for lane in lanes])
         while task := _next(waiting):
             task()
@@ -178,8 +189,9 @@ class Dispatcher:
 
         if in_lanes and lanes.ground is Ground.PROJECT:
             self._warm_for(home, in_lanes, deadline)
-            queues = [deque(in_lanes)] * len(lanes.slots)  # any lane can clone any interpreter
-            self._work_off(lanes.slots, queues, on_result, on_progress, deadline)
+            slots = lanes.slots_for(lanes_wanted(self._state, in_lanes), len(in_lanes))
+            queues = [deque(in_lanes)] * len(slots)  # any lane can clone any interpreter
+            self._work_off(slots, queues, on_result, on_progress, deadline)
         elif in_lanes:
             queues = _shares_of(in_lanes, len(lanes.slots), by_interpreter=True)
             self._work_off(lanes.slots, queues, on_result_in_a_lane, on_progress, deadline)
@@ -200,7 +212,7 @@ class Dispatcher:
         on_progress: Callable[[int], None],
         deadline: float | None,
     ) -> None:
-        lock, are_lanes = threading.Lock(), slots is self._lanes.slots
+        lock, are_lanes = threading.Lock(), slots is not self._slots
         in_copy = are_lanes and self._lanes.ground is Ground.COPIES
 
         def take(own: deque[Job]) -> Job | None:
@@ -218,13 +230,14 @@ class Dispatcher:
                 on_progress(count)
 
         def work(slot: Slot, own: deque[Job]) -> None:
-            locks = self._locks() if len(slots) > 1 else None
+            locks = self._locks() if are_lanes or len(slots) > 1 else None
             while (job := take(own)) is not None:
                 if not are_lanes and not slot.interpreters.is_warm_for(job):
                     with lock:
                         coming = [job, *own]
                     self._warm_for(slot, coming if self._forked([job]) else [], deadline)
-                result = slot.run(job, locks, deadline, progress, in_copy)
+                on_tests = progress if not job.watch else lambda count: None
+                result = slot.run(job, locks, deadline, on_tests, in_copy)
                 with lock:
                     on_result(result)
 

@@ -216,7 +216,7 @@ class Interpreter:
                 for t in process.tests
                 if t in state.received.tracebacks
             },
-            send_output=job.purpose is Purpose.ROUND
+            is_first=job.purpose is Purpose.ROUND
             and not state.received.output.issuperset(process.tests),
             data_files=list(state.options.data_files) if job.purpose is Purpose.ROUND else [],
             state_experiment=job.state_experiment,

@@ -182,7 +182,10 @@ class Engine(Protocol):
     def may_open_lanes(self) -> bool:
         """The user has left that to us, and nothing so far rules it out."""
 
-    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
+    def keep_to_themselves(self, tests: Collection[str]) -> bool:
+        """Their first round has shown that they cannot have reached outside their process."""
+
+    def open_lanes(self, tests: Collection[str]) -> None:
         """Add slots for jobs of these tests, if they can be kept out of each other's way."""
 
     @property

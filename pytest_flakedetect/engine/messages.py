@@ -75,8 +75,7 @@ class Run(NamedTuple):
     spans: bool
     locks: dict[str, list[str]]  # it waits for `Go` wherever these change from test to test
     formatted: dict[str, list[str]]  # the fingerprints whose tracebacks are known
-    send_output: bool  # send `Output` for every test, and not only with a new traceback
-
+    is_first: bool  # the first round of some test: send `Usage` and `Output` for each
     data_files: list[str]  # send `Read` for files of these names
     state_experiment: Any = None
 
@@ -138,6 +137,14 @@ class Watched(NamedTuple):
     reached_out: bool
     beside_threads: bool = False
     cpu_seconds: float = 0.0
+
+
+class Usage(NamedTuple):
+    """What the running test took, with its fixtures, and without any wait for a core."""
+
+    seconds: float
+    cpu_seconds: float
+    may_reach_out: bool
 
 
 class Output(NamedTuple):

@@ -102,6 +102,8 @@ class Recorder:
                     {name: Contact(*fields) for name, fields in contacts.items()},
                     *event[2:],
                 )
+            case messages.Usage() if process.running is not None:
+                self._state.effects.usage.setdefault(process.tests[process.running], event)
             case messages.Output() if process.running is not None:
                 result.outputs[process.tests[process.running]] = event
             case messages.Read() if process.running is not None:

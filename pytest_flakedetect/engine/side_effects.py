@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pytest_flakedetect.engine.disks import still_there
 from pytest_flakedetect.engine.jobs import LASTING_GROUP
+from pytest_flakedetect.engine.messages import Usage
 
 
 @dataclass
@@ -16,6 +17,7 @@ class SideEffects:
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # xdist_group names
     fixtures: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the shared ones
     seen: set[str] = field(default_factory=set)  # tests and fixtures
+    usage: dict[str, Usage] = field(default_factory=dict)  # in each test's first round
     writers: set[str] = field(default_factory=set)  # also those that start a process
     outside_users: set[str] = field(default_factory=set)  # tests and shared fixtures
     machine_users: set[str] = field(default_factory=set)  # those of them that no copy sets apart

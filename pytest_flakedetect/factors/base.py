@@ -61,7 +61,8 @@ class Needs(NamedTuple):
     control: bool = True  # the value fakes something, which may itself break a test
     guard: bool = False  # sound code may do harm under it that no plain run would
     own_imports: bool = True  # if the project's imports touch the factor
-    seconds: float = 0.0  # the nominal time that it adds to a test
+    seconds: float = 0.0  # the nominal work that it adds to a test
+    wait: float = 0.0  # and the nominal seconds that it adds without using a core
     offline: bool = False  # it keeps the test from its remote hosts
     last_resort: bool = False  # any other value that fails the test explains it better
 

@@ -57,9 +57,8 @@ class Costs:
         forks = self._engine.forking and not job.needs_own_interpreter
         fixtures = {k: v for test in job.tests for k, v in self._fixtures.get(test, {}).items()}
         tests = sum(map(self.of_test, job.tests))
-        tests += len(job.tests) * sum(
-            f.needs(value).seconds for f, value in factors.known(job.conditions)
-        )
+        needs = (factor.needs(value) for factor, value in factors.known(job.conditions))
+        tests += len(job.tests) * sum(each.seconds + each.wait for each in needs)
         start = self.start if job.fresh or job.anew or job.imports is None else self.own_files
         return (self.fork if forks else start) + sum(fixtures.values()) + tests
 

@@ -20,7 +20,7 @@ from subprocess import Popen
 from typing import Any, NamedTuple
 from unittest import mock
 
-from pytest_flakedetect.engine.jobs import Job, JobResult, Watched
+from pytest_flakedetect.engine.jobs import Job, JobResult
 from pytest_flakedetect.engine.pytest_engine import PytestEngine
 from pytest_flakedetect.errors import InputError
 from pytest_flakedetect.lab.lab import Lab
@@ -240,7 +240,10 @@ class BorrowedEngine:
 
     has_lanes = may_open_lanes = False
 
-    def open_lanes(self, watched: Mapping[str, Watched]) -> None:
+    def keep_to_themselves(self, tests: Collection[str]) -> bool:
+        return False
+
+    def open_lanes(self, tests: Collection[str]) -> None:
         raise ValueError("a borrowed engine runs one job at a time")
 
     def do_all(self, tasks: Sequence[Callable[[], None]]) -> None:

@@ -6,7 +6,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from pytest_flakedetect.engine.jobs import Job, Leak, Watched
+from pytest_flakedetect.engine.jobs import Job, JobResult, Leak, Watched
 from pytest_flakedetect.factors.base import Contact, Factor, Target
 from pytest_flakedetect.factors.random_seed import RANDOM_SEED, unused_relative
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
@@ -20,17 +20,26 @@ def usual_conditions(lab: Lab) -> Conditions:
 
 
 def watch(lab: Lab, tests: Sequence[str]) -> None:
-    """Its outcomes are no evidence: watching keeps objects alive, and takes time."""
+    for job in watching(lab, tests):
+        lab.progress.status("watching what the tests touch")
+        with contextlib.suppress(OutOfBudget):
+            learn_from(lab, lab.run(job))
+
+
+def watching(lab: Lab, tests: Sequence[str]) -> list[Job]:
+    """No job, or one. Its outcomes are no evidence: watching keeps objects alive, and is slow."""
     if not (tests := [test for test in tests if test not in lab.observed.watched]):
-        return
-    lab.progress.status("watching what the tests touch")
+        return []
     order, conditions = lab.suite.arrange(list(dict.fromkeys(tests))), usual_conditions(lab)
     if RANDOM_SEED in lab.plan.varied:
         conditions |= {RANDOM_SEED: unused_relative(conditions[RANDOM_SEED], 0)}
-    with contextlib.suppress(OutOfBudget):
-        seen = lab.run(Job(order, conditions, carry_on=True, watch=True)).watched
-        lab.observed.watched = {**seen, **lab.observed.watched}
-        lab.costs.learn(seen)
+    return [Job(order, conditions, carry_on=True, watch=True)]
+
+
+def learn_from(lab: Lab, result: JobResult) -> None:
+    lab.observed.watched = {**result.watched, **lab.observed.watched}
+    lab.ration.connected |= result.connected
+    lab.costs.learn(result.watched)
 
 
 def leaked(lab: Lab) -> dict[str, Sequence[Leak]]:

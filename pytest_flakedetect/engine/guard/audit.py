@@ -14,7 +14,6 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -28,6 +27,7 @@ from pytest_flakedetect.engine.guard.rules import (
     Rules,
     address_name,
 )
+from pytest_flakedetect.engine.guard.unseen import LOADING, obstacle_to_loading, obstacle_to_module
 
 # Event -> what it does to each file, and the places of that file's path and folder descriptor.
 _FILE_EVENTS: dict[str, list[tuple[Change, int, int | None]]] = {
@@ -51,16 +51,8 @@ _STARTING = {
     *("subprocess.Popen", "_winapi.CreateProcess", "os.system", "os.exec", "os.spawn"),
     *("os.posix_spawn", "os.startfile", "os.fork", "os.forkpty"),
 }
-_OTHERS = {"open", "sqlite3.connect", "import", "ctypes.dlopen", "os.kill", "os.killpg"}
+_OTHERS = {*LOADING, "open", "sqlite3.connect", "os.kill", "os.killpg"}
 _EVENTS = {*_FILE_EVENTS, *_STARTING, *_OTHERS, "socket.bind", "socket.connect", "socket.sendto"}
-# Compiled code that opens no file or connection by itself.
-_SELF_CONTAINED = {
-    *("_time_machine", "coverage", "hypothesis", "markupsafe", "yaml", "tomli", "numpy", "regex"),
-    *("pydantic_core", "greenlet", "charset_normalizer", "wrapt", "orjson", "ujson", "msgpack"),
-    *("multidict", "yarl", "frozenlist", "propcache", "rpds", "sqlalchemy"),
-}
-# These act unseen too, although they are standard or pure Python.
-_UNAUDITED = ("_dbm", "_gdbm", "psycopg", "multiprocessing.popen_")
 
 
 class Audited:
@@ -74,7 +66,7 @@ class Audited:
 
     def begin(self) -> None:
         for name, module in list(sys.modules.items()):
-            if obstacle := _obstacle_to_module(name, namespace(module).get("__file__")):
+            if obstacle := obstacle_to_module(name, namespace(module).get("__file__")):
                 self._tell(obstacle)
                 if self._enforce:
                     raise PermissionError(errno.EACCES, f"{obstacle.name} cannot be guarded")
@@ -105,10 +97,8 @@ class Audited:
             case "sqlite3.connect":
                 path = _database_file(os.fsdecode(args[0]))
                 return self._obstacle_to_file(Change.UPDATE, path) if path else None
-            case "import":
-                return _obstacle_to_module(*args[:2])
-            case "ctypes.dlopen":
-                return Obstacle(Kind.UNSEEN, f"the library {args[0]}") if args[0] else None
+            case _ if event in LOADING:
+                return obstacle_to_loading(event, args)
             case "os.kill" | "os.killpg":
                 is_own = args[0] == os.getpid() or args[1] == 0
                 return None if is_own else Obstacle(Kind.PROCESS, f"process {args[0]}")
@@ -160,15 +150,6 @@ class Audited:
             with contextlib.suppress(OSError):  # it is closed
                 if each.family in (socket.AF_INET, socket.AF_INET6):
                     yield address_name(*each.getsockname()[:2])
-
-
-def _obstacle_to_module(name: str, file: object) -> Obstacle | None:
-    package = name.partition(".")[0]
-    is_compiled = type(file) is str and file.endswith(tuple(EXTENSION_SUFFIXES))
-    is_known = package in sys.stdlib_module_names or package in _SELF_CONTAINED
-    if name.startswith(_UNAUDITED) or (is_compiled and not is_known):
-        return Obstacle(Kind.UNSEEN, f"the module {name}")
-    return None
 
 
 def _database_file(name: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pytest_flakedetect.engine import internals, messages
+from pytest_flakedetect.engine.guard.unseen import LOADING, obstacle_to_loading
 from pytest_flakedetect.engine.worker.channel import Channel
 
 MOST_PATHS_A_TEST = 200
@@ -75,7 +76,7 @@ class Effects:
     ) -> None:
         """In a copy of the project, `original` is the folder that must not be written to."""
         self.quiet_start = self.starts_with_only_files = True
-        self.reached_out = False
+        self.reached_out = self.may_act_unseen = False
         self._undoable = False
         self._channel = channel
         self._made: dict[str, None] = {}
@@ -90,7 +91,7 @@ class Effects:
         self._random_names: set[str] = set()
         self._lstat, self._getcwd, self._fsdecode = os.lstat, os.getcwd, os.fsdecode
         self._join, self._normalise, self._parent = os.path.join, os.path.normpath, os.path.dirname
-        self._events = set(_EVENTS)
+        self._events = {*_EVENTS, *LOADING}
         self._real = os.path.realpath
         events, note = self._events, self._note
 
@@ -120,7 +121,9 @@ class Effects:
         try:
             if event in _FOLDER_ARGUMENT and args[_FOLDER_ARGUMENT[event]] not in (None, -1):
                 return
-            if event in _RANDOM_NAMES:
+            if event in LOADING:
+                self.may_act_unseen |= bool(obstacle_to_loading(event, args))
+            elif event in _RANDOM_NAMES:
                 self._random_names.add(self._absolute(args[0]))
             elif event in _STARTING and not self._starting:
                 self._tell("process", "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import operator
 import signal
 import time
 import traceback
@@ -109,6 +110,7 @@ class JobRunner:
         self._session.items = [item for _, item in plan]
         deadline = None if job.seconds is None else self._clock() + job.seconds
         group = None
+        clocks = (system.steady_clock(), time.process_time) if job.is_first else ()
         for place, (index, item) in enumerate(plan, 1):
             if job.lockstep or job.locks.get(job.tests[index]) != group:
                 group = job.locks.get(job.tests[index])
@@ -123,7 +125,12 @@ class JobRunner:
                 self._arm_timer(job.timeout)
             self._reports.clear()
             self._warnings.clear()
+            before = [clock() for clock in clocks]
             protocol(item=item, nextitem=None if last else plan[place][1])
+            if clocks:
+                seconds, cpu_seconds = map(operator.sub, (clock() for clock in clocks), before)
+                may_reach_out = self._effects.reached_out or self._effects.may_act_unseen
+                channel.queue(messages.Usage(seconds, cpu_seconds, may_reach_out))
             self._report(item, began)
             if last:
                 channel.send(messages.Done(place < len(plan)))
@@ -146,7 +153,7 @@ class JobRunner:
                 failure = outcomes.failure_of(failed)
         reached_out, self._effects.reached_out = self._effects.reached_out, False
         formatted = failed if failure and failure.traceback else None
-        if self._job.send_output or formatted:
+        if self._job.is_first or formatted:
             shown = output_of(self._reports, self._warnings, formatted)
             if any(shown):
                 self._channel.queue(shown)

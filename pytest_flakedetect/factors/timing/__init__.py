@@ -71,7 +71,7 @@ class Timing(Factor):
             raise ValueError(f"give KIND:MILLISECONDS, where KIND is one of {kinds}; or {orders}")
 
     def needs(self, value: str) -> Needs:
-        return Needs(own_imports=False, seconds=0.2 if value.startswith(tuple(OVERRUNS)) else 0.0)
+        return Needs(own_imports=False, wait=0.2 if value.startswith(tuple(OVERRUNS)) else 0.0)
 
     def setting(self, value: str, sites: Sites) -> Setting:
         # Each process that runs tests imports this module, and few need the rest of the package.

@@ -13,7 +13,7 @@ from typing import Any
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job, Watched
 from pytest_flakedetect.factors import FACTORS
-from pytest_flakedetect.factors.base import Contact, Factor, Target
+from pytest_flakedetect.factors.base import Contact, Factor, Needs, Target
 from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.timing import TIMING
 from pytest_flakedetect.lab import leaks
@@ -31,7 +31,7 @@ from pytest_flakedetect.search.watching import (
 
 # Interpreters, each with other seeds, counting those of the rounds.
 STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
-BATCH = 50
+BATCH, SHORT_BATCH = 50, 6
 PAIRS_PER_LEAKER = 20
 # In nominal seconds.
 LEAST_ALLOWANCE, LEAST_PROVOKING, DEAR_VALUE = 4.0, 60.0, 3.0
@@ -246,11 +246,19 @@ class Planner:
             # What only a library touches, such as for a timestamp, seldom decides a test.
             remote = {t for t in group if is_dear and not (found[t] or Contact({})).direct}
             group.sort(key=remote.__contains__)
-            for batch in _batches(group) if is_dear or factor.needs(value).seconds else [group]:
+            size = self._batch_size(group, factor.needs(value), is_dear)
+            for batch in _batches(group, size):
                 probe = self.probe(kind, f"{name} {label} {batch[0]}", setup, batch)
                 probe = replace(probe, job=replace(probe.job, sweeping=kind is Kind.CONDITIONS))
                 rank = ranks[value] + (2 if batch[0] in remote else 0)
                 yield (rank, name, value, batch[0]), replace(probe, factor=name)
+
+    def _batch_size(self, tests: Sequence[str], needs: Needs, is_dear: bool) -> int:
+        """Many short jobs can wait side by side, but each repeats its fork and shared fixtures."""
+        lab = self._lab
+        if needs.wait and lab.costs.of(lab.job(self._alone, tests[:1])) < SHORT_BATCH * needs.wait:
+            return SHORT_BATCH
+        return BATCH if is_dear or needs.seconds or needs.wait else len(tests)
 
     def _repeats(self, test: str, seconds: float) -> int:
         """Only a quick body that keeps to its own process is run over and over."""
@@ -376,8 +384,8 @@ def _within(priced: Sequence[tuple[Probe, float]], allowance: float) -> list[Pro
     return chosen
 
 
-def _batches(tests: list[str]) -> Iterator[list[str]]:
-    return (tests[start : start + BATCH] for start in range(0, len(tests), BATCH))
+def _batches(tests: list[str], size: int = BATCH) -> Iterator[list[str]]:
+    return (tests[start : start + size] for start in range(0, len(tests), size))
 
 
 def _grouped(tests: Sequence[str], key: Callable[[str], object]) -> dict[object, list[str]]:

@@ -207,8 +207,7 @@ class Probes:
         for start in range(0, len(probes), 200):
             seeded = map(self._seeded, probes[start : start + 200])
             if self._lab.engine.has_lanes:  # the dearest first, so that all lanes end together
-                while batch := list(itertools.islice(seeded, 20 * slots)):
-                    yield sorted(batch, key=lambda probe: -price(probe.job))
+                yield sorted(seeded, key=lambda probe: -price(probe.job))
                 continue
             some = sorted(seeded, key=lambda p: p.job.needs_own_interpreter)
             self._lab.engine.start_early([p.job for p in some if p.job.needs_own_interpreter])

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pytest_flakedetect.engine.jobs import Job
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
-from pytest_flakedetect.search.watching import watch
+from pytest_flakedetect.search.watching import watch, watching
 from pytest_flakedetect.text import listing
 
 # Less work than this many start-ups gains too little to be worth the risk of a disturbed test.
@@ -15,15 +15,24 @@ STARTS_WORTH_A_LANE = 3
 RUNS_ALONE_FOR_A_ROUND = 5
 
 
-def open_lanes(lab: Lab, jobs: Sequence[Job], seconds: float) -> None:
-    """For jobs that take these seconds, and whose tests have all had a round. It watches them."""
+def open_lanes(lab: Lab, jobs: Sequence[Job], seconds: float) -> list[Job]:
+    """For jobs that take these seconds, and whose tests have all had a round.
+
+    Only watching shows a lasting connection, so that comes first if a test may have one.
+    Else this gives the job that watches, to run beside the others.
+    """
     if seconds < STARTS_WORTH_A_LANE * lab.costs.start or not lab.engine.may_open_lanes:
-        return
-    tests = {test for job in jobs for test in job.tests}
+        return []
+    wanted = {test for job in jobs for test in job.tests}
+    tests = [test for test in lab.suite.ids if test in wanted]
+    if lab.engine.keep_to_themselves(tests):
+        lab.engine.open_lanes(tests)
+        return watching(lab, tests) if lab.engine.has_lanes else []
     # No test's outcome counts while it is watched, so start-ups may crowd it.
     lab.engine.start_early([job for job in jobs if job.round is not None], beside_tests=False)
-    watch(lab.step("watching"), [test for test in lab.suite.ids if test in tests])
+    watch(lab.step("watching"), tests)
     lab.engine.open_lanes(lab.observed.watched)
+    return []
 
 
 def check_lanes(lab: Lab, suspects: Collection[str]) -> Iterator[str]:

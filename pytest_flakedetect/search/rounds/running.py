@@ -16,6 +16,7 @@ from pytest_flakedetect.search.rounds.crowds import (
     set_aside_most,
 )
 from pytest_flakedetect.search.rounds.lanes import open_lanes
+from pytest_flakedetect.search.watching import learn_from
 from pytest_flakedetect.text import listing
 
 
@@ -49,8 +50,7 @@ def run_rounds_quickly(lab: Lab, jobs: Sequence[Job]) -> None:
     kept = _without(lab, rest, observed.set_aside)
     alike = [job for job in kept if len(job.tests) <= len(first.tests)]
     seconds = sum(observed.records[test].seconds for test in {*first.tests} - observed.set_aside)
-    open_lanes(lab, alike, seconds * len(alike))
-    _run(lab, kept)
+    _run(lab, [*open_lanes(lab, alike, seconds * len(alike)), *kept])
     if sample_has_passed(lab):
         others, observed.set_aside = set(lab.suite.ids) - observed.set_aside, set()
         run_rounds(lab, _without(lab, rest, others))
@@ -69,8 +69,11 @@ def _announce(lab: Lab, jobs: Sequence[Job]) -> None:
 
 def _run(lab: Lab, jobs: Sequence[Job], deadline: float | None = None) -> None:
     def on_result(result: JobResult) -> None:
-        lab.observed.add(result)
-        lab.progress.round_ended(result)
+        if result.job.watch:
+            learn_from(lab, result)
+        else:
+            lab.observed.add(result)
+            lab.progress.round_ended(result)
 
     for _, wave in itertools.groupby(jobs, lambda job: (job.round or 0) // ROUNDS_PER_WAVE):
         lab.engine.run_all(list(wave), on_result, lab.progress.executed, deadline or lab.deadline)
