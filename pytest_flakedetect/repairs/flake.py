@@ -103,9 +103,18 @@ class Flake:
     def passes_after(self, spot: Spot, code: str) -> bool:
         """With this just before the statement. It shares its line, as conditions name lines."""
         editor, statement = spot.editor, spot.statement
-        if not isinstance(statement, ast.Assert | ast.Expr | ast.Assign):
-            return False
-        editor.replace(statement, f"{code}; {editor.text(statement)}")
+        match statement:
+            case (
+                ast.With([ast.withitem(head), *_])
+                | ast.AsyncWith([ast.withitem(head), *_])
+                | ast.If(head)
+                | ast.For(iter=head)
+            ):
+                editor.replace(head, f"({code}, {editor.text(head)})[1]")
+            case _ if hasattr(statement, "body"):
+                raise NoRepair
+            case _:
+                editor.replace(statement, f"{code}; {editor.text(statement)}")
         return self.passes_with({spot.file: editor.finished()})
 
     @cached_property

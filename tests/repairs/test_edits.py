@@ -153,6 +153,35 @@ def test_what_a_look_would_use_up_is_not_polled(case):
     assert (case("timing", test, WORKER).fault, case.patches) == ("test", [])
 
 
+def test_what_refreshes_a_value_is_done_before_each_look(case):
+    lines = ["time.sleep(0.1)", "job.refresh()", "assert job.done  # fails"]
+    case("timing", a_test(*lines, top="import time"), WORKER)
+    assert "        time.sleep(0.01)\n        job.refresh()\n    assert job.done" in case.text
+
+
+LOADER = """
+    class App:
+        def __init__(self):
+            self._load_in_background()
+        def _load_in_background(self):
+            Thread(target=self.load).start()  # where
+    """
+
+
+def test_a_thread_that_the_code_keeps_to_itself_is_joined(case):
+    lines = ["app = App()", "with raises(Bad):  # fails", "    app.check()"]
+    assert case("timing", a_test(*lines), LOADER).added() == [
+        *("import threading", "old_threads = set(threading.enumerate())"),
+        *("for thread in set(threading.enumerate()) - old_threads:", "thread.join(10)"),
+    ]
+
+
+def test_calls_from_several_threads_are_counted_by_the_mocks_list(case):
+    test = a_test(MANY, "assert spy.call_count == 4  # fails")
+    case("timing", test, value="middle:150#1/other~unittest/mock.py:9", trial_passes=False)
+    assert case.added() == ["assert len(spy.call_args_list) == 4"]
+
+
 def test_a_late_server_is_waited_for(case):
     lines = ["time.sleep(1)", "client = socket.create_connection(ADDRESS)  # fails"]
     case("timing", a_test(*lines, top="import socket\nimport time"), kind="ConnectionRefusedError")

@@ -10,6 +10,7 @@ from pytest_flakedetect.model import Cause
 from pytest_flakedetect.repairs.editor import Editor, NoRepair
 from pytest_flakedetect.repairs.edits import (
     any_order,
+    call_list,
     clock_bracket,
     clock_once,
     collect_first,
@@ -18,6 +19,7 @@ from pytest_flakedetect.repairs.edits import (
     fixed_zone,
     free_port,
     join,
+    join_new,
     named_encoding,
     poll,
     seed,
@@ -32,7 +34,14 @@ Repair = Callable[[Flake], Iterator[Editor]]
 
 # By whose fault it is and the cause. The one that a maintainer would like best comes first.
 _REPAIRS: dict[tuple[str | None, str | None], tuple[Repair, ...]] = {
-    (TEST, "timing"): (any_order.repair, join.repair, server_ready.repair, poll.repair),
+    (TEST, "timing"): (
+        any_order.repair,
+        call_list.repair,
+        join.repair,
+        server_ready.repair,
+        poll.repair,
+        join_new.repair,
+    ),
     (TEST, "hash-seed"): (any_order.repair, sorted_listing.repair),
     (TEST, "file-order"): (any_order.repair, sorted_listing.repair),
     (TEST, "row-order"): (any_order.repair, sorted_listing.repair),

@@ -39,6 +39,8 @@ _CONDITIONS = {
 }
 # These take what they look at, so that a second look would differ.
 _CONSUMES = re.compile(r"pop\w*|next|read|readlines?|readouterr|recv\w*|get_nowait|send|put|post")
+# These bring in what has happened meanwhile, so each look needs them again.
+_REFRESHES = re.compile(r"_?(refresh|reload|process|pump|poll|run_pending|run_once|spin)\w*")
 _OPPOSITES = {ast.Eq: ast.NotEq, ast.Is: ast.IsNot, ast.In: ast.NotIn, ast.GtE: ast.Lt}
 _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
 
@@ -111,6 +113,18 @@ def _if_it_holds(condition: ast.expr, room: int, editor: Editor) -> list[str]:
     return ["\tif (", *lines, "\t):"]
 
 
+def _refreshing(spot: Spot, start: ast.stmt) -> list[ast.stmt]:
+    """The statements between `start` and the failure, if all of them only refresh."""
+    between = spot.earlier[spot.earlier.index(start) + 1 :] if start in spot.earlier else []
+    refreshing = [
+        each
+        for each in between
+        if isinstance(each, ast.Expr) and each.lineno == each.end_lineno
+        if any(_REFRESHES.fullmatch(last_name(call)) for call in calls(each)[:1])
+    ]
+    return between if refreshing == between else []
+
+
 def repair(flake: Flake) -> Iterator[Editor]:
     spot = flake.failing()
     editor, sleeps = spot.editor, sleeps_before(spot)
@@ -141,5 +155,9 @@ def repair(flake: Flake) -> Iterator[Editor]:
         asking = _if_it_holds(condition, room - len("    if :"), editor)
         loop = [f"while {ast.unparse(in_time)}:", *asking, "\t\tbreak"]
     lines = [f"{deadline} = {now}() + {DEADLINE_SECONDS}", *loop, f"\t{pause}(0.01)"]
+    refreshing = _refreshing(spot, start)
+    lines += [f"\t{editor.text(each)}" for each in refreshing]
+    for statement in reversed(refreshing):
+        editor.replace_statement(statement, [])
     (editor.replace_statement if call else editor.insert_before)(start, lines)
     yield editor

@@ -27,6 +27,19 @@ def _passes_after_waiting(flake: Flake, spot: Spot) -> bool:
     return flake.passes_after(spot, f"{module}.sleep({_MORE_SECONDS})")
 
 
+def _builds_with_a_thread(statement: ast.stmt, flake: Flake) -> bool:
+    """Whether it makes an object whose methods say that they work in the background."""
+    is_a_class = any(last_name(call)[:1].isupper() for call in calls(statement))
+    builders = [each for _, each in flake.covered_code() if each.name == "__init__"]
+    return is_a_class and any(_BEGINS.search(last_name(call)) for call in calls(builders))
+
+
+def counts_a_mocks_calls(flake: Flake) -> bool:
+    """A mock adds to its `call_count` with no lock, so calls from two threads may count as one."""
+    is_in_mock = "unittest/mock.py" in flake.value and flake.in_tests(flake.failure.location)
+    return is_in_mock and "call_count" in names(flake.failing().statement)
+
+
 def _looks_too_early(flake: Flake) -> Fault | None:
     if sleep := last_sleep(flake):
         place = sleep.place(sleep.statement)
@@ -43,8 +56,11 @@ def _looks_too_early(flake: Flake) -> Fault | None:
             place = f"{function.name} ({file}:{function.lineno})"
             return Fault(CODE, f"{place} returns before the work is done")
     begins = any(_BEGINS.search(function.name) for _, function in called)
+    begins |= _builds_with_a_thread(last, flake)
     if begins or names(spot.earlier) & {*STARTS, "result"}:
         return Fault(TEST, "it does not wait for the work that it starts: with a pause it passes")
+    if names(spot.statement) & {"active_count", "is_alive"}:
+        return Fault(TEST, "it expects a thread to have ended, and does not wait for that")
     return Fault(None, "a pause helps, but the code may be meant to finish before it returns")
 
 
@@ -71,6 +87,8 @@ def fault(flake: Flake) -> Fault:
         if found := _looks_too_early(flake):
             return found
     test, where = flake.test().function, flake.finding.where
+    if counts_a_mocks_calls(flake):
+        return Fault(TEST, "it reads a mock's call_count, which loses calls that overlap")
     if is_reordered(flake):
         involved = [test, *(each for _, each in named_by(test, flake.covered_code()))]
         if words := next(filter(None, map(promised_order, involved)), None):

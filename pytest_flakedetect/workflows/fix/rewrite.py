@@ -70,9 +70,7 @@ class Rewriter:
         if not finding.failed_attempts:
             return None
 
-        def coverage() -> Mapping[str, set[int]]:
-            return gate.bugs.surveys(tree, {test: baseline.control})[test].covered
-
+        coverage = partial(gate.bugs.covered, tree, test, baseline.control)
         control = baseline.control.conditions if baseline.control else NO_CONDITIONS
         passes_with = partial(self._passes_with, tree, baseline.example)
         root = tree / gate.workspace.prefix

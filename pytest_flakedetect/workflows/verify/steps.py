@@ -159,9 +159,10 @@ def _baseline(test: str, traces: Sequence[Trace], lab: Lab) -> Baseline:
             job = replace(jobs[0], conditions=moved, anew=factor.needs(other).own_imports)
             baseline.neighbours.append(job)
     baseline.by_chance = finding.cause in _BY_CHANCE or finding.verdict is Verdict.PASSED
+    is_provoked = finding.cause in lab.plan.provoked  # so it is proved that seeds do not decide
     jobs += [
         replace(jobs[0], conditions=jobs[0].conditions | lab.plan.conditions(number))
-        for number in range(SEEDS_TO_TRY)
+        for number in range(1 if is_provoked else SEEDS_TO_TRY)
     ]
     tallies = dict.fromkeys(jobs, Tally())
     trials = [job for job in tallies for _ in range(BASE_TRIALS)]

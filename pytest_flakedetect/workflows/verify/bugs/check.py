@@ -121,6 +121,11 @@ class BugCheck:
         with mock.patch.dict(os.environ, variables), self._workspace.lab(tree, tests) as lab:
             yield _Planter(lab, tree / self._workspace.prefix, orders)
 
+    def covered(self, tree: Path, test: str, control: Setup | None) -> dict[str, set[int]]:
+        """The lines that a pass runs, by file."""
+        with self._planter(tree, [test]) as planter:
+            return planter.trace(test, _passing_setups(planter.lab, control)).covered
+
     def surveys(self, tree: Path, controls: Mapping[str, Setup | None]) -> dict[str, Survey]:
         """`controls` has the tests, each with a setup in which it is known to pass."""
         if new := [test for test in controls if (tree, test) not in self._surveys]:
@@ -144,17 +149,21 @@ class BugCheck:
         return lost
 
 
+def _passing_setups(lab: Lab, control: Setup | None) -> list[Setup]:
+    usual = lab.plan.conditions(0)
+    if control is None:
+        return [Setup((), usual)]
+    plain = usual | factors.unprovoked(control.conditions)
+    return [Setup(control.tests, plain), Setup(control.tests, usual | control.conditions)]
+
+
 def _survey(planter: _Planter, name: str, control: Setup | None) -> Survey:
     """A name without parameters stands for its first case."""
     lab = planter.lab
     cases = (test for test in lab.suite.ids if name in (test, function_of(test)))
     if not (test := next(cases, None)):
         return Survey()
-    usual = lab.plan.conditions(0)
-    setups = [Setup((), usual)]
-    if control:
-        plain = usual | factors.unprovoked(control.conditions)
-        setups = [Setup(control.tests, plain), Setup(control.tests, usual | control.conditions)]
+    setups = _passing_setups(lab, control)
     survey = planter.trace(test, setups)
     crashes = []  # any test that runs the line catches these, so they say less
     for mutant in planter.candidates(test, survey):
