@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import posixpath
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,6 +93,17 @@ class Flake:
         if not self.in_tests(self.failure.location):
             raise NoRepair
         return self.at(self.failure.location)
+
+    def failing_in_tests(self) -> Spot:
+        """Where the code has raised, the test's own statement out of which that came."""
+        if self.in_tests(self.failure.location):
+            return self.failing()
+        test = self.test()
+        frame = rf"""{re.escape(posixpath.basename(test.file))}(?::|", line )(\d+)"""
+        for line in map(int, re.findall(frame, self.failure.traceback)):
+            if test.function.lineno < line <= (test.function.end_lineno or 0):
+                return self.at(f"{test.file}:{line}")
+        return test
 
     def test(self, test: str = "") -> Spot:
         """The last statement of the flaky test, or of another."""

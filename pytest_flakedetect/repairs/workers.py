@@ -28,7 +28,7 @@ def sleeps_before(spot: Spot) -> list[ast.stmt]:
 def last_sleep(flake: Flake) -> Spot | None:
     """The last one before the failure: in its function, or else in a fixture or a helper."""
     with contextlib.suppress(NoRepair):
-        spot = flake.failing() if flake.in_tests(flake.failure.location) else flake.test()
+        spot = flake.failing_in_tests()
         if sleeps := sleeps_before(spot):
             return spot._replace(statement=sleeps[-1])
     test = flake.test().function

@@ -30,7 +30,7 @@ class Case:
             text = re.sub(r"  # (fails|where)", "", text).replace("\n", newline)
             (self.root / name).write_bytes(text.encode())
         kind, message = more.pop("kind", "AssertionError"), more.pop("message", "")
-        failure = Failure("call", kind, marks["fails"], message)
+        failure = Failure("call", kind, marks["fails"], message, more.pop("traceback", ""))
         name = "TestIt::test_it" if "class TestIt" in test else "test_it"
         finding = Finding(
             f"test_a.py::{name}",
@@ -208,6 +208,18 @@ def test_a_race_that_is_not_surely_the_tests_gets_no_patch(case, lines, code, he
     test = a_test(*lines, "assert meter.hits == 4  # fails")
     case("timing", test, code, trial_passes=helps, notes=notes)
     assert (case.fault, case.patches) == (side, [])
+
+
+@pytest.mark.parametrize(("line", "side"), [(2, None), (4, "test")])
+def test_a_crash_is_the_tests_fault_only_if_it_called_too_early(case, line, side):
+    test = a_test(
+        "with Session() as session:",
+        "    time.sleep(0.3)",
+        "    session.send()",
+        "assert session.closed",
+    )
+    code = "def ping(self):\n    self.link.send()  # fails"
+    assert case("timing", test, code, traceback=f"test_a.py:{line}: in test_it").fault == side
 
 
 def test_a_sleep_that_runs_over_is_not_taken_away(case):

@@ -73,7 +73,7 @@ def _waits(spot: Spot, functions: list[Function]) -> tuple[list[str], list[tuple
 
 
 def repair(flake: Flake) -> Iterator[Editor]:
-    spot = flake.failing() if flake.in_tests(flake.failure.location) else flake.test()
+    spot = flake.failing_in_tests()
     functions = [each for _, each in (*flake.covered_code(), *flake.covered_tests())]
     goes_on = any(isinstance(node, ast.While) for node in walk(functions))
     if goes_on or names(calls(spot.function)) & {"cancel", "stop", "terminate", "set"}:

@@ -36,7 +36,7 @@ def _builds_with_a_thread(statement: ast.stmt, flake: Flake) -> bool:
 
 def counts_a_mocks_calls(flake: Flake) -> bool:
     """A mock adds to its `call_count` with no lock, so calls from two threads may count as one."""
-    is_in_mock = "unittest/mock.py" in flake.value and flake.in_tests(flake.failure.location)
+    is_in_mock = "/mock.py:" in flake.value and flake.in_tests(flake.failure.location)
     return is_in_mock and "call_count" in names(flake.failing().statement)
 
 
