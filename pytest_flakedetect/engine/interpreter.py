@@ -149,33 +149,32 @@ class Interpreter:
     def clone(self, host: LocalHost) -> Interpreter:
         """A second interpreter at the same stage, for the price of a fork."""
 
-        def fork(stem: str) -> int:
-            self._send(messages.Clone(stem))
-            event = self._wait_for(messages.Opened, START_SECONDS, self._state.signals.hurry)
-            if not isinstance(event, messages.Opened):
-                problem = f"its interpreter was lost\n{self._link.take_log()}".strip()
-                self.close()
-                raise StartError(problem)
-            return event.pid
-
-        link, twin = host.clone(fork), copy.copy(self)
+        link, twin = host.clone(lambda stem: self._open(messages.Clone(stem))), copy.copy(self)
         twin._link, twin._events, twin._partial = link, deque(), b""
         return twin
+
+    def _open(self, order: messages.Open | messages.Clone) -> int:
+        """Gives the id of the process that answers."""
+        self._send(order)
+        event = self._wait_for(messages.Opened, START_SECONDS, self._state.signals.hurry)
+        if not isinstance(event, messages.Opened):
+            problem = f"its interpreter was lost\n{self._link.take_log()}".strip()
+            self.close()
+            raise StartError(problem)
+        return event.pid
 
     def run(self, process: ProcessRun, args: list[str]) -> None:
         job, fork, ready = process.result.job, bool(self.stage), self.wait_until_ready()
         guard = self._state.obstacles.guard_for(job) if fork else None
         if fork:
             self._guard_log = GuardLog(self._state.obstacles, job, self.in_copy)
-        self._send(
-            messages.Open(fork, args if self.takes_files else None, dict(job.conditions), guard)
-        )
-        event = self._wait_for(messages.Opened, START_SECONDS, self._state.signals.hurry)
-        if not isinstance(event, messages.Opened):
-            process.error = f"its interpreter was lost\n{self._link.take_log()}".strip()
-            self.close()
+        files = args if self.takes_files else None
+        try:
+            pid = self._open(messages.Open(fork, files, dict(job.conditions), guard))
+        except StartError as error:
+            process.error = str(error)
             return
-        self._link.adopt(event.pid if fork else 0)
+        self._link.adopt(pid if fork else 0)
         if ready.stage != Stage.COLLECTED:
             self._learn(ready := self._next_ready(process.deadline), job)
         self._link.take_log()

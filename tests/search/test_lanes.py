@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import socket
 
 import pytest
 from fake_engine import FakeEngine, detect
@@ -89,6 +90,20 @@ def test_each_lane_has_an_interpreter_and_captures_output_of_its_own(project):
 @pytest.mark.parametrize("option", ["-n0", "--flake-disposable=localhost:5"])
 def test_there_are_no_lanes_if_the_user_says_so_or_names_something_shared(project, option):
     assert len(places(project, option)[1]) == 1
+
+
+def test_a_test_that_connects_to_a_lasting_server_allows_no_lanes(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"socket.create_connection({server.getsockname()}).close()"
+        project.write("test_a.py", f"import socket\ndef test_a(): {connect}")
+        assert len(places(project)[1]) == 1
+
+
+@pytest.mark.parametrize(("event", "is_first"), [("harmless", False), ("ctypes.dlopen", True)])
+def test_watching_comes_before_the_lanes_only_if_code_may_connect_unseen(project, event, is_first):
+    project.write("test_a.py", f"import sys\ndef test_a(): sys.audit({event!r}, 'libpq.so')")
+    result, seen = places(project)
+    assert (len(seen) > 1, "watching what the tests touch" in result.out) == (True, is_first)
 
 
 def test_tests_that_use_one_file_take_turns(project):

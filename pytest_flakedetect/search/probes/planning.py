@@ -1,14 +1,11 @@
-"""List the probes that suit a suite, and choose the likeliest share of them."""
+"""List the probes that suit a suite."""
 
 from __future__ import annotations
 
-import enum
-import math
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Job, Watched
@@ -21,7 +18,8 @@ from pytest_flakedetect.lab.costs import FORK, START, TEST
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.model import Disk, Setup
 from pytest_flakedetect.search.probes.leads import twice
-from pytest_flakedetect.search.probes.races import Hold, Races
+from pytest_flakedetect.search.probes.probe import Kind, Probe
+from pytest_flakedetect.search.probes.races import Hold
 from pytest_flakedetect.search.watching import (
     contact_of,
     is_read_at_import,
@@ -33,41 +31,20 @@ from pytest_flakedetect.search.watching import (
 STARTS_FOR_BROKEN, STARTS_FOR_CLEAN = 20, 10
 BATCH, SHORT_BATCH = 50, 6
 PAIRS_PER_LEAKER = 20
+MOST_FOLLOWERS = 400
 # In nominal seconds.
-LEAST_ALLOWANCE, LEAST_PROVOKING, DEAR_VALUE = 4.0, 60.0, 3.0
-SHARE = 1 / 8  # of the rounds' cost: for provoking, and for other probes if all would cost more
+DEAR_VALUE = 3.0
 SWEEPS_IN_ALL, LONGEST_SWEEP, SWEEP_STEP = 2.0, 0.3, 0.25e-6
 
 # By test and factor, the values to try first.
 Suspected = Mapping[tuple[str, str], Sequence[str]]
 
 
-class Kind(enum.Enum):
-    """Histories store the values, in notes."""
+class Line(NamedTuple):
+    """Probes of one sort, the likeliest first. Lines get work in proportion to their weights."""
 
-    ALONE = "alone"  # and then a second time
-    TWICE = "twice"
-    OWN_FILE = "own-file"
-    CLEAN_DISK = "clean-disk"  # in a copy without the files that the rounds made
-    AFTER = "after"
-    PAIRS = "pairs"  # many in one process: a failure only suggests an AFTER
-    CONDITIONS = "conditions"
-    PROVOKED = "provoked"
-
-
-@dataclass(frozen=True)
-class Probe:
-    kind: Kind
-    name: str  # with the kind, the same in every run on the same code
-    setup: Setup
-    tests: tuple[str, ...]
-    job: Job
-    pairs: tuple[tuple[str, str], ...] = ()  # leaker and victim
-    factor: str = ""
-
-    @property
-    def key(self) -> str:
-        return f"{zlib.crc32(f'{self.kind.value} {self.name}'.encode(errors='replace')):08x}"
+    probes: Sequence[Probe]
+    weight: int
 
 
 class Planner:
@@ -84,74 +61,27 @@ class Planner:
         self._clean = [t for t in tests if observed.has_passed(t) and not observed.failures_of(t)]
         self._broken = [test for test in tests if not observed.has_passed(test)]
 
-    def choose(
-        self, races: Races, done_before: Collection[str], everything: bool
-    ) -> tuple[list[Probe], int]:
-        """This run's probes in order, and how many there are in all."""
-        probes, possible = self._blind(done_before, everything)
-        holds = [(self._hold(each), each.seconds) for each in races.holds]
-        holds = [pair for pair in holds if self._is_due(pair[0], done_before)]
-        holds.sort(key=lambda pair: pair[0].key in done_before)
-        chosen = _within(holds, math.inf if everything else races.allowance)
-        # Under a budget of the user's, the many unlikely holds must not crowd out the rest.
-        first = len(_within(holds, races.allowance))
-        return [*chosen[:first], *probes, *chosen[first:]], possible + len(holds)
-
-    def _hold(self, hold: Hold) -> Probe:
+    def hold(self, hold: Hold) -> Probe:
         setup, name = self._alone.under(TIMING, hold.value), f"{TIMING} {hold.value} {hold.test}"
         return replace(self.probe(Kind.PROVOKED, name, setup, [hold.test]), factor=TIMING)
 
-    def _blind(self, done_before: Collection[str], everything: bool) -> tuple[list[Probe], int]:
-        """The probes that the watched round is enough to plan."""
-        costs, vary = self._lab.costs, self._plan.vary
-        lines = [([*self._never_passed()], 48), ([*self._alone_and_twice()], 16)]
+    def lines(self, everything: bool) -> tuple[list[Probe], list[Line]]:
+        """The probes that provoke a factor, the likeliest first, and the lines of the others."""
+        vary = self._plan.vary
+        lines = [Line([*self._never_passed()], 48), Line([*self._alone_and_twice()], 16)]
         if "order" in vary:
-            lines += [([*self._likely_pairs()], 32), ([*self._own_files(self._clean)], 4)]
-            lines.append(([*self._all_pairs()], 1))
-        if "hash" in vary and costs.start == START:
+            lines += [Line([*self._likely_pairs()], 32), Line([*self._own_files(self._clean)], 4)]
+            lines.append(Line([*self._all_pairs()], 1))
+        if "hash" in vary and self._lab.costs.start == START:
             with_sets = [t for t in self._clean if contact_of(self._lab, t, HASH_SEED)]
             starts = STARTS_FOR_BROKEN if everything else STARTS_FOR_CLEAN
             tests = self._clean if everything else with_sets
-            lines.append(([*self._other_starts(tests, starts)], 2))
+            lines.append(Line([*self._other_starts(tests, starts)], 2))
         names = (*self._plan.varied, *self._plan.provoked)
         aimed = sorted(each for name in names for each in self._values(FACTORS[name], everything))
-        provoking = [probe for _, probe in aimed if probe.kind is Kind.PROVOKED]
         if self._lab.engine.forking:
-            lines.append(([p for _, p in aimed if p.kind is not Kind.PROVOKED], 4))
-        rounds = costs.of_rounds(each.job for each in self._observed.rounds)
-        provoked = self._ranked([(provoking, 1)], done_before)
-        others = self._ranked(lines, done_before)
-        if everything:
-            return provoked + others, len(provoked + others)
-        chosen = self._share(provoked, max(LEAST_PROVOKING, rounds * SHARE))
-        allowance = max(LEAST_ALLOWANCE, rounds * SHARE)
-        if sum(costs.of(probe.job) for probe in others) <= max(rounds, allowance):
-            return chosen + others, len(provoked + others)
-        others = self._ranked([*lines, (self._quick_twice(), 16)], done_before)
-        return chosen + self._share(others, allowance), len(provoked + others)
-
-    def _share(self, probes: Sequence[Probe], allowance: float) -> list[Probe]:
-        return _within([(probe, self._lab.costs.of(probe.job)) for probe in probes], allowance)
-
-    def _ranked(
-        self, lines: Sequence[tuple[Sequence[Probe], int]], done_before: Collection[str]
-    ) -> list[Probe]:
-        """Each line of probes gets work in proportion to its weight."""
-        ranked: list[tuple[bool, float, int, Probe]] = []
-        for line, weight in lines:
-            work = 0.0
-            for probe in (each for each in line if self._is_due(each, done_before)):
-                is_old = probe.key in done_before
-                work += 0 if is_old else self._lab.costs.of(probe.job)
-                ranked.append((is_old, work / weight, len(ranked), probe))
-        return [probe for *_, probe in sorted(ranked)]
-
-    def _is_due(self, probe: Probe, done_before: Collection[str]) -> bool:
-        """It is this shard's. `auto` does not repeat what has found nothing on this code."""
-        if self._plan.auto and probe.key in done_before:
-            return False
-        number, count = self._plan.shard or (1, 1)
-        return int(probe.key, 16) % count == number - 1 or probe.tests[0] in self._broken
+            lines.append(Line([p for _, p in aimed if p.kind is not Kind.PROVOKED], 4))
+        return [probe for _, probe in aimed if probe.kind is Kind.PROVOKED], lines
 
     def probe(self, kind: Kind, name: str, setup: Setup, tests: Sequence[str]) -> Probe:
         job = replace(self._lab.job(setup, tests), carry_on=True, speculative=True)
@@ -178,8 +108,7 @@ class Planner:
             if (chain, test) not in tried and test not in chain
         ]
         pairs.sort(key=lambda pair: (len(pair[0]) == 1, cases[pair[1]].file not in near))
-        most = int(LEAST_ALLOWANCE / FORK)
-        return self._share([self.after(*pair) for pair in pairs[:most]], LEAST_ALLOWANCE)
+        return [self.after(*pair) for pair in pairs[:MOST_FOLLOWERS]]
 
     def _never_passed(self) -> Iterator[Probe]:
         yield from self._own_files(self._broken)
@@ -294,14 +223,13 @@ class Planner:
         job = twice(self._suite, tests, self._alone.conditions)
         return Probe(Kind.TWICE, name, self._alone, tuple(tests), job)
 
-    def _quick_twice(self) -> list[Probe]:
+    def quick_twice(self) -> Line:
         """Watching misses some state, and where a process costs more than its test, many share."""
         price, watched = self._lab.costs.of_test, self._observed.watched
         quick = [t for t in self._clean if price(t) < FORK]
         quick = [t for t in quick if not watched.get(t, Watched()).reached_out]
-        return [
-            self._twice(f"quick {each[0]}", each) for each in _batches(sorted(quick, key=price))
-        ]
+        batches = _batches(sorted(quick, key=price))
+        return Line([self._twice(f"quick {each[0]}", each) for each in batches], 16)
 
     def _by_suspicion(self) -> list[str]:
         """Leakers first, then tests that name leaked state. The rest differ with the seed."""
@@ -373,15 +301,6 @@ class Planner:
         )
         victims = tuple(victim for _, victim in pairs)
         return Probe(Kind.PAIRS, " ".join(pairs[0]), self._alone, victims, job, tuple(pairs))
-
-
-def _within(priced: Sequence[tuple[Probe, float]], allowance: float) -> list[Probe]:
-    chosen = []
-    for probe, price in priced:
-        if price <= allowance:
-            chosen.append(probe)
-            allowance -= price
-    return chosen
 
 
 def _batches(tests: list[str], size: int = BATCH) -> Iterator[list[str]]:

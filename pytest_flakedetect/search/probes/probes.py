@@ -28,8 +28,10 @@ from pytest_flakedetect.model import (
     Trace,
     Verdict,
 )
+from pytest_flakedetect.search.probes.choosing import Chooser, affordable
 from pytest_flakedetect.search.probes.leads import Leads
-from pytest_flakedetect.search.probes.planning import Kind, Planner, Probe, Suspected
+from pytest_flakedetect.search.probes.planning import Planner, Suspected
+from pytest_flakedetect.search.probes.probe import Kind, Probe
 from pytest_flakedetect.search.probes.provoked import (
     MOST_VALUES,
     ProvokedCauses,
@@ -66,7 +68,8 @@ class Probes:
         self._planner: Planner | None = None
         self._usual = usual_conditions(lab)
         self._seeds_used = 0
-        self._put_off: list[Probe] = []  # until a delay that has failed their test is followed up
+        # By key. They wait until a delay that has failed their test is followed up.
+        self._put_off: dict[str, Probe] = {}
         self._withheld: set[str] = set()  # the keys of probes
 
     def run(
@@ -105,7 +108,7 @@ class Probes:
         self.proved |= self.prove(lab, steady)
         with contextlib.suppress(OutOfBudget):
             for _ in range(MOST_REFUTED_DELAYS):
-                left = [p for p in self._put_off if any(t not in self.proved for t in p.tests)]
+                left = [p for p in self._put_off.values() if {*p.tests} - self.proved.keys()]
                 if not left:
                     break
                 self._resume(left)
@@ -114,7 +117,6 @@ class Probes:
     def _resume(self, probes: Sequence[Probe]) -> None:
         """Go on with the delays of tests whose first failing one has led to no proof."""
         tests = {test: None for probe in probes for test in probe.tests if test not in self.proved}
-        self._put_off = []
         for test in tests:
             runs = self.provoked_runs.get(test, [])
             self.provoked_runs[test] = [run for run in runs if not run.execution.failure]
@@ -128,9 +130,10 @@ class Probes:
             if self._is_open(probe):
                 wanted.append(probe)
             elif probe.factor == TIMING:
-                self._put_off.append(probe)
+                self._put_off[probe.key] = probe
         results = self._lab.run_all([probe.job for probe in wanted]) if wanted else []
         for probe, result in zip(wanted, results, strict=True):
+            self._put_off.pop(probe.key, None)
             self._examine(probe, result)
 
     def prove(self, lab: Lab, tests: Sequence[str]) -> dict[str, Difference]:
@@ -160,7 +163,7 @@ class Probes:
 
     def _run_planned(self, planner: Planner, races: Races, everything: bool) -> None:
         lab = self._lab
-        probes, possible = planner.choose(races, lab.memory.probes_done(), everything)
+        probes, possible = Chooser(lab, planner).choose(races, everything)
         self.counts.possible += possible
         self.counts.planned += len(probes)
         if self._in_lanes:
@@ -189,7 +192,7 @@ class Probes:
         leads = Leads(lab)
         with contextlib.suppress(OutOfBudget):
             probes = self._planner.behind(polluters, self.done) if self._planner else []
-            for batch in self._batches(probes):
+            for batch in self._batches(affordable(lab, probes)):
                 wanted = [probe for probe in batch if leads.is_clean(probe.tests[0])]
                 results = lab.run_all([probe.job for probe in wanted]) if wanted else []
                 for probe, result in zip(wanted, results, strict=True):
@@ -291,4 +294,5 @@ class Probes:
         found = {*leads.notes, *leads.not_idempotent, *leads.unchecked}
         runs = self.provoked_runs.items()
         found |= {test for test, seen in runs if any(each.execution.failure for each in seen)}
-        return [probe.key for probe in self.done if found.isdisjoint(probe.tests)]
+        ran = (probe for probe in self.done if probe.key not in self._put_off)
+        return [probe.key for probe in ran if found.isdisjoint(probe.tests)]
