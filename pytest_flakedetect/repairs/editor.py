@@ -14,6 +14,7 @@ from pytest_flakedetect.repairs.imports import add_import, bindings, without_new
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 LINE_WIDTH = 88
+_FIXTURE_TYPES = {"monkeypatch": ("pytest", ".MonkeyPatch"), "tmp_path": ("pathlib", ".Path")}
 
 
 def _wrapped(line: str, width: int) -> list[str]:
@@ -161,6 +162,8 @@ class Editor:
         given = node.args.args[: len(node.args.args) - len(node.args.defaults)]
         if any(each.arg == fixture for each in given):
             return
+        if node.returns and fixture in _FIXTURE_TYPES:
+            fixture += f": {self.name(*_FIXTURE_TYPES[fixture])}"
         if not given:
             at = self.source.text.index("(", self.source.span(node)[0]) + 1
             text = f"{fixture}, " if ast.unparse(node.args) else fixture

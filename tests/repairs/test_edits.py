@@ -222,6 +222,34 @@ def test_a_crash_is_the_tests_fault_only_if_it_called_too_early(case, line, side
     assert case("timing", test, code, traceback=f"test_a.py:{line}: in test_it").fault == side
 
 
+@pytest.mark.parametrize(("shared", "side"), [("self.hits", "code"), ("", None)])
+def test_a_time_that_the_test_has_set_is_no_race_in_the_code(case, shared, side):
+    race = Race("app.py:1", "a thread", "app.py:2", "a thread", shared)
+    test = a_test(MANY, "assert meter.ask(timeout=0.05)  # fails")
+    assert case("timing", test, COUNTER, trial_passes=False, notes=(race,)).fault == side
+
+
+@pytest.mark.parametrize(("request_", "side"), [("flush", "code"), ("start", "test")])
+def test_the_last_request_to_the_code_says_whether_it_should_have_ended(case, request_, side):
+    code = f"def {request_}(self):\n    pass  # where\ndef count(self):\n    pass"
+    test = a_test(f"box.{request_}()", "print()", "n = box.count()", "assert n  # fails")
+    assert case("timing", test, code).fault == side
+
+
+@pytest.mark.parametrize(
+    ("check", "added"),
+    [
+        ("left() == 5", ["now = time.time()", 'monkeypatch.setattr("time.time", lambda: now)']),
+        ("left() and time.time() - app.last < time.time()", None),
+    ],
+)
+def test_time_is_stopped_unless_the_test_measures_it(case, check, added):
+    test = a_test("app.last = time.time()", f"assert {check}  # fails", top="import time")
+    code = "def left():\n    return 5 + last - time.time()  # where"
+    case("timing", test, code, "reading:20@app.py:2", trial_passes=False)
+    assert (case.added()[1:] if case.patches else None) == added
+
+
 def test_a_sleep_that_runs_over_is_not_taken_away(case):
     test = a_test("time.sleep(0.05)  # where", "assert not log  # fails")
     assert (case("timing", test, trial_passes=False).fault, case.patches) == ("test", [])
@@ -378,6 +406,16 @@ def test_a_zone_is_pinned_and_put_back(case, make, project):
     project.write("app.py", code)
     project.write("test_a.py", f"{case.text}\ndef test_later():\n    assert time.timezone\n")
     assert "2 passed" in project.pytest("-o", "pythonpath=.", env={"TZ": "EST5"}).out
+
+
+def test_code_that_turns_utc_into_local_time_promises_no_utc(case):
+    code = "def utc_to_local(moment):\n    return moment.astimezone()  # where"
+    assert case("time-zone", a_test("assert utc_to_local(x)  # fails"), code).fault == "test"
+
+
+def test_a_typed_test_gets_a_typed_fixture(case):
+    case("environment", a_test("assert f()  # fails", head="def test_it() -> None:"), value="CI=1")
+    assert "def test_it(monkeypatch: pytest.MonkeyPatch) -> None:" in case.added()
 
 
 def test_code_that_promises_utc_keeps_its_test(case):

@@ -25,6 +25,7 @@ from pytest_flakedetect.repairs.edits import (
     seed,
     server_ready,
     sorted_listing,
+    stopped_time,
     temporary_path,
 )
 from pytest_flakedetect.repairs.faults import CODE, TEST, Fault
@@ -35,6 +36,7 @@ Repair = Callable[[Flake], Iterator[Editor]]
 # By whose fault it is and the cause. The one that a maintainer would like best comes first.
 _REPAIRS: dict[tuple[str | None, str | None], tuple[Repair, ...]] = {
     (TEST, "timing"): (
+        stopped_time.repair,
         any_order.repair,
         call_list.repair,
         join.repair,
@@ -45,7 +47,12 @@ _REPAIRS: dict[tuple[str | None, str | None], tuple[Repair, ...]] = {
     (TEST, "hash-seed"): (any_order.repair, sorted_listing.repair),
     (TEST, "file-order"): (any_order.repair, sorted_listing.repair),
     (TEST, "row-order"): (any_order.repair, sorted_listing.repair),
-    (TEST, "clock"): (clock_once.repair, fixed_clock.repair, clock_bracket.repair),
+    (TEST, "clock"): (
+        clock_once.repair,
+        fixed_clock.repair,
+        clock_bracket.repair,
+        stopped_time.repair,
+    ),
     (TEST, "time-zone"): (fixed_zone.repair,),
     (TEST, "random-seed"): (seed.repair,),
     (TEST, Cause.LEFTOVER_FILES): (temporary_path.repair,),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from pytest_flakedetect.repairs.bandaids.syntax import calls, last_name
 from pytest_flakedetect.repairs.editor import LINE_WIDTH, Editor, NoRepair
+from pytest_flakedetect.repairs.faults.moments import is_between_readings
 from pytest_flakedetect.repairs.flake import Flake, Spot
 from pytest_flakedetect.repairs.imports import bindings
 from pytest_flakedetect.repairs.statements import (
@@ -126,6 +127,8 @@ def _refreshing(spot: Spot, start: ast.stmt) -> list[ast.stmt]:
 
 
 def repair(flake: Flake) -> Iterator[Editor]:
+    if is_between_readings(flake):  # no later look undoes that
+        return
     spot = flake.failing()
     editor, sleeps = spot.editor, sleeps_before(spot)
     start = sleeps[-1] if sleeps else spot.statement

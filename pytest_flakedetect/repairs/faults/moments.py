@@ -15,7 +15,7 @@ from pytest_flakedetect.repairs.statements import assigned, clock_readings, word
 
 
 def is_between_readings(flake: Flake) -> bool:
-    return ",after=" in flake.value
+    return ",after=" in flake.value or flake.value.startswith("reading:")
 
 
 def _test_reads_clock(flake: Flake) -> bool:
@@ -23,7 +23,7 @@ def _test_reads_clock(flake: Flake) -> bool:
     return bool(clock_readings([*constants, *(each for _, each in flake.covered_tests())]))
 
 
-def _between_readings(flake: Flake) -> Fault:
+def between_readings(flake: Flake) -> Fault:
     test, reads = flake.test().function, _test_reads_clock(flake)
     for file, function in flake.covered_code():
         lines = flake.coverage()[file]
@@ -41,7 +41,7 @@ def _between_readings(flake: Flake) -> Fault:
 def clock_fault(flake: Flake) -> Fault:
     failure = flake.failure
     if is_between_readings(flake):
-        return _between_readings(flake)
+        return between_readings(flake)
     if flake.in_tests(failure.location) and failure.kind in ("ValueError", "OverflowError"):
         return Fault(TEST, f"its own line {failure.location} raises {failure.kind} on that day")
     if FromThenOn() in flake.finding.notes:
@@ -58,7 +58,10 @@ def zone_fault(flake: Flake) -> Fault:
         involved += [flake.at(where).function] if flake.in_code(where) else []
     for function in involved:
         stamps_utc = re.search(r"""(%S|%f|\})Z['"]|['"]Z['"]| GMT['"]""", ast.unparse(function))
-        if flake.in_code(where) and (stamps_utc or re.search(r"\b(utc|gmt)\b", words_of(function))):
+        words = set(re.findall(r"\w+", words_of(function)))
+        if flake.in_code(where) and (
+            stamps_utc or (words & {"utc", "gmt"} and "local" not in words)
+        ):
             return Fault(CODE, f"{function.name} promises UTC, and {where} uses local time")
     if flake.in_tests(where):
         return Fault(TEST, f"its own line {where} uses local time")

@@ -7,12 +7,13 @@ import contextlib
 import re
 
 from pytest_flakedetect.notes import Race
-from pytest_flakedetect.repairs.bandaids.syntax import Loop, calls, last_name, names, walk
+from pytest_flakedetect.repairs.bandaids.syntax import Function, Loop, calls, last_name, names, walk
 from pytest_flakedetect.repairs.editor import NoRepair
+from pytest_flakedetect.repairs.faults import moments
 from pytest_flakedetect.repairs.faults.fault import CODE, TEST, UNTOLD, Fault
 from pytest_flakedetect.repairs.faults.orders import promised_order
 from pytest_flakedetect.repairs.flake import Flake, Spot, named_by
-from pytest_flakedetect.repairs.statements import own_statements, sleep_of
+from pytest_flakedetect.repairs.statements import own_statements, sleep_of, sources
 from pytest_flakedetect.repairs.workers import STARTS, last_sleep
 
 _MORE_SECONDS = 1  # longer than all the delays that a probe puts into one test
@@ -25,6 +26,14 @@ def _passes_after_waiting(flake: Flake, spot: Spot) -> bool:
     is_async = isinstance(spot.function, ast.AsyncFunctionDef)
     module = "await __import__('asyncio')" if is_async else "__import__('time')"
     return flake.passes_after(spot, f"{module}.sleep({_MORE_SECONDS})")
+
+
+def _last_request(flake: Flake, spot: Spot) -> ast.stmt:
+    """The test's last call of the code, but for those that only fetch what it then checks."""
+    code, fetches = flake.covered_code(), sources(spot.statement, spot.earlier)
+    simple = [each for each in spot.earlier if calls(each) and not hasattr(each, "body")]
+    requests = [each for each in simple if each not in fetches and named_by(each, code)]
+    return [spot.statement, *simple, *requests][-1]
 
 
 def _builds_with_a_thread(statement: ast.stmt, flake: Flake) -> bool:
@@ -49,7 +58,7 @@ def _looks_too_early(flake: Flake) -> Fault | None:
     spot = flake.failing()
     if not _passes_after_waiting(flake, spot):
         return None
-    last = next((each for each in reversed(spot.earlier) if calls(each)), spot.statement)
+    last = _last_request(flake, spot)
     called = named_by(last, flake.covered_code())
     for file, function in called:
         if _FINISHES.fullmatch(function.name):
@@ -82,6 +91,23 @@ def _starts_many(flake: Flake) -> bool:
     return len(starts) > 1 or not starts.isdisjoint(repeated) or pooled
 
 
+def _sets_a_time(functions: list[Function]) -> bool:
+    sleeps = any(sleep_of(each) for function in functions for each in own_statements(function))
+    given = (each.arg or "" for call in calls(functions) for each in call.keywords)
+    return sleeps or "Timer" in names(functions) or any("timeout" in name for name in given)
+
+
+def _racing_in_the_code(flake: Flake) -> list[str]:
+    """No lines where it may be only a time of the test's own choosing that ran out."""
+    races = [note for note in flake.finding.notes if isinstance(note, Race)]
+    lines = [line for race in races for line in (race.first, race.second)]
+    lines = list(dict.fromkeys(lines or [flake.finding.where or ""]))
+    is_timed = _sets_a_time([each for _, each in flake.covered_tests()])
+    shares = not races or any(race.shared for race in races) or flake.value.startswith("middle:")
+    is_sure = (_starts_many(flake) and shares) or (bool(races) and not is_timed)
+    return lines if is_sure and all(map(flake.in_code, lines)) else []
+
+
 def fault(flake: Flake) -> Fault:
     with contextlib.suppress(NoRepair):
         if found := _looks_too_early(flake):
@@ -94,12 +120,12 @@ def fault(flake: Flake) -> Fault:
         if words := next(filter(None, map(promised_order, involved)), None):
             return Fault(None, f'results come in the order in which they end, not "{words}"')
         return Fault(TEST, "it expects work that runs side by side to end in one order")
-    races = [note for note in flake.finding.notes if isinstance(note, Race)]
-    lines = [line for race in races for line in (race.first, race.second)] or [where or ""]
-    is_timed = "Timer" in names(test) or any(map(sleep_of, own_statements(test)))
-    if all(map(flake.in_code, lines)) and (_starts_many(flake) or (races and not is_timed)):
-        places = " and ".join(dict.fromkeys(lines))
-        return Fault(CODE, f"workers race at {places}, and no wait in the test helps")
+    if flake.value.startswith("step:"):
+        return Fault(TEST, "it minds what asyncio logs of a slow step", suits_repairs=False)
+    if flake.value.startswith("reading:") and flake.in_code(where):
+        return moments.between_readings(flake)
+    if places := _racing_in_the_code(flake):
+        return Fault(CODE, f"workers race at {' and '.join(places)}, and no wait in the test helps")
     if flake.in_tests(where) and (sleep_of(flake.at(where).statement) or not flake.covered_code()):
         return Fault(TEST, f"it relies on how long its own line {where} takes", suits_repairs=False)
     return UNTOLD
