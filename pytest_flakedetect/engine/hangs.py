@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pytest_flakedetect.factors.sites import is_machinery
 from pytest_flakedetect.paths import is_inside, is_installed
 from pytest_flakedetect.text import duration
 
@@ -35,6 +36,12 @@ def own_frames(stacks: str, project: str) -> list[Frame]:
     ]
 
 
+def without_machinery(log: str) -> str:
+    """The frames of pytest and of this plugin would bury the few that tell."""
+    frames = ((line, _FRAME.search(line)) for line in log.splitlines())
+    return "\n".join(line for line, frame in frames if not (frame and is_machinery(frame[1])))
+
+
 class Hang(NamedTuple):
     place: str  # the project's innermost function, since a loop that polls has no one line
     is_proved: bool  # it outlasted the user's own timeout
@@ -48,6 +55,7 @@ class Hangs:
     given_up: set[str] = field(default_factory=set)  # tests that did not end in an experiment
     overdue_at_interrupt: set[str] = field(default_factory=set)
     _seconds: dict[str, float] = field(default_factory=dict)  # each test's slowest in a round
+    _deadlocked: set[str] = field(default_factory=set)
     _named: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
 
@@ -58,6 +66,11 @@ class Hangs:
 
     def is_overdue(self, test: str, seconds: float, allowance: float = OVERDUE_SECONDS) -> bool:
         return seconds > allowance + TIMES_AS_LONG * self._seconds.get(test, self.longest)
+
+    def may_be_deadlocked(self, test: str, seconds: float) -> bool:
+        """The first time, a short timeout of the user's own gets the chance to end it."""
+        allowance = OVERDUE_SECONDS if test in self._deadlocked else NAMED_SECONDS
+        return self.is_overdue(test, seconds, allowance)
 
     def repeatable_by(self, test: str) -> list[Hang]:
         """Another test's hang counts only for a test whose usual time is known."""
@@ -75,6 +88,11 @@ class Hangs:
                 f"{test} is still running after {duration(seconds)}{usual}. It is stopped after "
                 f"{duration(timeout)}; --flake-timeout sets a limit"
             )
+
+    def name_deadlock(self, test: str) -> None:
+        if test not in self._deadlocked:
+            self._deadlocked.add(test)
+            self.say(f"{test} hangs with no thread left to wake it, so it is stopped")
 
     def interrupted(self, test: str, seconds: float, where: str) -> None:
         place = f", at {where}" if where else ""

@@ -256,7 +256,7 @@ class Interpreter:
             ):
                 process.cut_short = True
                 self._link.interrupt()
-            elif is_running and (late or recorder.is_hanging_again(clock() - began)):
+            elif is_running and (late or recorder.will_never_end(clock() - began)):
                 process.timed_out = True
                 if late:
                     recorder.ask_for_stacks()

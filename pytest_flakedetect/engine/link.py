@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from pytest_flakedetect.engine import system
+from pytest_flakedetect.engine import processes, system
 from pytest_flakedetect.engine.disks import ProjectCopy
 from pytest_flakedetect.engine.janitor import Janitor
 from pytest_flakedetect.redaction import MOST_WORTH_READING, redact
@@ -40,6 +40,8 @@ class Link(Protocol):
         """Target signals at this fork from now on, or with 0 at the interpreter again."""
 
     def interrupt(self) -> None: ...
+
+    def is_deadlocked(self) -> bool: ...
 
     def ask_for_stacks(self) -> None: ...
 
@@ -176,6 +178,9 @@ class LocalLink:
 
     def interrupt(self) -> None:
         system.interrupt(self._fork or self._process.pid)
+
+    def is_deadlocked(self) -> bool:
+        return processes.is_deadlocked(self._fork or self._process.pid)
 
     def ask_for_stacks(self) -> None:
         system.ask_for_stacks(self._fork or self._process.pid)

@@ -10,12 +10,19 @@ from dataclasses import dataclass, field
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine import messages, system
-from pytest_flakedetect.engine.hangs import EXPERIMENT_SECONDS, TIMES_AS_LONG, Hang, own_frames
+from pytest_flakedetect.engine.hangs import (
+    EXPERIMENT_SECONDS,
+    TIMES_AS_LONG,
+    Hang,
+    own_frames,
+    without_machinery,
+)
 from pytest_flakedetect.engine.jobs import JobResult, Leak, Use, Watched
 from pytest_flakedetect.engine.link import Link
 from pytest_flakedetect.engine.state import EngineState
 from pytest_flakedetect.factors.base import Contact
 from pytest_flakedetect.factors.setting import Intervention
+from pytest_flakedetect.factors.timing import deadlock
 from pytest_flakedetect.model import Execution, Failure, Outcome, Purpose
 from pytest_flakedetect.nodeid import file_of, function_of
 from pytest_flakedetect.paths import is_inside
@@ -80,6 +87,7 @@ class Recorder:
         self._link = link
         self._send = send
         self._has_looked = False  # at the running test's stacks
+        self._is_deadlocked = False
         self._earlier_hang: Hang | None = None  # that the running test repeats
         self._stacks = self._stood_at = ""
 
@@ -220,11 +228,22 @@ class Recorder:
             return state.options.timeout
         return min(state.options.timeout, EXPERIMENT_SECONDS + TIMES_AS_LONG * state.hangs.longest)
 
-    def is_hanging_again(self, seconds: float) -> bool:
+    def will_never_end(self, seconds: float) -> bool:
         """Call it while a test runs, with how long it has. It also names one that is slow."""
         test, hangs = self._process.latest_test or "", self._state.hangs
+        # Under a provoked factor, our own faking may be to blame.
+        is_suspect = hangs.may_be_deadlocked(test, seconds) and not self._is_provoked
+        if is_suspect and self._link.is_deadlocked():
+            self._is_deadlocked = True
+            hangs.name_deadlock(test)
+            self.ask_for_stacks()
+            return True
         if test not in hangs.known:
             hangs.name_if_slow(test, seconds, self.patience)
+        return self._is_hanging_again(test, seconds)
+
+    def _is_hanging_again(self, test: str, seconds: float) -> bool:
+        hangs = self._state.hangs
         if self._has_looked or not hangs.is_overdue(test, seconds):
             return False
         # What was only given up may yet end, so a run that counts still waits for it.
@@ -255,7 +274,9 @@ class Recorder:
 
     def _timeout(self, test: str, log: str) -> Execution:
         seconds, hangs, earlier = self._state.options.timeout, self._state.hangs, self._earlier_hang
-        log = f"{self._stacks}\n{log}".strip()
+        log = without_machinery(f"{self._stacks}\n{log}").strip()
+        if self._is_deadlocked:
+            return self._deadlock(test, log)
         is_proved = self.patience >= seconds or bool(earlier and earlier.is_proved)
         if earlier is None and (is_proved or test not in hangs.known):
             hangs.known[test] = Hang(self._place_in(log), is_proved)
@@ -268,3 +289,10 @@ class Recorder:
             message += "\nIt hung in the same place again, and this time was stopped early."
         failure = Failure("call", "Timeout", file_of(test), message, f"{message}\n{log}")
         return Execution(test, Outcome.TIMED_OUT, seconds, failure)
+
+    def _deadlock(self, test: str, log: str) -> Execution:
+        """It fails as it would under a hold, so that the race search can explain it."""
+        kind, where = deadlock.Hang.__name__, self._stood_at or file_of(test)
+        message = f"{kind}: {deadlock.EVERY_THREAD_WAITS}"
+        failure = Failure("call", kind, where, message, f"{message}\n{log}")
+        return Execution(test, Outcome.FAILED, 0.0, failure)

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import platform
 import re
+import signal
 import sys
 from collections.abc import Iterator
 
 # Linux has ignored this limit, on file locks, since 2.4. Every descendant inherits its value,
 # even one that starts a session of its own or clears its environment, so it serves as a mark.
 _UNUSED_LIMIT = 10
+# A line of /proc/*/syscall: `futex`, by its number on this machine, told to wait (0 or 9) for a
+# thread of the same process (0x80), with no timeout.
+_FUTEX = {"x86_64": 202, "aarch64": 98}.get(platform.machine())
+_ENDLESS_WAIT = re.compile(rf"{_FUTEX} \S+ 0x1?8[09] \S+ 0x0 ")
 
 
 def _running() -> list[int]:
@@ -52,8 +58,29 @@ def ancestors() -> Iterator[int]:
     return lineage(os.getppid())
 
 
-def children() -> set[int]:
-    return {pid for pid in _running() if _parent_of(pid) == os.getpid()}
+def children(parent: int) -> set[int]:
+    return {pid for pid in _running() if _parent_of(pid) == parent}
+
+
+def is_deadlocked(pid: int) -> bool:
+    """Each of its threads waits for another with no timeout, and no alarm or child can end that."""
+    if sys.platform != "linux":
+        return False
+    threads = _waits_of(pid)
+    if not threads or not all(_ENDLESS_WAIT.match(call) for call, _ in threads):
+        return False
+    caught = re.search(r"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
+    may_be_signalled = not caught or int(caught[1], 16) >> (signal.SIGALRM - 1) & 1 or children(pid)
+    # Threads are read one by one, so a second look must show that none has run meanwhile.
+    return not may_be_signalled and threads == _waits_of(pid)
+
+
+def _waits_of(pid: int) -> list[tuple[str, str]]:
+    """Each thread's system call, and its figures, which change whenever it runs."""
+    with contextlib.suppress(OSError):
+        folders = [f"task/{thread}" for thread in os.listdir(f"/proc/{pid}/task")]
+        return [(_read(pid, f"{f}/syscall"), _read(pid, f"{f}/schedstat")) for f in folders]
+    return []
 
 
 def mark(pid: int, number: int) -> None:

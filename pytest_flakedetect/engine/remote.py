@@ -62,6 +62,9 @@ class RemoteLink:
     def interrupt(self) -> None:
         self._host.call(self._number, "interrupt")
 
+    def is_deadlocked(self) -> bool:
+        return bool(self._host.call(self._number, "is_deadlocked"))
+
     def ask_for_stacks(self) -> None:
         self._host.call(self._number, "ask_for_stacks")
 

@@ -273,4 +273,4 @@ def _clean_runs(report: Report, clean: list[Finding], other: str, also: str) -> 
     for (now, before), tests in shown:
         adding = f"; {now} now, and {before} earlier on the same code" if before else ""
         claim = wording.no_failure_in(now + before)
-        yield Line(f"{text.count(tests, other + 'test')}: {claim}{adding}{also}")
+        yield Line(f"{text.count(tests, other + 'test')}: {claim}{also}{adding}")

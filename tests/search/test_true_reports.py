@@ -3,6 +3,7 @@
 import itertools
 import signal
 import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -32,7 +33,7 @@ READY = threading.Event()
 def test_starts(): READY.set()
 def test_waits():
     count("waits")
-    READY.wait()
+    READY.wait(3600)
 """
 
 
@@ -95,8 +96,17 @@ def test_a_hang_is_named_while_it_lasts_and_again_at_the_interrupt(project):
 
 
 @pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_wait_that_nothing_can_end_is_explained_without_any_timeout(project):
+    project.write("test_a.py", HANGS_ALONE.replace("3600", ""))
+    result = project.detect_by_default(4)
+    assert "test_waits hangs with no thread left to wake it" in result.out
+    assert (result.code, result.entry("test_waits")["cause"]) == (1, "brittle")
+
+
+@pytest.mark.long
 def test_the_same_hang_is_waited_out_only_once(project):
-    project.write("test_a.py", HANGS_ALONE.replace("READY.wait()", "READY.wait(None)"))
+    project.write("test_a.py", HANGS_ALONE)
     result = project.detect(3, "--flake-timeout=6")
     entry = result.entry("test_waits")
     assert (entry["verdict"], entry["outcomes"]) == ("flaky", ".FF")

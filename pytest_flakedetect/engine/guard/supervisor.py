@@ -62,7 +62,7 @@ def supervise(
 ) -> Supervised | None:
     """Returns only in a new child, with None if no guard can be set. The parent ends as it does."""
     parents_end, childs_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-    strangers = processes.children() if system.has_children() else set()
+    strangers = processes.children(os.getpid()) if system.has_children() else set()
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     seccomp.adopt_orphans()
     if child := fork():
@@ -152,7 +152,7 @@ def _wait_for(child: int) -> int:
 
 def _end_descendants(strangers: set[int]) -> None:
     """With nobody to answer their calls, they could only fail."""
-    while system.has_children() and (left := processes.children() - strangers):
+    while system.has_children() and (left := processes.children(os.getpid()) - strangers):
         for pid in left:
             os.kill(pid, signal.SIGKILL)
             waitpid(pid, 0)

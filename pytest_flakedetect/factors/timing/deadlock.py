@@ -14,6 +14,7 @@ from pytest_flakedetect.factors.timing.polling import PollWatch
 from pytest_flakedetect.factors.timing.threads import Activity, Threads
 from pytest_flakedetect.factors.timing.touches import line_at
 
+EVERY_THREAD_WAITS = "every thread waits, and none is left to wake it"
 _POLL = 0.05
 # The second is for a system that does not tell whether a thread runs.
 _STILL_POLLS, _STILL_POLLS_UNSEEN = 6, 40
@@ -68,7 +69,7 @@ class DeadlockWatch:
             polling = polling + _is_asleep(main) if is_alone else 0
             is_seen = all(each.nanoseconds for each in now.values())
             if still >= (_STILL_POLLS if is_seen else _STILL_POLLS_UNSEEN):
-                self._fail("every thread waits, and none is left to wake it", now)
+                self._fail(EVERY_THREAD_WAITS, now)
                 still = 0
             elif polling >= self._patience and self._polling.is_in_vain:
                 self._fail("the test polls, and no thread is left to change what it sees", now)
