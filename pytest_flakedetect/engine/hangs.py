@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_flakedetect.factors.sites import is_machinery
 from pytest_flakedetect.paths import is_inside, is_installed
 from pytest_flakedetect.text import duration
 
@@ -18,6 +17,7 @@ OVERDUE_SECONDS = 1.0
 NAMED_SECONDS, NAMED_SECONDS_AT_FIRST = 5.0, 30.0
 EXPERIMENT_SECONDS = 20.0
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+_MACHINERY = re.compile(r'(?m)^  File ".*[/\\](_pytest|pluggy|pytest_flakedetect)[/\\].*\n')
 
 
 class Frame(NamedTuple):
@@ -38,8 +38,7 @@ def own_frames(stacks: str, project: str) -> list[Frame]:
 
 def without_machinery(log: str) -> str:
     """The frames of pytest and of this plugin would bury the few that tell."""
-    frames = ((line, _FRAME.search(line)) for line in log.splitlines())
-    return "\n".join(line for line, frame in frames if not (frame and is_machinery(frame[1])))
+    return _MACHINERY.sub("", log)
 
 
 class Hang(NamedTuple):
