@@ -91,10 +91,16 @@ class _Function:
         return self._lines.get(callee, "")
 
 
+class _Profile(cProfile.Profile):
+    def __call__(self, *event: object) -> None:
+        """Before Python 3.12, code that saves and restores the profile function gets us called."""
+        self.enable()
+
+
 class _CallbackOfThisThread(threading.local):
     """Calls a method of the current thread's profile. Each thread runs `__init__` for itself."""
 
-    def __init__(self, name: str, profiles: Mapping[int, cProfile.Profile]) -> None:
+    def __init__(self, name: str, profiles: Mapping[int, _Profile]) -> None:
         self.method = getattr(profiles[get_ident()], name)
 
     # A method written in Python would slow down every call of the test severalfold.
@@ -105,7 +111,7 @@ class _ThreadProfiles:
     """A profile for each thread. Before Python 3.12, only the thread that enables it is seen."""
 
     def __init__(self) -> None:
-        self._by_thread: dict[int, cProfile.Profile] = defaultdict(cProfile.Profile)
+        self._by_thread: dict[int, _Profile] = defaultdict(_Profile)
 
     @contextlib.contextmanager
     def enabled(self) -> Iterator[None]:
@@ -137,8 +143,8 @@ class _ThreadProfiles:
 
     def take(self) -> tuple[list[Any], list[Any]]:
         """The entries of this thread, and those of the others."""
-        profiles, self._by_thread = self._by_thread, defaultdict(cProfile.Profile)
-        own = profiles.pop(get_ident(), cProfile.Profile())
+        profiles, self._by_thread = self._by_thread, defaultdict(_Profile)
+        own = profiles.pop(get_ident(), _Profile())
         return own.getstats(), [entry for each in profiles.values() for entry in each.getstats()]
 
 

@@ -86,3 +86,18 @@ def test_a_python_inside_the_project_is_not_the_projects_code(project):
     assert result.verdicts["test_python_is_inside"] == "passed"
     assert result.entry("test_listing")["where"] == "test_a.py:5"
     assert result.entry("test_listing")["errors"][0]["location"] == "test_a.py:6"
+
+
+def test_a_project_may_put_back_the_profile_function_that_it_found(project):
+    swap = "import sys; found = sys.getprofile(); sys.setprofile(None); sys.setprofile(found)"
+    project.write("conftest.py", f"{swap}\nprint()")
+    source = f"""
+        import datetime
+        def test_a():
+            {swap}
+            today = datetime.date.today()
+            assert (today.month, today.day) != (2, 29)
+        """
+    project.write("test_a.py", source)
+    result = project.detect(1, "--flake-provoke=clock", probes=True)
+    assert result.entry("test_a")["cause"] == "clock"
