@@ -29,6 +29,7 @@ class Comparison:
         self.refuted: set[str] = set()  # they did not pass the control
         self.unseen: set[str] = set()  # they never failed the trial
         self.failures: Counter[str] = Counter()
+        self.perfect_pairs = PERFECT_PAIRS  # fewer are no proof, but may do where no one is blamed
         self._rng = rng
 
     def run(
@@ -65,7 +66,7 @@ class Comparison:
             failures = self.failures[subject]
             too_rare = failures * most_pairs < pairs * UNANSWERED_FAILURES
             out_of_reach = failures + most_pairs - pairs < UNANSWERED_FAILURES
-            if failures == pairs == PERFECT_PAIRS or failures == UNANSWERED_FAILURES:
+            if failures == pairs >= self.perfect_pairs or failures == UNANSWERED_FAILURES:
                 self.proved[subject] = (failures, pairs)
                 self.open.remove(subject)
             elif failures < pairs and (

@@ -164,3 +164,16 @@ def test_the_limit_is_read_from_either_kind_of_control_group(project, line, file
     for name, text in files.items():
         project.write(f"sys/fs/cgroup/{name}", text)
     assert system.memory_limit(str(project.root)) == limit
+
+
+def test_a_fork_shows_a_test_the_main_module_and_the_objects_that_plain_pytest_does(project):
+    source = """
+        import __main__, gc
+        KEPT = []
+        HOLDER = [KEPT]
+        def test_main(): assert __main__.__file__
+        def test_referrers(): assert any(each is HOLDER for each in gc.get_referrers(KEPT))
+        """
+    project.write("test_a.py", source)
+    result = project.detect(1, ONE_INTERPRETER)
+    assert (result.code, result.report["isolation"]) == (0, "fork")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from fake_engine import FakeEngine, detect
 
 from pytest_flakedetect.lab.plan import Plan
@@ -25,6 +26,22 @@ def test_a_crowd_gets_its_rounds_after_all_if_the_sample_passes():
     report, _ = detect(engine)
     assert {each.runs for each in report.findings} == {6}
     assert {each.verdict.value for each in report.findings if each.test in MANY} == {"flaky"}
+
+
+def test_a_crowd_that_fails_only_in_forks_wastes_one_round_and_then_gets_them_all():
+    engine = FakeEngine(SOUND | dict.fromkeys(MANY, lambda process: not process.forked))
+    report, _ = detect(engine)
+    assert {(each.verdict.value, each.runs) for each in report.findings} == {("passed", 6)}
+    assert sum(job.round is not None for job in engine.jobs) == 6 + 1
+
+
+@pytest.mark.parametrize(("seconds", "new_interpreters"), [(1, 1 + 6), (60, 1 + 2)])
+def test_long_jobs_are_compared_less_often_before_forks_are_given_up(seconds, new_interpreters):
+    engine = FakeEngine({"a.py::test_a": lambda process: not process.forked})
+    engine.test_seconds = seconds
+    report, _ = detect(engine, rounds=2)
+    assert (report.findings[0].verdict.value, engine.forking) == ("passed", False)
+    assert sum(job.fresh and job.round is None for job in engine.jobs) == new_interpreters
 
 
 def test_the_victims_of_one_polluter_share_their_new_interpreters():

@@ -34,6 +34,8 @@ def main(temp_stem: str) -> None:
     system.prepare_round_process(channel.log)
     spec = channel.expect(messages.Start)
     sys.argv[:] = spec.argv
+    # Under plain pytest the main module has a file, which tests and process pools may read.
+    sys.modules["__main__"].__file__ = os.path.join(os.path.dirname(pytest.__file__), "__main__.py")
     if options := spec.coverage_run:
         _measure(spec.coverage_folder, options)
     session = RoundSession(channel, spec, temp_stem)

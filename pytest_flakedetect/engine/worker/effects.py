@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -29,6 +30,7 @@ _STARTING = ("subprocess.Popen", "os.system", "os.posix_spawn")
 _CONNECTING = ("socket.connect", "socket.bind")
 _RANDOM_NAMES = ("tempfile.mkstemp", "tempfile.mkdtemp")
 _EVENTS = frozenset((*_CREATING, *_REMOVING, *_CHANGING, *_STARTING, *_CONNECTING, *_RANDOM_NAMES))
+_SEARCHING_MEMORY = ("gc.get_referrers", "gc.get_objects")
 _CACHES = ("__pycache__", ".pytest_cache", "pytest-cache-files-", ".hypothesis", ":memory:")
 
 
@@ -68,6 +70,12 @@ def fixture_at_work() -> tuple[bool, str]:
     return undoes, ""
 
 
+def _thaw(event: str, args: tuple[Any, ...]) -> None:
+    """What we froze to make forks quick would be missing from the search, but for the youngest."""
+    if event != "gc.get_objects" or args[0] != 0:
+        gc.unfreeze()
+
+
 class Effects:
     """During start-up, waits before the first effect. During tests, tells what they write."""
 
@@ -91,7 +99,7 @@ class Effects:
         self._random_names: set[str] = set()
         self._lstat, self._getcwd, self._fsdecode = os.lstat, os.getcwd, os.fsdecode
         self._join, self._normalise, self._parent = os.path.join, os.path.normpath, os.path.dirname
-        self._events = {*_EVENTS, *LOADING}
+        self._events = {*_EVENTS, *LOADING, *_SEARCHING_MEMORY}
         self._real = os.path.realpath
         events, note = self._events, self._note
 
@@ -102,7 +110,7 @@ class Effects:
         sys.addaudithook(hook)
 
     def stop(self) -> None:
-        self._events.clear()  # a hook cannot be removed
+        self._events.intersection_update(_SEARCHING_MEMORY)  # a hook cannot be removed
 
     def hold(self) -> None:
         if self._starting and self.quiet_start:
@@ -121,7 +129,9 @@ class Effects:
         try:
             if event in _FOLDER_ARGUMENT and args[_FOLDER_ARGUMENT[event]] not in (None, -1):
                 return
-            if event in LOADING:
+            if event in _SEARCHING_MEMORY:
+                _thaw(event, args)
+            elif event in LOADING:
                 self.may_act_unseen |= bool(obstacle_to_loading(event, args))
             elif event in _RANDOM_NAMES:
                 self._random_names.add(self._absolute(args[0]))

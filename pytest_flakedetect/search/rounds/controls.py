@@ -8,14 +8,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from pytest_flakedetect.engine.jobs import Coverage, Job, JobResult
-from pytest_flakedetect.lab.compare import MOST_PAIRS, Comparison
+from pytest_flakedetect.lab.compare import MOST_PAIRS, PERFECT_PAIRS, Comparison
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget, passes_in
 from pytest_flakedetect.model import Conditions, Disk, Failure, Note, Outcome, Purpose
 from pytest_flakedetect.notes import NotChecked, NotRepeated
+from pytest_flakedetect.search.rounds.crowds import ONLY_IN_FORKS
 from pytest_flakedetect.search.rounds.lanes import check_lanes
 from pytest_flakedetect.stats import is_outage
 
 MOST_PAIRS_OF_ROUNDS = 40
+# To blame our own fork by mistake costs only speed, so long jobs are not compared to the end.
+LONG_JOB_SECONDS, PAIRS_OF_LONG_JOBS = 10.0, 2
 
 
 def mostly_failed(result: JobResult, among: Collection[str] | None = None) -> bool:
@@ -135,6 +138,7 @@ class Controls:
         control: Callable[[], list[JobResult]],
         scouts: int,
         most_pairs: int = MOST_PAIRS,
+        pairs_if_long: int = PERFECT_PAIRS,
     ) -> Comparison:
         """Subjects that fail the control are cleared as real. Those `proved` fail by our doing."""
         comparison = self._short.comparison(subjects)
@@ -150,6 +154,8 @@ class Controls:
             self._suspects -= failed & subjects
             for result in results:
                 self._observed.note(result, comparison.open - failed)
+                if sum(each.seconds for each in result.executions) > LONG_JOB_SECONDS:
+                    comparison.perfect_pairs = pairs_if_long
             return subjects - failed
 
         try:
@@ -280,9 +286,8 @@ class Controls:
 
         def compare(subjects: set[str], lab: Lab, job: Job, most_pairs: int) -> set[str]:
             fresh = replace(job, fresh=True)
-            comparison = self._compare(
-                subjects, lambda: [lab.run(job)], lambda: [lab.run(fresh)], 3, most_pairs
-            )
+            sides = (lambda: [lab.run(job)], lambda: [lab.run(fresh)])
+            comparison = self._compare(subjects, *sides, 3, most_pairs, PAIRS_OF_LONG_JOBS)
             proved.update(comparison.proved)
             return comparison.unseen
 
@@ -296,7 +301,7 @@ class Controls:
         if not subjects:
             return
         observed = self._observed
-        reason = f"{min(subjects)} fails in forks and not in fresh interpreters"
+        reason = f"{min(subjects)} {ONLY_IN_FORKS}"
         affected = [result for result in observed.rounds if result.failures.keys() & subjects]
         if every_time:
             self._engine.stop_forking(reason)

@@ -2,16 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 
-from pytest_flakedetect.lab.lab import Lab
+from pytest_flakedetect.lab.lab import Lab, OutOfBudget
+from pytest_flakedetect.model import Setup
 
 CROWD, SAMPLE = 200, 20
 ROUNDS_TO_TELL = 2  # one order and its reverse, so that no one polluter can explain it
+ONLY_IN_FORKS = "fails in forks and not in fresh interpreters"
 
 
 def has_a_crowd(lab: Lab, rounds: int = ROUNDS_TO_TELL) -> bool:
     return len(_never_passed(lab, rounds)) >= CROWD
+
+
+def redo_if_forks_made_the_crowd(lab: Lab) -> None:
+    """Call it after the first round, so that the others are not wasted too."""
+    observed, test = lab.observed, _never_passed(lab, 1)[0]
+    alone = Setup((), observed.records[test].failed[0].conditions)
+
+    def fails() -> bool:
+        return test in lab.attempt(alone, test).failures
+
+    with contextlib.suppress(OutOfBudget):
+        is_suspect = lab.engine.forking and fails()
+        if is_suspect and lab.compare(test, fails, lambda: lab.attempt(alone, test, fresh=True)):
+            lab.engine.stop_forking(f"{test} {ONLY_IN_FORKS}")
+            for result in list(observed.rounds):
+                if any(trace.forked for trace in result.traces):
+                    observed.remove(result)
+                    observed.add(lab.repeat(result.job))
 
 
 def set_aside_most(lab: Lab) -> None:

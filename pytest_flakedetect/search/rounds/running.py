@@ -12,6 +12,7 @@ from pytest_flakedetect.lab.plan import ROUNDS_PER_WAVE
 from pytest_flakedetect.search.rounds.crowds import (
     ROUNDS_TO_TELL,
     has_a_crowd,
+    redo_if_forks_made_the_crowd,
     sample_has_passed,
     set_aside_most,
 )
@@ -42,6 +43,8 @@ def run_rounds_quickly(lab: Lab, jobs: Sequence[Job]) -> None:
     observed.planned_rounds += len(jobs)
     _announce(lab, jobs)
     _run(lab, [first])
+    if has_a_crowd(lab, rounds=1):
+        redo_if_forks_made_the_crowd(lab.step("crowd"))
     if has_a_crowd(lab, rounds=1) and jobs[ROUNDS_TO_TELL:]:
         _run(lab, jobs[1:ROUNDS_TO_TELL])
         rest = jobs[ROUNDS_TO_TELL:]
