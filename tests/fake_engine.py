@@ -110,10 +110,10 @@ class Remembering(Memory):
         self.details = details
 
 
-def detect(engine, rounds=6, seed=0, done_before=(), mentions=lambda test: (), **plan):
+def detect(engine, rounds=6, seed=0, done_before=(), mentions=lambda test: (), risky=(), **plan):
     """All that --flake-detect does. Gives the report, and the keys that the history would get."""
     memory = Remembering(done_before)
     lab = lab_on(engine, Plan(rounds, seed, **plan), mentions, memory=memory)
     with mock.patch.object(Replays, "_save"):  # there is no project to keep long lists in
-        report = workflow.detect(lab, workflow.Question())
+        report = workflow.detect(lab, workflow.Question(riskiest=lambda: risky))
     return report, memory.details["probes_done"]

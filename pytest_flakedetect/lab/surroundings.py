@@ -21,6 +21,9 @@ class Progress:
     def round_ended(self, result: JobResult) -> None:
         """Rounds may end in any order."""
 
+    def forget_failures(self) -> None:
+        """Those of the rounds so far were our own doing."""
+
     def status(self, text: str) -> None:
         """What is being done now. It replaces the last status, and may be dropped."""
 

@@ -53,6 +53,9 @@ class LiveProgress(Progress):
             self._write(f"{text.inert(result.output)}\n")
         self._show(self._rounds_line, force=self._rounds_done in (1, self._rounds))
 
+    def forget_failures(self) -> None:
+        self._failing.clear()
+
     def status(self, text: str) -> None:
         topic = text.partition(":")[0]
         self._show(lambda: text, force=topic != self._topic)

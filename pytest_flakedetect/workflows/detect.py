@@ -21,6 +21,7 @@ from pytest_flakedetect.run_notes import (
 from pytest_flakedetect.search.causes.diagnosis import Diagnosis, diagnose
 from pytest_flakedetect.search.explaining import Results
 from pytest_flakedetect.search.probes.probes import Probes
+from pytest_flakedetect.search.probes.races import Riskiest
 from pytest_flakedetect.search.rounds.checks import Checks, check_failures
 from pytest_flakedetect.search.rounds.collection_order import collected_in_any_order, order_warning
 from pytest_flakedetect.search.rounds.crowds import sample_has_passed
@@ -37,7 +38,7 @@ class Question:
 
     base: str = ""  # under --flake-changed, what the change is a change to
     change: Change | None = None
-    riskiest: Callable[[], Collection[str]] = tuple  # slow to find, and seldom needed
+    riskiest: Riskiest = tuple
     coverage: Coverage = Coverage.OFF
     fail_on: str = "flaky"
     flaky_before: Collection[str] = ()  # on the base branch
@@ -60,7 +61,7 @@ def detect(lab: Lab, question: Question) -> Report:
     tests = [] if question.why_idle(lab) else _run_rounds(lab, question)
     unordered = collected_in_any_order(lab.step("collection"))
     checks = check_failures(lab)
-    probes = Probes(lab, checks.fixtures)
+    probes = Probes(lab, checks.fixtures, question.riskiest)
     if tests and limits.probes:
         focus = [test for test in tests if change is None or test in change.risk.reasons]
         aside = lab.observed.set_aside

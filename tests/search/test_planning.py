@@ -4,6 +4,7 @@ import pytest
 from fake_engine import FakeEngine, detect
 
 from pytest_flakedetect.engine.jobs import Leak, Watched
+from pytest_flakedetect.factors.base import Contact
 
 
 def sound(count, file="a.py"):
@@ -38,6 +39,20 @@ def test_dear_probes_are_shared_among_runs_until_all_are_done():
         alone.append(report.probes.alone)
     assert not alone[0] & alone[1]
     assert len(set().union(*alone)) == 40
+
+
+def test_a_large_suite_is_surveyed_a_part_in_each_run_and_its_new_tests_always():
+    done, parts, new = set(), [], "a.py::test_7"
+    for seed in range(4):
+        engine = FakeEngine(sound(1000))
+        threaded = Watched(contacts={"timing": Contact({"threading.start": 1})})
+        engine.watched = dict.fromkeys(engine.tests, threaded)
+        _, keys = detect(engine, 2, seed, done, risky=[new], provoked=("timing",))
+        done.update(keys)
+        surveys = (job for job in engine.jobs if job.conditions.get("timing") == "survey")
+        parts.append({test for job in surveys for test in job.tests})
+    assert parts[0] & parts[1] == {new}
+    assert len(set().union(*parts)) == 1000
 
 
 def test_the_share_does_not_follow_small_changes_in_speed():

@@ -29,7 +29,7 @@ class Chooser:
         chosen = _within(holds, math.inf if everything else races.allowance)
         # Under a budget of the user's, the many unlikely holds must not crowd out the rest.
         first = len(_within(holds, races.allowance))
-        return [*chosen[:first], *probes, *chosen[first:]], possible + len(holds)
+        return [*chosen[:first], *probes, *chosen[first:]], possible + len(holds) + races.left_out
 
     def _blind(self, everything: bool) -> tuple[list[Probe], int]:
         """The probes that the watched run is enough to plan."""

@@ -35,4 +35,9 @@ class Probe:
 
     @property
     def key(self) -> str:
-        return f"{zlib.crc32(f'{self.kind.value} {self.name}'.encode(errors='replace')):08x}"
+        return key_of(self.kind, self.name)
+
+
+def key_of(kind: Kind, name: str) -> str:
+    """How the history remembers what has been tried."""
+    return f"{zlib.crc32(f'{kind.value} {name}'.encode(errors='replace')):08x}"

@@ -38,7 +38,7 @@ from pytest_flakedetect.search.probes.provoked import (
     ProvokedRun,
     sort_of,
 )
-from pytest_flakedetect.search.probes.races import Races, survey
+from pytest_flakedetect.search.probes.races import Races, Riskiest, survey
 from pytest_flakedetect.search.rounds.controls import mostly_failed
 from pytest_flakedetect.search.rounds.failing_fixtures import FailingFixtures
 from pytest_flakedetect.search.rounds.garbage import is_complaint
@@ -55,7 +55,10 @@ MOST_REFUTED_DELAYS = 12
 class Probes:
     """One round of probing, and what it has shown. It is empty until `run` is called."""
 
-    def __init__(self, lab: Lab, fixtures: FailingFixtures | None = None) -> None:
+    def __init__(
+        self, lab: Lab, fixtures: FailingFixtures | None = None, riskiest: Riskiest = tuple
+    ) -> None:
+        self._riskiest = riskiest
         self._lab = lab.step("probes")
         self.leads = Leads(self._lab)
         self.counts = ProbeCounts()
@@ -71,6 +74,7 @@ class Probes:
         # By key. They wait until a delay that has failed their test is followed up.
         self._put_off: dict[str, Probe] = {}
         self._withheld: set[str] = set()  # the keys of probes
+        self._surveyed_keys: list[str] = []
 
     def run(
         self,
@@ -92,10 +96,12 @@ class Probes:
         if tests := list(filter(lab.observed.has_run, focus)):
             watch(lab, [*others, *tests])
             lab.ration_share = PROBES_SHARE_OF_RATION
-            races = survey(lab, tests, Setup((), self._own_seed(self._usual)))
+            everything, alone = seconds is not None, Setup((), self._own_seed(self._usual))
+            races = survey(lab, tests, alone, everything, self._riskiest)
+            self._surveyed_keys += races.surveyed_keys
             lab.tick = lambda: status(f"experiments: {counts.done} of {counts.planned} done")
             self._planner = Planner(lab, tests, suspected or {})
-            self._run_planned(self._planner, races, everything=seconds is not None)
+            self._run_planned(self._planner, races, everything)
         lab.deadline = lab.deadline_in(seconds and max(LEAST_SECONDS_FOR_LEADS, seconds))
         lab.tick = lambda: status("checking what the experiments showed")
         self.leads.check()
@@ -295,4 +301,4 @@ class Probes:
         runs = self.provoked_runs.items()
         found |= {test for test, seen in runs if any(each.execution.failure for each in seen)}
         ran = (probe for probe in self.done if probe.key not in self._put_off)
-        return [probe.key for probe in ran if found.isdisjoint(probe.tests)]
+        return [probe.key for probe in ran if found.isdisjoint(probe.tests)] + self._surveyed_keys

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,15 +19,21 @@ from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEYS, lets_o
 from pytest_flakedetect.lab.costs import FORK
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Setup
+from pytest_flakedetect.nodeid import function_of
+from pytest_flakedetect.search.probes.probe import Kind, key_of
 from pytest_flakedetect.search.watching import contact_of
 
-# The survey takes about one more.
-PLAIN_RUNS_FOR_HOLDS = 3
+PLAIN_RUNS_FOR_THE_SURVEY, PLAIN_RUNS_FOR_HOLDS = 1, 3
+# In nominal seconds: what following its lines adds to a test, and what any suite may spend on that.
+SURVEY_OF_A_TEST, LEAST_FOR_THE_SURVEY = 0.1, 30.0
+SLOW_WHEN_TRACED = 2.0  # seconds; less than this says more of the machine than of the test
 # A small suite, or what a pull request puts at risk, is worth more. It is in nominal seconds.
 FEW_TESTS, ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH = 60, 20.0, 0.5
 MANY_HOLDS = 200
 # It may be a race that this machine always loses, and then some hold lets it pass.
 HOLDS_FOR_A_BROKEN_TEST = 30
+
+Riskiest = Callable[[], Collection[str]]  # the new, edited and flaky tests, which are slow to find
 
 
 class Hold(NamedTuple):
@@ -39,23 +45,58 @@ class Hold(NamedTuple):
 class Races(NamedTuple):
     holds: Sequence[Hold] = ()  # the likeliest first
     allowance: float = 0.0
+    surveyed_keys: Sequence[str] = ()  # given only if some tests are left for a later run
+    left_out: int = 0
 
 
-def survey(lab: Lab, tests: Sequence[str], alone: Setup) -> Races:
+def survey(
+    lab: Lab, tests: Sequence[str], alone: Setup, everything: bool, riskiest: Riskiest
+) -> Races:
     are_few = len(tests) <= FEW_TESTS
     tests = [test for test in tests if _may_race(lab, test)] if TIMING in lab.plan.provoked else []
     tests = [test for test in tests if are_few or lab.observed.has_passed(test)]
-    found = _suggestions(lab, tests, alone, SURVEYS[0])
+    plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
+    allowance = max(LEAST_FOR_THE_SURVEY, PLAIN_RUNS_FOR_THE_SURVEY * plain_run)
+    all_fit = are_few or everything or sum(_survey_price(lab, t) for t in tests) <= allowance
+    chosen = tests if all_fit else _due_for_a_survey(lab, tests, allowance, set(riskiest()))
+    found = _suggestions(lab, chosen, alone, SURVEYS[0])
     if are_few:
         threaded = [t for t in found if any("/other" in each.value for each in found[t])]
         for test, more in _suggestions(lab, threaded, alone, SURVEYS[1]).items():
             found[test] += more
     is_dear = sum(map(len, found.values())) > MANY_HOLDS
     warm_up = _warm_up(lab, list(found), alone) if is_dear else 0.0
-    plain_run = lab.costs.start + _coarse(sum(_usual_seconds(lab, test) for test in lab.suite.ids))
     least = max(ALLOWANCE_FOR_A_FEW, ALLOWANCE_FOR_EACH * len(tests)) if are_few else 0.0
     found = {test: [*found.get(test, ()), *_set_orders(lab, test)] for test in tests}
-    return Races(_ranked(lab, found, warm_up), max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
+    races = Races(_ranked(lab, found, warm_up), max(least, PLAIN_RUNS_FOR_HOLDS * plain_run))
+    if left_out := len(tests) - len(chosen):
+        return races._replace(surveyed_keys=list(map(_survey_key, chosen)), left_out=left_out)
+    return races
+
+
+def _survey_key(test: str) -> str:
+    return key_of(Kind.PROVOKED, f"{TIMING} {SURVEYS[0]} {test}")
+
+
+def _survey_price(lab: Lab, test: str) -> float:
+    return lab.costs.of_test(test) + SURVEY_OF_A_TEST
+
+
+def _due_for_a_survey(
+    lab: Lab, tests: Sequence[str], allowance: float, risky: Collection[str]
+) -> list[str]:
+    """Suspects, then what no run on this code has got to, with one case of each function first."""
+    done, ranks, chosen = lab.memory.probes_done(), {}, set()
+    cases: Counter[str] = Counter()
+    for test in lab.plan.rng("survey").sample(list(tests), len(tests)):
+        cases[function_of(test)] += 1
+        is_trusted = test not in risky and not lab.observed.failures_of(test)
+        ranks[test] = (is_trusted, _survey_key(test) in done, cases[function_of(test)])
+    for test in sorted(ranks, key=ranks.__getitem__):
+        if (price := _survey_price(lab, test)) <= allowance:
+            chosen.add(test)
+            allowance -= price
+    return [test for test in tests if test in chosen]
 
 
 def _ranked(lab: Lab, found: Mapping[str, Sequence[Suggestion]], warm_up: float) -> list[Hold]:
@@ -95,9 +136,14 @@ def _suggestions(
             lab.progress.status("looking for where threads and tasks meet")
             jobs = [lab.job(alone.under(TIMING, value), tests[n::slots]) for n in range(slots)]
             for result in lab.run_all([replace(job, carry_on=True) for job in jobs]):
+                ends = result.ends
                 for test, did in result.interventions.items():
                     fields = did.get(TIMING, Intervention()).suggestions
-                    found[test] = [Suggestion(*each) for each in fields]
+                    # A hold is traced too, which slows a test with many threads severalfold.
+                    extra = ends[test].seconds - _usual_seconds(lab, test)
+                    extra = _coarse(extra) if extra > SLOW_WHEN_TRACED else 0.0
+                    suggestions = (Suggestion(*each) for each in fields)
+                    found[test] = [s._replace(seconds=s.seconds + extra) for s in suggestions]
     return found
 
 

@@ -29,6 +29,7 @@ def redo_if_forks_made_the_crowd(lab: Lab) -> None:
         is_suspect = lab.engine.forking and fails()
         if is_suspect and lab.compare(test, fails, lambda: lab.attempt(alone, test, fresh=True)):
             lab.engine.stop_forking(f"{test} {ONLY_IN_FORKS}")
+            lab.progress.forget_failures()
             for result in list(observed.rounds):
                 if any(trace.forked for trace in result.traces):
                     observed.remove(result)
