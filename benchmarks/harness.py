@@ -129,7 +129,7 @@ class Bench:
         with subprocess.Popen(words, cwd=folder, env=self.environment, stdout=quiet) as process:
             while process.poll() is None:
                 peak = max(peak, _kilobytes(str(process.pid)))
-                time.sleep(0.05)
+                time.sleep(1)  # reading a large process's pages slows it
         return peak / 1024
 
 

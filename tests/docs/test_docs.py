@@ -44,7 +44,7 @@ def test_every_json_field_is_documented(project):
     assert (list(report), list(report["tests"][0])) == (list(REPORT_FIELDS), list(ENTRY_FIELDS))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_history_of_each_released_schema_opens_whole(project, version):
     path = shutil.copy(TOP / f"tests/released/history-{version}.db", project.outside)
     with History(path) as history:
