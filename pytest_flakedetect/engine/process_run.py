@@ -98,7 +98,8 @@ class Recorder:
             case messages.Begin(place):
                 process.running, process.reached = place, place + 1
                 process.pauses = self._state.signals.pauses
-                self._has_looked, self._earlier_hang, self._stacks = False, None, ""
+                self._has_looked = self._is_deadlocked = False
+                self._earlier_hang, self._stacks = None, ""
                 return self.patience
             case messages.End() if process.running is not None:
                 process.executions.append(self._ended(process.tests[process.running], event))

@@ -44,15 +44,15 @@ def test_every_json_field_is_documented(project):
     assert (list(report), list(report["tests"][0])) == (list(REPORT_FIELDS), list(ENTRY_FIELDS))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_history_of_each_released_schema_opens_whole(project, version):
+@pytest.mark.parametrize(("version", "detected"), [(1, 24), (2, 24), (3, 26)])
+def test_a_history_of_each_released_schema_opens_whole(project, version, detected):
     path = shutil.copy(TOP / f"tests/released/history-{version}.db", project.outside)
     with History(path) as history:
         counts = [
             (run.kind, sum(len(trace.executions) for trace in history.traces(run.uid)))
             for run in history.runs()
         ]
-    assert sorted(counts) == [("detect", 24), ("import", 6), ("record", 6), ("verify", 0)]
+    assert sorted(counts) == [("detect", detected), ("import", 6), ("record", 6), ("verify", 0)]
     shown = project.flakedetect("show", "test_price_in_dollars", "--db", path, "--json").json()
     assert shown["diagnosis"]["culprits"] == ["tests/test_europe.py::test_price_in_euros"]
     project.write("test_a.py", "def test_a(): pass")
