@@ -14,8 +14,9 @@ RESOLVES_THE_NAME = """
         return real("127.0.0.1" if host == "api.example.com" else host, *rest, **named)
     socket.getaddrinfo = resolve
     """
+# Imported by the first test, the codec would be a leak, which earns a slow test one more probe.
 CLIENT = """
-    import asyncio, os, socket, pytest
+    import asyncio, encodings.idna, os, socket, pytest
     PORT = int(os.environ["PORT"])
     def ask(port=PORT, host="api.example.com"):
         with socket.create_connection((host, port), timeout=60) as line:

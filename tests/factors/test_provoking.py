@@ -40,6 +40,7 @@ def steady_day(project):
     return project
 
 
+@pytest.mark.long
 def test_dates_and_ticks_are_found_and_other_clocks_are_not_blamed(steady_day):
     ends = time.strftime("%Y-%m-%d", time.gmtime(time.time() + 100 * 86_400))
     today = time.strftime("%Y-%m-%d", time.gmtime())

@@ -48,6 +48,7 @@ def failed(project):
     return {line.split()[1] for line in lines if line.startswith("FAILED")}
 
 
+@pytest.mark.long
 def test_add_excuses_exactly_the_test_named_and_remove_undoes_it(project):
     project.write(
         "tests/shared.py",

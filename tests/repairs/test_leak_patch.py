@@ -68,6 +68,7 @@ def repaired(project, leaks, culprits, way=0):
     return {name: data.decode() for name, data in files.items()}
 
 
+@pytest.mark.long
 def test_every_kind_of_leak_is_restored_from_every_kind_of_place(project):
     def write(name):
         head, tail, _ = PLACES[name]

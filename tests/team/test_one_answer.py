@@ -104,6 +104,7 @@ def test_an_empty_shard_is_refused(project):
     assert (result.code, "lost.db is empty" in result.stderr) == (2, True)
 
 
+@pytest.mark.long
 def test_no_damaged_field_of_a_shard_gives_a_traceback_or_half_a_merge(project):
     project.write("test_a.py", ALTERNATES)
     sound, damaged, joint = (project.outside / f"{name}.db" for name in ("a", "b", "joint"))

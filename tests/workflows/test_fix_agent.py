@@ -52,6 +52,7 @@ def fix(project, *args):
     return project.flakedetect("fix", "test_victim", "--runs=4", "--json", *args)
 
 
+@pytest.mark.long
 def test_an_honest_agent_can_replay_and_only_its_fix_is_written(shop):
     # A long id puts the replay's ids into a file.
     shop.write(
