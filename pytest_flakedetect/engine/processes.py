@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
 import re
 import signal
 import sys
@@ -13,10 +12,7 @@ from collections.abc import Iterator
 # Linux has ignored this limit, on file locks, since 2.4. Every descendant inherits its value,
 # even one that starts a session of its own or clears its environment, so it serves as a mark.
 _UNUSED_LIMIT = 10
-# A line of /proc/*/syscall: `futex`, by its number on this machine, told to wait (0 or 9) for a
-# thread of the same process (0x80), with no timeout.
-_FUTEX = {"x86_64": 202, "aarch64": 98}.get(platform.machine())
-_ENDLESS_WAIT = re.compile(rf"{_FUTEX} \S+ 0x1?8[09] \S+ 0x0 ")
+_FUTEX_NUMBERS = {"x86_64": 202, "aarch64": 98}
 
 
 def _running() -> list[int]:
@@ -66,8 +62,10 @@ def is_deadlocked(pid: int) -> bool:
     """Each of its threads waits for another with no timeout, and no alarm or child can end that."""
     if sys.platform != "linux":
         return False
+    # `futex` is told to wait (0 or 9) for a thread of the same process (0x80), with no timeout.
+    endless_wait = rf"{_FUTEX_NUMBERS.get(os.uname().machine)} \S+ 0x1?8[09] \S+ 0x0 "
     threads = _waits_of(pid)
-    if not threads or not all(_ENDLESS_WAIT.match(call) for call, _ in threads):
+    if not threads or not all(re.match(endless_wait, call) for call, _ in threads):
         return False
     caught = re.search(r"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
     may_be_signalled = not caught or int(caught[1], 16) >> (signal.SIGALRM - 1) & 1 or children(pid)

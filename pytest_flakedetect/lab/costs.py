@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from pytest_flakedetect import factors
 from pytest_flakedetect.engine.jobs import Engine, Job, Watched
@@ -15,6 +16,18 @@ from pytest_flakedetect.engine.jobs import Engine, Job, Watched
 TEST, FORK, START = 0.001, 0.01, 0.5
 CALL = 0.5e-6
 LEAST_WAIT = 0.022  # sleeps last as long on any machine, so even short ones are measured
+
+T = TypeVar("T")
+
+
+def within(priced: Iterable[tuple[T, float]], allowance: float) -> list[T]:
+    """In their order, those that the allowance can still pay for."""
+    chosen = []
+    for item, price in priced:
+        if price <= allowance:
+            chosen.append(item)
+            allowance -= price
+    return chosen
 
 
 def _rounded(seconds: float, usual: float, slow_from: float, step: int = 4) -> float:

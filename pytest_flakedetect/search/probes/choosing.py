@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
+from pytest_flakedetect.lab.costs import within
 from pytest_flakedetect.lab.lab import Lab
 from pytest_flakedetect.search.probes.planning import Line, Planner
 from pytest_flakedetect.search.probes.probe import Probe
@@ -26,9 +27,9 @@ class Chooser:
         holds = [(self._planner.hold(each), each.seconds) for each in races.holds]
         holds = [pair for pair in holds if self._is_due(pair[0])]
         holds.sort(key=lambda pair: pair[0].key in self._done_before)
-        chosen = _within(holds, math.inf if everything else races.allowance)
+        chosen = within(holds, math.inf if everything else races.allowance)
         # Under a budget of the user's, the many unlikely holds must not crowd out the rest.
-        first = len(_within(holds, races.allowance))
+        first = len(within(holds, races.allowance))
         return [*chosen[:first], *probes, *chosen[first:]], possible + len(holds) + races.left_out
 
     def _blind(self, everything: bool) -> tuple[list[Probe], int]:
@@ -68,13 +69,4 @@ class Chooser:
 def affordable(
     lab: Lab, probes: Sequence[Probe], allowance: float = LEAST_ALLOWANCE
 ) -> list[Probe]:
-    return _within([(probe, lab.costs.of(probe.job)) for probe in probes], allowance)
-
-
-def _within(priced: Sequence[tuple[Probe, float]], allowance: float) -> list[Probe]:
-    chosen = []
-    for probe, price in priced:
-        if price <= allowance:
-            chosen.append(probe)
-            allowance -= price
-    return chosen
+    return within([(probe, lab.costs.of(probe.job)) for probe in probes], allowance)

@@ -16,7 +16,7 @@ from pytest_flakedetect.factors.hash_seed import HASH_SEED
 from pytest_flakedetect.factors.setting import Intervention, Suggestion
 from pytest_flakedetect.factors.timing import TIMING
 from pytest_flakedetect.factors.timing.values import SET_ORDERS, SURVEYS, lets_others_lead
-from pytest_flakedetect.lab.costs import FORK
+from pytest_flakedetect.lab.costs import FORK, within
 from pytest_flakedetect.lab.lab import Lab, OutOfBudget
 from pytest_flakedetect.model import Setup
 from pytest_flakedetect.nodeid import function_of
@@ -86,16 +86,14 @@ def _due_for_a_survey(
     lab: Lab, tests: Sequence[str], allowance: float, risky: Collection[str]
 ) -> list[str]:
     """Suspects, then what no run on this code has got to, with one case of each function first."""
-    done, ranks, chosen = lab.memory.probes_done(), {}, set()
+    done, ranks = lab.memory.probes_done(), {}
     cases: Counter[str] = Counter()
     for test in lab.plan.rng("survey").sample(list(tests), len(tests)):
         cases[function_of(test)] += 1
         is_trusted = test not in risky and not lab.observed.failures_of(test)
         ranks[test] = (is_trusted, _survey_key(test) in done, cases[function_of(test)])
-    for test in sorted(ranks, key=ranks.__getitem__):
-        if (price := _survey_price(lab, test)) <= allowance:
-            chosen.add(test)
-            allowance -= price
+    priced = ((test, _survey_price(lab, test)) for test in sorted(ranks, key=ranks.__getitem__))
+    chosen = set(within(priced, allowance))
     return [test for test in tests if test in chosen]
 
 
